@@ -1,0 +1,75 @@
+// Everything that differs between hiprtc, NVRTC and a host compiler.
+// hiprtc has no standard headers, and which integer names it predefines depends on the ROCm
+// release, so kernels use only the names below.
+#pragma once
+
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef float f32;
+typedef double f64;
+
+#if RPP3D_CPU
+#define DEVICE inline __attribute__((always_inline))
+#else
+#define DEVICE __device__ __forceinline__
+#endif
+
+#if defined(__clang__) || defined(__CUDACC_RTC__)
+#define UNROLL _Pragma("unroll")
+#else
+#define UNROLL _Pragma("GCC unroll 64")
+#endif
+
+// GLOBAL(T, address) points into device memory. Naming the address space gets global loads; a
+// bare cast gets the slower ones that must first work out which memory is meant.
+#if defined(__CUDACC_RTC__)
+#define GLOBAL(T, address) ((T*)__cvta_global_to_generic(address))
+#define KERNEL_ARGUMENT const __grid_constant__
+#define COPY_BYTES memcpy
+typedef uint4 u32x4;
+#else
+#if defined(__AMDGCN__)
+#define GLOBAL(T, address) ((__attribute__((address_space(1))) T*)(address))
+#elif !defined(GLOBAL)
+#define GLOBAL(T, address) ((T*)(address))
+#endif
+#define KERNEL_ARGUMENT const
+#define COPY_BYTES __builtin_memcpy
+typedef u32 u32x4 __attribute__((vector_size(16)));
+#endif
+
+// The upper half of a 128-bit product.
+DEVICE u64 multiply_high(u64 a, u64 b) {
+#if defined(__CUDACC_RTC__)
+  return __umul64hi(a, b);
+#else
+  return (u64)(((unsigned __int128)a * b) >> 64);
+#endif
+}
+
+// Byte k of the result is byte number (selector >> 4k) & 7 of the pair low, high.
+DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) {
+#if defined(__CUDACC_RTC__)
+  return __byte_perm(low, high, selector);
+#else
+  u64 pair = (u64)high << 32 | low;
+  u32 word = 0;
+  UNROLL for (int k = 0; k < 4; ++k) word |= (u32)(u8)(pair >> 8 * (selector >> 4 * k & 7)) << 8 * k;
+  return word;
+#endif
+}
+
+// The 32 bits of the pair low, high that start at `bit`, from 0 to 31.
+DEVICE u32 funnel(u32 low, u32 high, u32 bit) {
+#if defined(__CUDACC_RTC__)
+  return __funnelshift_r(low, high, bit);
+#else
+  return (u32)(((u64)high << 32 | low) >> (bit & 31));
+#endif
+}

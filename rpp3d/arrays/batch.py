@@ -1,0 +1,88 @@
+"""One view of a batch, a sample, a bare volume or a list of samples."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from rpp3d.arrays.places import facts, inspect
+from rpp3d.arrays.spec import Spec, narrowed, rows_key, spec_of
+from rpp3d.geometry.layouts import check_layout
+from rpp3d.geometry.parameters import Ints
+
+
+class Batch:
+    """Sample n starts at `base + spec.offsets[n]`, plus `offsets[n]` where there are any."""
+
+    __slots__ = ("base", "offsets", "spec", "value")
+
+    def __init__(self, spec: Spec, base: int, offsets: Ints | None, value: Any) -> None:
+        self.spec, self.base, self.offsets = spec, base, offsets
+        self.value = value  # the array or list that owns the memory
+
+    def starts(self) -> Ints:
+        """The offset of each sample from the base."""
+        return self.spec.offsets if self.offsets is None else self.offsets
+
+    def narrow(self, start: Ints | None, size: Ints) -> "Batch":
+        """A box in each sample. Both have the columns C, D, H, W, and one row or N."""
+        spec = narrowed(self.spec, rows_key(size), start is not None)
+        if start is None:
+            return Batch(spec, self.base, self.offsets, self.value)
+        offsets = self.starts() + (start * self.spec.strides).sum(axis=1)
+        return Batch(spec, self.base, offsets, self.value)
+
+    def spans(self) -> tuple[Ints, Ints]:
+        """The addresses at which the samples begin and end, without the empty samples."""
+        begin, end = (self.base + self.starts() + edge for edge in self.spec.span)
+        return begin[begin < end], end[begin < end]
+
+
+def as_batch(x: Any, layout: str, argument: str = "x") -> Batch:
+    """Views the user's array, or their list, which must not be empty."""
+    if type(layout) is not str:
+        check_layout(layout)
+    if type(x) not in (list, tuple):
+        address, key = inspect(x, argument)
+        return Batch(_array_spec(key, layout, address & 15, argument), address, None, x)
+    inspected = [inspect(item, f"{argument}[{index}]") for index, item in enumerate(x)]
+    addresses = np.array([address for address, _ in inspected], np.int64)
+    low_bits = int(np.bitwise_or.reduce(addresses)) & 15
+    make = _list_spec if len(x) <= 64 else _list_spec.__wrapped__
+    return Batch(
+        make(tuple(key for _, key in inspected), layout, low_bits, argument), 0, addresses, x
+    )
+
+
+def is_empty_list(x: Any) -> bool:
+    return type(x) in (list, tuple) and not x
+
+
+@functools.lru_cache(maxsize=1024)
+def _array_spec(key: tuple[Any, ...], layout: str, low_bits: int, argument: str) -> Spec:
+    return spec_of([facts(key, argument)], False, layout, low_bits, argument)
+
+
+@functools.lru_cache(maxsize=256)
+def _list_spec(keys: tuple[Any, ...], layout: str, low_bits: int, argument: str) -> Spec:
+    arrays = [facts(key, f"{argument}[{index}]") for index, key in enumerate(keys)]
+    return spec_of(arrays, True, layout, low_bits, argument)
+
+
+def overlap(a: Batch, b: Batch) -> bool:
+    """Whether the bytes between the ends of any sample of one meet those of the other."""
+    if a.offsets is None and b.offsets is None:
+        (a_begin, a_end), (b_begin, b_end) = _whole_span(a.spec), _whole_span(b.spec)
+        if a.base + a_end <= b.base + b_begin or b.base + b_end <= a.base + a_begin:
+            return False
+    (begins, ends), (other_begins, other_ends) = a.spans(), b.spans()
+    begun = np.searchsorted(np.sort(begins), other_ends, "left")
+    ended = np.searchsorted(np.sort(ends), other_begins, "right")
+    return bool((begun > ended).any())
+
+
+@functools.lru_cache(maxsize=256)
+def _whole_span(spec: Spec) -> tuple[int, int]:
+    last = (spec.count - 1) * (spec.step or 0)
+    begin, end = spec.span
+    return int(begin.min(initial=0)) + min(last, 0), int(end.max(initial=0)) + max(last, 0)

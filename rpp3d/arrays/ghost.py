@@ -1,0 +1,51 @@
+"""Arrays without memory. Running an op on one plans its launches and makes none."""
+
+import itertools
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from rpp3d.arrays.places import INSPECTORS, Device, Shape
+from rpp3d.geometry.dtypes import DType, as_dtype
+from rpp3d.geometry.layouts import dense_strides
+
+
+class Ghost(NamedTuple):
+    place: "GhostPlace"
+    shape: Shape
+    strides: Shape
+    dtype: DType
+    address: int
+
+
+class GhostPlace:
+    """Collects the launches that a GPU, or the CPU, would have been given."""
+
+    framework, unit_strides = "ghost", False
+
+    def __init__(self, gpu: bool) -> None:
+        self.device = Device("ghost-gpu" if gpu else "ghost-cpu")
+        self.launches: list[Any] = []
+        self._addresses = itertools.count(1 << 44, 1 << 44)
+
+    def array(self, shape: Shape, dtype: Any) -> Ghost:
+        ghost: Ghost = self.empty(shape, as_dtype(dtype))[0]
+        return ghost
+
+    def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> tuple[Any, int]:
+        strides, address = dense_strides(shape, dtype.size), next(self._addresses)
+        if order:
+            shape, strides = tuple(shape[a] for a in order), tuple(strides[a] for a in order)
+        return Ghost(self, shape, strides, dtype, address), address
+
+    def stream(self) -> int:
+        return 0
+
+    def claim(self, array: Any, argument: str) -> None:
+        """A ghost is never written."""
+
+
+def _inspect(ghost: Ghost, argument: str) -> tuple[int, tuple[Hashable, ...]]:
+    return ghost.address, ghost[:4]
+
+
+INSPECTORS[Ghost] = _inspect

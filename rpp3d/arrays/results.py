@@ -1,0 +1,134 @@
+"""Where an op writes: a new array like its input, or the caller's `out`, checked."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
+from rpp3d.arrays.places import Facts, Shape
+from rpp3d.arrays.spec import Spec, check_limits, key_rows, remembered, rows_key, spec_of
+from rpp3d.errors import ArgumentError, ArgumentTypeError
+from rpp3d.geometry.dtypes import DType
+from rpp3d.geometry.layouts import check_layout, dense_strides, may_overlap_itself
+from rpp3d.geometry.parameters import Ints
+
+
+class Blueprint(NamedTuple):
+    spec: Spec
+    shapes: list[Shape]  # of each array to allocate, in the order of its memory
+    order: Shape | None  # the transposition from that order to the user's
+
+
+def result(
+    x: Batch, out: Any, shape: Ints | None = None, dtype: DType | None = None, roomy: bool = False
+) -> Batch:
+    """The result for `x`, with another shape (columns C, D, H, W) or dtype if given.
+
+    If `roomy`, the volumes of `out` may be larger than `shape`.
+    """
+    plan = blueprint(x.spec, None if shape is None else rows_key(shape), dtype)
+    return allocate(plan) if out is None else adopt(out, plan.spec, roomy)
+
+
+def empty_result(out: Any, layout: str) -> list[Any]:
+    """The result for an empty list."""
+    check_layout(layout)
+    if out is not None and not is_empty_list(out):
+        raise ArgumentError("x is an empty list, so out must be one too")
+    return [] if out is None else out
+
+
+@remembered
+def blueprint(like: Spec, shape: bytes | None, dtype: DType | None) -> Blueprint:
+    """Results are C-ordered, except that channels which lie last in memory stay there."""
+    rows = like.shape if shape is None else key_rows(shape)
+    check_limits(like.count, rows, "the result")
+    wanted = replace(like, shape=rows, dtype=dtype or like.dtype)
+    letters = memory = like.letters
+    if like.layout == "NCDHW" and _has_channels_last(like):
+        memory = letters.replace("C", "") + "C"
+    order = tuple(memory.index(letter) for letter in letters)
+    shapes, arrays = [], []
+    for index in range(like.count if like.is_list else 1):
+        user = wanted.user_shape(index)
+        shapes.append(tuple(user[letters.index(letter)] for letter in memory))
+        strides = dense_strides(shapes[-1], wanted.dtype.size)
+        arrays.append(Facts(like.place, user, tuple(strides[a] for a in order), wanted.dtype))
+    spec = spec_of(arrays, like.is_list, like.layout, 0, "the result")
+    return Blueprint(spec, shapes, None if memory == letters else order)
+
+
+def _has_channels_last(spec: Spec) -> bool:
+    channels, size = spec.shape[:, :1], spec.dtype.size
+    voxels_apart = np.abs(spec.strides[:, 1:]) >= channels * size
+    ordered = spec.strides[:, 1] >= spec.strides[:, 3]  # unlike a Fortran-ordered sample
+    return bool(
+        ((channels[:, 0] > 1) & (spec.strides[:, 0] == size) & ordered).all()
+        and (voxels_apart | (spec.shape[:, 1:] == 1)).all()
+    )
+
+
+def allocate(plan: Blueprint) -> Batch:
+    spec = plan.spec
+    if spec.is_list:
+        arrays = [spec.place.empty(shape, spec.dtype, plan.order)[0] for shape in plan.shapes]
+        return as_batch(arrays, spec.layout)
+    array, address = spec.place.empty(plan.shapes[0], spec.dtype, plan.order)
+    return as_batch(array, spec.layout) if address & 15 else Batch(spec, address, None, array)
+
+
+def adopt(out: Any, wanted: Spec, roomy: bool = False) -> Batch:
+    is_list = type(out) in (list, tuple)
+    if is_list != wanted.is_list or (is_list and len(out) != wanted.count):
+        expected = f"a list of {wanted.count} arrays" if wanted.is_list else "one array"
+        raise ArgumentError(f"out must be {expected}, as the result is")
+    batch = as_batch(out, wanted.layout, "out")
+    _check_out(batch.spec, wanted, roomy)
+    if is_list:
+        _check_distinct(batch)
+    for array in out if is_list else (out,):
+        wanted.place.claim(array, "out")
+    return batch
+
+
+@remembered
+def _check_out(out: Spec, wanted: Spec, roomy: bool) -> None:
+    if out.place is not wanted.place:
+        error = (
+            ArgumentError if out.place.framework == wanted.place.framework else ArgumentTypeError
+        )
+        raise error(
+            f"out is a {out.place.framework} array on {out.place.device}; like x, it must be a "
+            f"{wanted.place.framework} array on {wanted.place.device}"
+        )
+    if out.dtype != wanted.dtype:
+        raise ArgumentTypeError(f"out has dtype {out.dtype}; the result has {wanted.dtype}")
+    wrong = out.shape != wanted.shape
+    if roomy:
+        wrong[:, 1:] &= out.shape[:, 1:] < wanted.shape[:, 1:]
+    if out.rank != wanted.rank or out.count != wanted.count or wrong.any():
+        row = int(wrong.any(axis=1).argmax())
+        raise ArgumentError(
+            f"out{f'[{row}]' * out.is_list} has shape {out.user_shape(row)}; "
+            f"expected {wanted.user_shape(row)}{', or larger along D, H and W' * roomy}"
+        )
+    samples = (out.count if out.rank == 5 else 1, out.step or 0)
+    for shape, strides in zip(*np.broadcast_arrays(out.shape, out.strides), strict=True):
+        dims, steps = (samples[0], *shape.tolist()), (samples[1], *strides.tolist())
+        if may_overlap_itself(dims, steps, out.dtype.size):
+            raise ArgumentError(
+                "the strides of out put several elements at one address, as in a broadcast "
+                "array; pass an array with memory for every element"
+            )
+
+
+def _check_distinct(out: Batch) -> None:
+    """Samples with gaps may interleave, so for those only a shared start proves an overlap."""
+    begins, ends = out.spans()
+    order = np.argsort(begins)
+    begins, ends = begins[order], ends[order]
+    first, last = out.spec.span
+    dense = (last - first == out.spec.shape.prod(axis=1) * out.spec.dtype.size).all()
+    if (begins[1:] < ends[:-1] if dense else begins[1:] == begins[:-1]).any():
+        raise ArgumentError("arrays in out share memory; give each sample its own")

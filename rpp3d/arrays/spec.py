@@ -1,0 +1,150 @@
+"""All that a plan needs to know of a batch, which is everything but its address."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from rpp3d.arrays.places import Facts, Place
+from rpp3d.errors import ArgumentError, ArgumentTypeError
+from rpp3d.geometry.dtypes import DType
+from rpp3d.geometry.layouts import MAX_EXTENT, axis_letters, check_layout
+from rpp3d.geometry.parameters import Ints
+
+AXES = "CDHW"
+MAX_SAMPLES = 2**24
+_MAX_REMEMBERED_SAMPLES = 1024
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """Samples with the axes C, D, H, W, whatever the user's layout and rank.
+
+    Specs compare by identity, which is quick. The functions that make them remember their
+    results, so that calls on like arrays meet the same spec and find its plans.
+    """
+
+    place: Place
+    dtype: DType
+    count: int
+    shape: Ints  # one row if all samples are alike, else a row for each
+    strides: Ints  # likewise, in bytes
+    step: int | None  # bytes between samples; None if the batch carries an offset for each
+    alignment: int  # a power of two, up to 16, that divides the address of every sample
+    layout: str
+    rank: int
+    is_list: bool
+
+    @functools.cached_property
+    def is_empty(self) -> bool:
+        return not (self.count and self.shape.all(axis=1).any())
+
+    @functools.cached_property
+    def letters(self) -> str:
+        """The axes of the user's array, or of each array in their list."""
+        return axis_letters(self.layout, self.rank)
+
+    @functools.cached_property
+    def span(self) -> tuple[Ints, Ints]:
+        """Each sample's first byte and the one after its last, from its first element."""
+        reach = (self.shape - 1) * self.strides
+        filled = self.shape.all(axis=1)
+        begin, end = np.minimum(reach, 0).sum(1), np.maximum(reach, 0).sum(1) + self.dtype.size
+        return begin * filled, end * filled
+
+    @functools.cached_property
+    def offsets(self) -> Ints:
+        """The part of each sample's address that is known without the batch."""
+        return np.arange(self.count) * (self.step or 0)
+
+    def user_shape(self, row: int = 0) -> tuple[int, ...]:
+        sizes = dict(zip(AXES, self.shape[row % len(self.shape)].tolist(), strict=True))
+        return tuple(sizes.get(letter, self.count) for letter in self.letters)
+
+
+def remembered(function: F) -> F:
+    """Caches a function of a spec and more, unless the batch is so large that its tables are."""
+    cached = functools.lru_cache(maxsize=256)(function)
+
+    @functools.wraps(function)
+    def lookup(spec: Spec, *arguments: Any) -> Any:
+        return (function if spec.count > _MAX_REMEMBERED_SAMPLES else cached)(spec, *arguments)
+
+    lookup.cache_clear = cached.cache_clear  # type: ignore[attr-defined]
+    return cast(F, lookup)
+
+
+def alignment_of(*values: int | Ints) -> int:
+    """The largest power of two, up to 16, that divides all values."""
+    bits = 16
+    for value in values:
+        bits |= value if isinstance(value, int) else int(np.bitwise_or.reduce(value, axis=None))
+    return bits & -bits
+
+
+def rows_key(rows: Ints) -> bytes:
+    """A table of four columns in a form that can be hashed, with equal rows folded into one."""
+    alike = len(rows) > 1 and (rows == rows[0]).all()
+    return (rows[:1] if alike else rows).astype(np.int64, copy=False).tobytes()
+
+
+def key_rows(key: bytes) -> Ints:
+    return np.frombuffer(key, np.int64).reshape(-1, 4)
+
+
+def spec_of(arrays: list[Facts], is_list: bool, layout: str, low_bits: int, argument: str) -> Spec:
+    """Checks one array, or the arrays of a list. `low_bits` are those of their addresses."""
+    check_layout(layout)
+    first, rank = arrays[0], len(arrays[0].shape)
+    if not 3 <= rank <= 5 - is_list:
+        expected = "" if is_list else f"a batch ({layout}), "
+        raise ArgumentError(
+            f"{argument}{'[0]' * is_list} has shape {first.shape}; "
+            f"expected {expected}a sample ({layout[1:]}) or a volume (DHW)"
+        )
+    for index, array in enumerate(arrays):
+        if (array.place, array.dtype, len(array.shape)) != (first.place, first.dtype, rank):
+            error = ArgumentError if array.dtype == first.dtype else ArgumentTypeError
+            raise error(
+                f"{argument}[{index}] is {_kind(array)}, and {argument}[0] is {_kind(first)}; "
+                "the samples of a list may differ only in size"
+            )
+    letters = axis_letters(layout, rank)
+    count = first.shape[0] if rank == 5 else len(arrays)
+    columns = [letters.find(letter) for letter in AXES]  # -1, the appended one, for a missing C
+    shape = np.array([(*array.shape, 1) for array in arrays], np.int64)[:, columns]
+    strides = np.array([(*array.strides, 0) for array in arrays], np.int64)[:, columns]
+    check_limits(count, shape, argument)
+    step = None if is_list else first.strides[0] if rank == 5 and count > 1 else 0
+    alignment = alignment_of(low_bits, step or 0)
+    shape, strides = key_rows(rows_key(shape)), key_rows(rows_key(strides))
+    return Spec(
+        first.place, first.dtype, count, shape, strides, step, alignment, layout, rank, is_list
+    )
+
+
+def check_limits(count: int, shape: Ints, argument: str) -> None:
+    if count > MAX_SAMPLES:
+        raise ArgumentError(f"{argument} has {count} samples; the limit is {MAX_SAMPLES}")
+    if shape.size and shape.max() > MAX_EXTENT:
+        raise ArgumentError(f"{argument} has an axis of {shape.max()}; the limit is {MAX_EXTENT}")
+    if shape.size and count * shape.prod(axis=1, dtype=np.float64).max() >= 2**56:
+        raise ArgumentError(f"{argument} has 2**56 elements or more, which is past the limit")
+
+
+def _kind(array: Facts) -> str:
+    place = array.place
+    return f"a {len(array.shape)}-D {array.dtype} {place.framework} array on {place.device}"
+
+
+@remembered
+def narrowed(spec: Spec, shape: bytes, moved: bool) -> Spec:
+    """The spec of boxes within the samples: at their origins, or anywhere if `moved`."""
+    if not moved:
+        return replace(spec, shape=key_rows(shape))
+    alignment = alignment_of(spec.alignment, spec.strides * (spec.shape > 1))
+    return replace(spec, shape=key_rows(shape), step=None, alignment=alignment)

@@ -1,0 +1,138 @@
+"""The CPU back end: the host's C++ compiler, and a pool of threads that share each launch."""
+
+import ctypes
+import hashlib
+import importlib.util
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from rpp3d.backends import threads as pool
+from rpp3d.backends.cache import cache_root
+from rpp3d.backends.protocol import Compiler
+from rpp3d.errors import BackendError
+
+_NATIVE = "-march=native" if platform.machine().lower() in ("x86_64", "amd64") else "-mcpu=native"
+_FLAGS = ["-std=c++17", "-O3", _NATIVE, "-shared", "-fPIC", "-fvisibility=hidden"]
+_FLAGS += ["-fno-exceptions", "-fno-rtti", "-fno-math-errno", "-fno-trapping-math"]
+_FLAGS += ["-fno-strict-aliasing", "-w"]
+
+
+class HostCompiler:
+    gpu = False
+
+    def __init__(self) -> None:
+        self.command, program = _find_compiler()
+        status = program.stat()  # tells versions apart without starting the compiler
+        self.identity = (
+            f"{shlex.join(self.command + _FLAGS)} ({program}, {status.st_size} bytes, "
+            f"{int(status.st_mtime)}; {_processor()[1]})"
+        )
+
+    def compile(self, source: str) -> bytes:
+        with _scratch() as folder:
+            text, library = Path(folder, "kernel.cpp"), Path(folder, "kernel.so")
+            # zig keeps a cache of its own, by default in a home that may be read-only.
+            private = dict.fromkeys(
+                ("TMPDIR", "ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), folder
+            )
+            try:
+                text.write_text(source, encoding="utf-8")
+                done = subprocess.run(
+                    [*self.command, *_FLAGS, str(text), "-o", str(library)],
+                    stdin=subprocess.DEVNULL,
+                    capture_output=True,
+                    env=os.environ | private,
+                    check=False,
+                )
+                if done.returncode == 0:
+                    return library.read_bytes()
+            except OSError as error:
+                raise BackendError(str(error)) from None
+        raise BackendError(f"exit status {done.returncode}\n{done.stderr.decode(errors='replace')}")
+
+
+def _find_compiler() -> tuple[list[str], Path]:
+    if chosen := shlex.split(os.environ.get("CXX", "")):
+        if path := shutil.which(chosen[0]):
+            return [path, *chosen[1:]], Path(path).resolve()
+        raise BackendError(f"CXX names {chosen[0]!r}, which was not found; correct or unset CXX")
+    for name in ("c++", "g++", "clang++"):
+        if path := shutil.which(name):
+            return [path], Path(path).resolve()
+    if (zig := importlib.util.find_spec("ziglang")) and zig.origin:
+        program = Path(zig.origin).with_name("zig")
+        return [str(program), "c++", "-nostdlib", "-g0"], program  # else it builds its libc++
+    raise BackendError(
+        "CPU kernels need a C++ compiler, and none was found. "
+        f"Fix: {shlex.quote(sys.executable)} -m pip install ziglang"
+    )
+
+
+def _processor() -> tuple[str, str]:
+    """The CPU's name, and its features: a home folder may be shared by unlike machines."""
+    fields = {}
+    try:
+        with open("/proc/cpuinfo", encoding="utf-8", errors="replace") as lines:
+            for line in lines:
+                if not line.strip():
+                    break
+                key, _, value = line.partition(":")
+                fields[key.strip()] = value.strip()
+    except OSError:
+        pass
+    features = fields.get("flags") or fields.get("Features")
+    if features is None:
+        return platform.machine(), f"{platform.machine()} {platform.node()}"
+    digest = hashlib.sha256(features.encode()).hexdigest()[:16]
+    return fields.get("model name", platform.machine()), f"{platform.machine()} {digest}"
+
+
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    """A private folder from which a library can be loaded, as a noexec /tmp forbids."""
+    for parent in (None, cache_root(), "/dev/shm"):
+        try:
+            if isinstance(parent, Path):
+                parent.mkdir(parents=True, exist_ok=True)
+            flags = os.statvfs(parent or tempfile.gettempdir()).f_flag
+            if not flags & getattr(os, "ST_NOEXEC", 0):
+                return tempfile.TemporaryDirectory(prefix="rpp3d-", dir=parent)
+        except OSError:
+            continue
+    raise BackendError("found no folder to write and load a kernel in; set TMPDIR to one")
+
+
+class Cpu:
+    wavefront = 1
+
+    def __init__(self) -> None:
+        self.compiler: Compiler = HostCompiler()
+        self.name = _processor()[0]
+
+    def load(self, binary: bytes, entry: str) -> Any:
+        # From a private copy: a mapped cache entry that was later damaged would crash the process.
+        with _scratch() as folder:
+            path = Path(folder, f"{entry}.so")
+            try:
+                path.write_bytes(binary)
+                function = ctypes.CDLL(str(path))[entry]
+            except OSError as error:
+                raise BackendError(f"cannot load {entry} from {folder}: {error}") from None
+        function.argtypes = (ctypes.c_char_p, ctypes.c_void_p, ctypes.c_uint64)
+        function.restype = None
+        return function
+
+    def launch(
+        self, function: Any, blocks: int, threads: int, arguments: bytes, stream: int
+    ) -> None:
+        taken = ctypes.byref(ctypes.c_uint64(0))
+        pool.run(lambda: function(arguments, taken, blocks), min(blocks, threads))
+
+    def upload(self, data: bytes, address: int, stream: int) -> None:
+        ctypes.memmove(address, data, len(data))

@@ -1,0 +1,125 @@
+"""The CUDA back end: NVRTC and the driver, through cuda-bindings."""
+
+import contextlib
+import importlib
+from collections.abc import Iterator
+from typing import Any
+
+from rpp3d.backends.gpu import ArgumentBuffer, Gpu, checked, compile_program
+from rpp3d.backends.protocol import Compiler
+from rpp3d.errors import ArgumentError, BackendError
+
+_INSTALL = "pip install cuda-bindings nvidia-cuda-nvrtc (rpp3d's 'cuda' extra)"
+
+
+def _bindings(name: str) -> Any:
+    try:
+        return importlib.import_module(f"cuda.bindings.{name}")
+    except ImportError:
+        raise BackendError(f"cuda-bindings is not installed. Fix: {_INSTALL}") from None
+
+
+class Nvrtc:
+    gpu = True
+
+    def __init__(self, arch: str) -> None:
+        self._nvrtc = _bindings("nvrtc")
+        try:
+            major, minor = checked(self._nvrtc.nvrtcVersion)
+        except (RuntimeError, OSError):
+            raise BackendError(f"the NVRTC library was not found. Fix: {_INSTALL}") from None
+        known = [f"sm_{number}" for number in checked(self._nvrtc.nvrtcGetSupportedArchs)]
+        if arch not in known:
+            raise ArgumentError(
+                f"NVRTC {major}.{minor} does not know {arch!r}; it knows {', '.join(known)}"
+            )
+        self._options = [f"--gpu-architecture={arch}", "--std=c++17"]
+        self.identity = f"NVRTC {major}.{minor} {' '.join(self._options)}"
+
+    def compile(self, source: str) -> bytes:
+        return compile_program(self._nvrtc, "nvrtc", "CUBIN", source, self._options)
+
+
+class Cuda(Gpu):
+    """Works in the device's primary context, as PyTorch and CuPy do."""
+
+    wavefront = 32
+
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        cu = self._cu = _bindings("driver")
+        try:
+            checked(cu.cuInit, 0)
+        except (RuntimeError, OSError) as error:
+            reason = str(error).partition("\n")[0]
+            raise BackendError(
+                f"found no NVIDIA GPU with a working driver ({reason}). "
+                "Fix: install the NVIDIA driver, and check that nvidia-smi lists the card"
+            ) from None
+        device = checked(cu.cuDeviceGet, number)
+        attribute = cu.CUdevice_attribute
+        major, minor = (
+            checked(cu.cuDeviceGetAttribute, which, device)
+            for which in (
+                attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+            )
+        )
+        self.compiler: Compiler = Nvrtc(f"sm_{major}{minor}")
+        self.name: str = checked(cu.cuDeviceGetName, 256, device).split(b"\0")[0].decode()
+        self._context = checked(cu.cuDevicePrimaryCtxRetain, device)
+        self._handle = int(self._context)
+        self._arguments = ArgumentBuffer(end_marker=0)
+        self._already_current = contextlib.nullcontext()
+
+    def current(self) -> contextlib.AbstractContextManager[None]:
+        status, context = self._cu.cuCtxGetCurrent()
+        if not status and int(context) == self._handle:
+            return self._already_current
+        return self._pushed()
+
+    @contextlib.contextmanager
+    def _pushed(self) -> Iterator[None]:
+        checked(self._cu.cuCtxPushCurrent, self._context)
+        try:
+            yield
+        finally:
+            checked(self._cu.cuCtxPopCurrent)
+
+    def load(self, binary: bytes, entry: str) -> Any:
+        with self.current():
+            module = checked(self._cu.cuModuleLoadData, binary)
+            return checked(self._cu.cuModuleGetFunction, module, entry.encode())
+
+    def launch(
+        self, function: Any, blocks: int, threads: int, arguments: bytes, stream: int
+    ) -> None:
+        extra = self._arguments.hold(arguments)
+        with self.current():
+            checked(
+                self._cu.cuLaunchKernel, function, blocks, 1, 1, threads, 1, 1, 0, stream, 0, extra
+            )
+
+    def is_capturing(self, stream: int) -> bool:
+        return bool(checked(self._cu.cuStreamIsCapturing, stream))
+
+    def pin(self, size: int) -> int:
+        return int(checked(self._cu.cuMemHostAlloc, size, 0))
+
+    def unpin(self, address: int) -> None:
+        checked(self._cu.cuMemFreeHost, address)
+
+    def copy(self, device: int, host: int, size: int, stream: int) -> None:
+        checked(self._cu.cuMemcpyHtoDAsync, device, host, size, stream)
+
+    def event(self) -> Any:
+        return checked(self._cu.cuEventCreate, int(self._cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+
+    def record(self, event: Any, stream: int) -> None:
+        checked(self._cu.cuEventRecord, event, stream)
+
+    def has_passed(self, event: Any, wait: bool) -> bool:
+        if not wait and self._cu.cuEventQuery(event)[0] == self._cu.CUresult.CUDA_ERROR_NOT_READY:
+            return False
+        checked(self._cu.cuEventSynchronize, event)
+        return True

@@ -1,0 +1,109 @@
+"""The HIP back end: hiprtc and the HIP runtime, through hip-python."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from rpp3d.backends import rocm
+from rpp3d.backends.gpu import ArgumentBuffer, Gpu, checked, compile_program
+from rpp3d.backends.protocol import Compiler
+from rpp3d.errors import ArgumentError, BackendError
+
+
+class Hiprtc:
+    gpu = True
+
+    def __init__(self, arch: str) -> None:
+        self._hiprtc = rocm.bindings("hiprtc")
+        try:
+            checked(self._hiprtc.hiprtcVersion)  # loads it; the number is the same in many releases
+        except RuntimeError:
+            raise BackendError(f"the hiprtc library was not found. Fix: {rocm.INSTALL}") from None
+        library = (rocm.loaded("hiprtc") or rocm.loaded("amdhip64"))[0]
+        # Code built without flags such as ":xnack-" runs under either setting.
+        arch, known = arch.partition(":")[0], rocm.known_architectures(library)
+        if arch not in known:
+            raise ArgumentError(f"{library} does not know {arch!r}; it knows {', '.join(known)}")
+        self._options = [f"--offload-arch={arch}", "-std=c++17", "-O3", "-fuse-cuid=none"]
+        self.identity = f"{library.name} ({library.stat().st_size} bytes) {' '.join(self._options)}"
+
+    def compile(self, source: str) -> bytes:
+        return compile_program(self._hiprtc, "hiprtc", "Code", source, self._options)
+
+
+class Hip(Gpu):
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        hip = self._hip = rocm.bindings("hip")
+        self._number = number
+        try:
+            checked(hip.hipGetDeviceCount)
+        except BackendError as error:
+            raise BackendError(
+                f"found no AMD GPU ({error}). "
+                "Fix: install the amdgpu driver, and check that rocminfo lists the card"
+            ) from None
+        except RuntimeError:
+            raise BackendError(f"the HIP runtime was not found. Fix: {rocm.INSTALL}") from None
+        rocm.check_one_runtime()
+        properties = checked(hip.hipGetDeviceProperties, number)
+        self.compiler: Compiler = Hiprtc(_text(properties.gcnArchName))
+        self.name = _text(properties.name)
+        self.wavefront: int = properties.warpSize
+        self._arguments = ArgumentBuffer(end_marker=3)
+        self._images: list[bytes] = []
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        previous = checked(self._hip.hipGetDevice)
+        if previous == self._number:
+            yield
+            return
+        checked(self._hip.hipSetDevice, self._number)
+        try:
+            yield
+        finally:
+            checked(self._hip.hipSetDevice, previous)
+
+    def load(self, binary: bytes, entry: str) -> Any:
+        self._images.append(binary)  # the runtime may read the image for as long as it is loaded
+        with self.current():
+            module = checked(self._hip.hipModuleLoadData, binary)
+            return checked(self._hip.hipModuleGetFunction, module, entry.encode())
+
+    def launch(
+        self, function: Any, blocks: int, threads: int, arguments: bytes, stream: int
+    ) -> None:
+        extra = self._arguments.hold(arguments)
+        launch = self._hip.hipModuleLaunchKernel
+        with self.current():
+            checked(launch, function, blocks, 1, 1, threads, 1, 1, 0, stream, None, extra)
+
+    def is_capturing(self, stream: int) -> bool:
+        return bool(checked(self._hip.hipStreamIsCapturing, stream))
+
+    def pin(self, size: int) -> int:
+        return int(checked(self._hip.hipHostMalloc, size, 0))
+
+    def unpin(self, address: int) -> None:
+        checked(self._hip.hipHostFree, address)
+
+    def copy(self, device: int, host: int, size: int, stream: int) -> None:
+        checked(self._hip.hipMemcpyHtoDAsync, device, host, size, stream)
+
+    def event(self) -> Any:
+        return checked(self._hip.hipEventCreateWithFlags, self._hip.hipEventDisableTiming)
+
+    def record(self, event: Any, stream: int) -> None:
+        checked(self._hip.hipEventRecord, event, stream)
+
+    def has_passed(self, event: Any, wait: bool) -> bool:
+        if not wait and self._hip.hipEventQuery(event)[0] == self._hip.hipError_t.hipErrorNotReady:
+            self._hip.hipGetLastError()  # or the framework's next check would report it as its own
+            return False
+        checked(self._hip.hipEventSynchronize, event)
+        return True
+
+
+def _text(value: Any) -> str:
+    return (value if isinstance(value, str) else bytes(value).decode()).partition("\0")[0]

@@ -1,0 +1,31 @@
+"""What a back end provides."""
+
+from typing import Any, Protocol
+
+
+class Compiler(Protocol):
+    """Compiles for one architecture. It needs no device."""
+
+    gpu: bool
+    identity: str  # everything but the source that decides the binary
+
+    def compile(self, source: str) -> bytes: ...
+
+
+class Backend(Protocol):
+    """One device."""
+
+    compiler: Compiler
+    name: str
+    wavefront: int  # threads that run in step
+
+    def load(self, binary: bytes, entry: str) -> Any:
+        """A function that `launch` accepts."""
+
+    def launch(
+        self, function: Any, blocks: int, threads: int, arguments: bytes, stream: int
+    ) -> None:
+        """Queues the function on the stream. The CPU has no queue, and returns when done."""
+
+    def upload(self, data: bytes, address: int, stream: int) -> None:
+        """Queues a copy of the data to the device."""

@@ -1,0 +1,80 @@
+"""Finds ROCm's libraries, and keeps hip-python on the copies that the process already has."""
+
+import ctypes
+import functools
+import importlib
+import os
+from pathlib import Path
+from typing import Any
+
+from rpp3d.errors import BackendError
+
+INSTALL = "install ROCm 6.3 or later, and set ROCM_PATH unless it is in /opt/rocm"
+
+
+def loaded(library: str) -> list[Path]:
+    """The files of that library which are mapped into this process."""
+    with open("/proc/self/maps", encoding="utf-8", errors="surrogateescape") as lines:
+        paths = {Path(line[line.index("/") :].strip()) for line in lines if library in line}
+    return sorted(path for path in paths if path.name.startswith(f"lib{library}.so"))
+
+
+@functools.cache
+def bindings(name: str) -> Any:
+    """hip-python's `hip` or `hiprtc`."""
+    try:
+        _prefer_loaded_libraries()
+        return importlib.import_module(f"rocm.bindings.{name}")
+    except ImportError:
+        raise BackendError(
+            "hip-python 10 or later is not installed. "
+            "Fix: pip install 'hip-python>=10' (rpp3d's 'rocm' extra)"
+        ) from None
+
+
+@functools.cache
+def _prefer_loaded_libraries() -> None:
+    """PyTorch brings its own runtime, and a second copy would know none of its streams.
+
+    hip-python has no setting for this. It does ask one function for each path, on first use.
+    """
+    paths: Any = importlib.import_module("rocm.bindings.util.paths")
+    default = paths.get_library_path
+
+    def get_library_path(library: str, *arguments: Any, **options: Any) -> Any:
+        if library in ("amdhip64", "hiprtc"):
+            candidates = loaded(library) + [
+                sibling
+                for runtime in loaded("amdhip64")
+                for sibling in sorted(runtime.parent.glob(f"lib{library}.so*"))
+            ]
+            if candidates:
+                return os.fsencode(candidates[0])
+        return default(library, *arguments, **options)
+
+    paths.get_library_path = get_library_path
+
+
+def check_one_runtime() -> None:
+    if len(runtimes := loaded("amdhip64")) > 1:
+        raise BackendError(
+            f"this process has loaded several HIP runtimes ({', '.join(map(str, runtimes))}), "
+            "which do not share streams. Fix: import torch before CuPy and hip-python"
+        )
+
+
+def known_architectures(hiprtc: Path) -> list[str]:
+    """Asks the code object manager that hiprtc uses: hiprtc itself aborts on an unknown name."""
+    candidates = [*loaded("amd_comgr"), *sorted(hiprtc.parent.glob("libamd_comgr.so*"))]
+    try:
+        comgr = ctypes.CDLL(str(candidates[0]) if candidates else "libamd_comgr.so")
+    except OSError as error:
+        raise BackendError(f"libamd_comgr did not load ({error}). Fix: {INSTALL}") from None
+    count, name, names = ctypes.c_size_t(), ctypes.c_char_p(), []
+    status = comgr.amd_comgr_get_isa_count(ctypes.byref(count))
+    for index in range(count.value):
+        status = status or comgr.amd_comgr_get_isa_name(ctypes.c_size_t(index), ctypes.byref(name))
+        names.append((name.value or b"").decode().partition("--")[2])
+    if status:
+        raise BackendError(f"libamd_comgr failed to list its architectures, with status {status}")
+    return names

@@ -1,0 +1,25 @@
+"""`rpp3d compile`."""
+
+import functools
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from rpp3d.arrays.places import Device
+from rpp3d.backends import cache, registry
+from rpp3d.backends.threads import thread_count
+from rpp3d.cli.devices import Transfer, working_backends
+from rpp3d.ops.catalogue import common_kernels
+
+
+def compile_kernels(arch: str | None) -> None:
+    if arch is None:
+        working = [k for k, found in working_backends().items() if isinstance(found, Transfer)]
+        compilers = {kind: registry.backend(Device(kind)).compiler for kind in working or ["cpu"]}
+    else:
+        compilers = {name.strip(): registry.compiler(name.strip()) for name in arch.split(",")}
+    for name, compiler in compilers.items():
+        start, kernels = time.perf_counter(), common_kernels(compiler.gpu)
+        with ThreadPoolExecutor(thread_count()) as pool:
+            list(pool.map(functools.partial(cache.binary, compiler, must_store=True), kernels))
+        seconds = time.perf_counter() - start
+        print(f"{name}: {len(kernels)} kernels in {cache.cache_root()} ({seconds:.1f} s)")

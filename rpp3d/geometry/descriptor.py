@@ -1,0 +1,100 @@
+"""Where the elements of a tensor lie in a buffer."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
+from rpp3d.geometry.dtypes import as_dtype
+from rpp3d.geometry.layouts import axis_letters, check_layout, dense_strides, span
+from rpp3d.geometry.parameters import integer
+
+_MAX_BYTES = 2**63 - 1
+
+
+@dataclass(frozen=True, init=False)
+class Descriptor:
+    """Describes 2 to 5 `dims`, in the order of `layout`.
+
+    `strides` count elements and are those of a dense tensor when None. `row_pitch` pads each row
+    of such a tensor to that many voxels. `offset_bytes` is where element (0, ..., 0) lies.
+    """
+
+    dims: tuple[int, ...]
+    dtype: np.dtype[Any] | str  # NumPy's, or "bfloat16", which it lacks
+    layout: str | None
+    strides: tuple[int, ...]
+    offset_bytes: int
+
+    def __init__(
+        self,
+        dims: Iterable[int],
+        dtype: Any,
+        layout: str | None = None,
+        strides: Iterable[int] | None = None,
+        offset_bytes: int = 0,
+        *,
+        row_pitch: int | None = None,
+    ) -> None:
+        dims, element = _tuple(dims, "dims", 0), as_dtype(dtype)
+        if not 2 <= len(dims) <= 5:
+            raise ArgumentError(f"dims is {dims}; a descriptor has 2 to 5 dims")
+        if layout is not None:
+            check_layout(layout)
+            if len(dims) == 2:
+                raise ArgumentError(f"layout {layout} needs 3 to 5 dims; pass None for {dims}")
+        if strides is None:
+            strides = dense_strides(_pitched(dims, layout, row_pitch))
+        elif row_pitch is not None:
+            raise ArgumentError("strides and row_pitch both set the strides; pass only one")
+        strides = _tuple(strides, "strides")
+        if len(strides) != len(dims):
+            raise ArgumentError(f"strides is {strides}; expected one for each of dims {dims}")
+        vars(self).update(
+            dims=dims,
+            dtype=element.name if element.name == "bfloat16" else element.numpy(),
+            layout=layout,
+            strides=strides,
+            offset_bytes=integer(offset_bytes, "offset_bytes", 0),
+        )
+        begin, end = self._span()
+        if begin < 0:
+            raise BoundsError(
+                f"strides {strides} reach {-begin} bytes before the buffer; "
+                f"offset_bytes must be at least {self.offset_bytes - begin}"
+            )
+        if max(end, *(abs(s) * element.size for s in strides)) > _MAX_BYTES:
+            raise ArgumentError(f"dims {dims} with strides {strides} need 2**63 bytes or more")
+
+    @property
+    def required_bytes(self) -> int:
+        """The size of the smallest buffer that holds every element."""
+        return self._span()[1]
+
+    def check_fits(self, buffer_bytes: int) -> None:
+        """Raises unless a buffer of this many bytes holds every element."""
+        if self.required_bytes > integer(buffer_bytes, "buffer_bytes", 0):
+            raise BoundsError(
+                f"{self} needs a buffer of {self.required_bytes} bytes, "
+                f"and this one has {buffer_bytes}"
+            )
+
+    def _span(self) -> tuple[int, int]:
+        size = as_dtype(self.dtype).size
+        begin, end = span(self.dims, tuple(s * size for s in self.strides), size)
+        return self.offset_bytes + begin, self.offset_bytes + end
+
+
+def _tuple(values: Any, argument: str, minimum: int | None = None) -> tuple[int, ...]:
+    if not isinstance(values, Iterable):
+        raise ArgumentTypeError(f"{argument} must be a sequence of integers, not {values!r}")
+    return tuple(integer(v, f"{argument}[{i}]", minimum) for i, v in enumerate(values))
+
+
+def _pitched(dims: tuple[int, ...], layout: str | None, row_pitch: int | None) -> tuple[int, ...]:
+    if row_pitch is None:
+        return dims
+    axis = axis_letters(layout, len(dims)).index("W") if layout else len(dims) - 1
+    return (*dims[:axis], integer(row_pitch, "row_pitch", dims[axis]), *dims[axis + 1 :])

@@ -1,0 +1,118 @@
+"""Mirroring along D, H and W."""
+
+import functools
+from typing import Any, Literal
+
+import numpy as np
+
+from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
+from rpp3d.arrays.results import empty_result, result
+from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
+from rpp3d.geometry.layouts import SPATIAL
+from rpp3d.geometry.parameters import Ints, host_array, per_axis
+from rpp3d.geometry.roi import ROI, fit_roi
+from rpp3d.ops.gather import Mirror, Padding, apart, gather
+
+
+def flip(
+    x: Any,
+    axes: Any,
+    *,
+    roi: ROI | None = None,
+    launch: Literal["batch", "per_sample"] = "batch",
+    layout: str = "NCDHW",
+    out: Any = None,
+) -> Any:
+    """Mirrors each sample along `axes`, bit for bit.
+
+    `axes` is letters such as "W" or "DHW", NumPy's numbers for spatial axes, three booleans for
+    D, H and W, or an (N,3) array with flags for each sample.
+
+    With `roi`, each sample's box is mirrored and placed at the origin. A new batch has the size
+    of the largest box and zeros elsewhere. In `out`, all outside the box is left as it was.
+
+    `launch="per_sample"` launches one kernel for each sample, and gives the same result.
+    """
+    if not isinstance(launch, str) or launch not in ("batch", "per_sample"):
+        raise ArgumentError(f"launch is {launch!r}; expected 'batch' or 'per_sample'")
+    if is_empty_list(x):
+        return empty_result(out, layout)
+    src = as_batch(x, layout)
+    mirror = read_mirror(axes, src.spec.letters, src.spec.count)
+    padding = None
+    if roi is None:
+        dst = result(src, out)
+    else:
+        src = _inside(src, roi)
+        boxes = src.spec.shape
+        largest = boxes if src.spec.is_list else boxes.max(axis=0, keepdims=True)
+        dst = result(src, out, largest, roomy=True)
+        if out is not None:
+            dst = dst.narrow(None, boxes)
+        elif len(boxes) > len(largest):
+            padding = Padding()
+    if out is not None:
+        src = apart(src, dst)
+    gather(src, dst, mirror=mirror, padding=padding, one_by_one=launch == "per_sample")
+    return dst.value
+
+
+def _inside(src: Batch, roi: ROI) -> Batch:
+    if not isinstance(roi, ROI):
+        raise ArgumentTypeError(f"roi is a {type(roi).__name__}; pass rpp3d.ROI(start, size)")
+    shape = src.spec.shape
+    start, size = fit_roi(roi, src.spec.count, shape[:, 1:])
+    if not len(size):
+        start = size = np.zeros((1, 3), np.int64)
+    return src.narrow(with_channels(0, start), with_channels(shape[:, 0], size))
+
+
+def with_channels(channels: Ints | int, spatial: Ints) -> Ints:
+    """Puts a column for C before those for D, H and W."""
+    rows = np.empty((max(np.size(channels), len(spatial)), 4), np.int64)
+    rows[:, 0], rows[:, 1:] = channels, spatial
+    return rows
+
+
+def read_mirror(axes: Any, letters: str, count: int) -> Mirror:
+    """`letters` names the axes of the user's array, which has `count` samples."""
+    if isinstance(axes, str):
+        return _read_letters(axes)
+    array = host_array(axes, "axes")
+    if array.size and array.dtype.kind not in "biu":
+        raise ArgumentTypeError(
+            f"axes is {axes!r}; expected letters such as 'DW', axis numbers, or boolean flags"
+        )
+    if array.ndim > 1:
+        flags = per_axis(array, "axes", count)
+        if flags.dtype != bool and flags.size and not 0 <= flags.min() <= flags.max() <= 1:
+            raise ArgumentError("axes has a row for each sample, so it must hold only 0 and 1")
+        return flags != 0  # also tidies booleans whose bytes are not 0 or 1
+    if array.dtype == bool:
+        if array.shape != (3,):
+            raise ArgumentError(f"axes has {array.size} flags; expected three, for D, H and W")
+        return "".join(letter for letter, flag in zip(SPATIAL, array, strict=True) if flag)
+    return _read_numbers(tuple(array.ravel().tolist()), letters)
+
+
+@functools.lru_cache(maxsize=256)
+def _read_letters(axes: str) -> str:
+    chosen = "".join(letter for letter in SPATIAL if letter in axes.upper())
+    if len(chosen) != len(axes):
+        raise ArgumentError(f"axes is {axes!r}; expected each of the letters D, H, W at most once")
+    return chosen
+
+
+@functools.lru_cache(maxsize=256)
+def _read_numbers(numbers: tuple[int, ...], letters: str) -> str:
+    spatial = tuple(letters.index(letter) for letter in SPATIAL)
+    hint = f"the spatial axes of {letters} are {spatial}, and flags must be booleans"
+    for number in numbers:
+        if not -len(letters) <= number < len(letters):
+            raise BoundsError(f"axes holds {number}, which is out of range; {hint}")
+        if letters[number] not in SPATIAL:
+            raise ArgumentError(f"axes holds {number}, which is {letters[number]}; {hint}")
+    chosen = {letters[number] for number in numbers}
+    if len(chosen) != len(numbers):
+        raise ArgumentError(f"axes {numbers} repeats an axis; {hint}")
+    return "".join(sorted(chosen))

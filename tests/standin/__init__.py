@@ -1,0 +1,123 @@
+"""Runs the HIP back end without an AMD GPU: real hip-python, a stand-in runtime and CuPy."""
+
+import contextlib
+import ctypes
+import functools
+import subprocess
+import sys
+import tempfile
+import threading
+import types
+import weakref
+from pathlib import Path
+
+import numpy as np
+
+from rpp3d.arrays.places import Device
+from rpp3d.backends import registry
+
+HERE = Path(__file__).parent
+BUILD = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-fno-strict-aliasing", "-fno-gnu-unique"]
+
+
+class State(ctypes.Structure):
+    _fields_ = [
+        (name, ctypes.c_long)
+        for name in ("launches", "uploads", "stream", "device", "fail_next", "capturing")
+    ]
+
+
+class HostBuild:
+    """Takes hiprtc's place, so that the stand-in can run what it loads."""
+
+    gpu = True
+    prelude = (HERE / "prelude.h").read_text()
+    identity = f"stand-in {BUILD} {prelude}"
+
+    def compile(self, source):
+        with tempfile.TemporaryDirectory() as folder:
+            text = f"{self.prelude}{source}\nSTANDIN_ENTRY\n"
+            command = [*BUILD, "-Wl,-Bsymbolic", "-x", "c++", "-", "-o", f"{folder}/k.so"]
+            subprocess.run(command, input=text.encode(), check=True)
+            library = Path(folder, "k.so").read_bytes()
+        return len(library).to_bytes(8, "little") + library
+
+
+class Current(threading.local):
+    device = 0
+    stream = 0
+
+
+current = Current()
+
+
+class Array:
+    """As much of cupy.ndarray as rpp3d uses. `host` views the same memory."""
+
+    def __init__(self, host, device):
+        self.host, self.device = host, types.SimpleNamespace(id=device)
+        self.shape, self.strides, self.dtype = host.shape, host.strides, host.dtype
+        self.data = types.SimpleNamespace(ptr=host.ctypes.data)
+
+    def transpose(self, order):
+        return Array(self.host.transpose(order), self.device.id)
+
+
+def empty(shape, dtype):
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    address = runtime().standin_allocate(size, current.device)
+    memory = (ctypes.c_char * size).from_address(address)
+    weakref.finalize(memory, runtime().standin_free, address).atexit = False
+    return Array(np.ndarray(shape, dtype, memory), current.device)
+
+
+@contextlib.contextmanager
+def using(name, value):
+    previous = getattr(current, name)
+    setattr(current, name, value)
+    try:
+        yield
+    finally:
+        setattr(current, name, previous)
+
+
+@contextlib.contextmanager
+def held():
+    """Queues all work until the block ends, as a busy GPU would."""
+    runtime().standin_hold(1)
+    try:
+        yield
+    finally:
+        assert runtime().standin_hold(0) == 0
+
+
+@functools.cache
+def runtime():
+    folder = tempfile.TemporaryDirectory()
+    path = f"{folder.name}/libamdhip64.so"
+    subprocess.run([*BUILD, HERE / "runtime.cpp", "-o", path], check=True)
+    library = ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
+    library.folder, library.state = folder, State.in_dll(library, "standin_state")
+    library.standin_allocate.restype = ctypes.c_void_p
+    library.standin_allocate.argtypes = (ctypes.c_size_t, ctypes.c_int)
+    library.standin_free.argtypes = (ctypes.c_void_p,)
+    return library
+
+
+@functools.cache
+def install():
+    """Returns the real compilers that the two devices asked for."""
+    runtime()
+    cupy = sys.modules["cupy"] = types.ModuleType("cupy")
+    cupy.ndarray, cupy.empty = Array, empty
+    cupy.cuda = types.SimpleNamespace(
+        runtime=types.SimpleNamespace(is_hip=True),
+        Device=functools.partial(using, "device"),
+        get_current_stream=lambda device: types.SimpleNamespace(ptr=current.stream),
+    )
+    compilers = []
+    for number in range(2):
+        backend = registry.backend(Device("hip", number))
+        compilers.append(backend.compiler)
+        backend.compiler = HostBuild()
+    return compilers
