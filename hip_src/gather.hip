@@ -9,6 +9,7 @@
 //   PADDED  whether an index may leave the source
 //   PACKS   accesses of 16 bytes that a GPU thread makes
 //   WIDE    whether offsets within a job need 64 bits
+//   ALIKE   whether the samples differ only in their flags
 #include "border.h"
 #include "launch.h"
 
@@ -22,6 +23,9 @@ struct Shared {
   u64 fill;  // the fill value, repeated
   i32 border[4];
   u32 block_rows, row_parts;  // on the CPU a block is some rows, or a part of one long row
+  i64 src_step, dst_step;     // this and the rest: for ALIKE
+  u64 by_sample_blocks;
+  u32 sample_blocks;
 };
 
 struct Job {

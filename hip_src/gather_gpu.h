@@ -7,7 +7,7 @@ DEVICE bool runs_backwards(const Job& job) { return (job.mirror >> 3 & 1) != (jo
 
 #if MODE == ALIGNED
 
-DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 block) {
+DEVICE void run_sample(const Launch& launch, const Shared& shared, const Job& job, u32 block) {
   const Address src = launch.buffer[0] + job.src, dst = launch.buffer[1] + job.dst;
   const bool backwards = runs_backwards(job);
   const Index total = (Index)job.rows * (Index)job.pitch;
@@ -32,7 +32,7 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 
 
 #elif MODE == SCATTER
 
-DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 block) {
+DEVICE void run_sample(const Launch& launch, const Shared& shared, const Job& job, u32 block) {
   const Address src = launch.buffer[0] + job.src, dst = launch.buffer[1] + job.dst;
   for (int k = 0; k < PACKS; ++k) {
     Index index = ((Index)block * PACKS + k) * blockDim.x + threadIdx.x;
@@ -101,7 +101,7 @@ DEVICE void move_grains(const Block& block, const BlockRows& table, Offset posit
 
 // A pack holds the end of one row and perhaps the start of the next. The code is straight, so
 // that the loads for both, and for two packs, are in flight together.
-DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 index) {
+DEVICE void run_sample(const Launch& launch, const Shared& shared, const Job& job, u32 index) {
   __shared__ BlockRows table;
   const Block block = find_rows(launch, shared, job, index, table);
   const bool backwards = runs_backwards(job);
@@ -184,7 +184,7 @@ DEVICE void move_pack(const Shared& shared, const Job& job, const Block& block, 
   else write_grains(target, first, done, pack);
 }
 
-DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 index) {
+DEVICE void run_sample(const Launch& launch, const Shared& shared, const Job& job, u32 index) {
   __shared__ BlockRows table;
   const Block block = find_rows(launch, shared, job, index, table);
   for (u32 pack = threadIdx.x; pack < job.block_packs; pack += blockDim.x) {
@@ -205,3 +205,19 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 
 
 #endif
 #endif
+
+// With ALIKE, one job stands for many samples, and a byte with each one's `mirror` follows it.
+// Thousands of samples then fit in the arguments, where a table would cost more than they do.
+DEVICE void run(const Launch& launch, const Shared& shared, const Job& first, u32 block) {
+#if ALIKE
+  u32 sample = block;
+  block = peel(sample, shared.sample_blocks, shared.by_sample_blocks);
+  Job job = first;
+  job.src += sample * shared.src_step;
+  job.dst += sample * shared.dst_step;
+  job.mirror = ((const u8*)(&first + 1))[sample];
+  run_sample(launch, shared, job, block);
+#else
+  run_sample(launch, shared, first, block);
+#endif
+}

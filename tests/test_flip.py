@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import rpp3d
 from rpp3d import ROI
+
 from support.data import ARRANGEMENTS, arranged, assert_same_bits, guarded, in_layout, noise
 from support.targets import DTYPES
 
@@ -230,8 +231,11 @@ def test_out_may_overlap_the_input(target):
     assert_same_bits(target.get(items[::-1]), list(reference(x, FLAGS)))
 
 
-def test_a_hundred_thousand_samples(target):
-    x = noise((100_000, 1, 2, 2, 3), "u1")
+@pytest.mark.parametrize(
+    "shape", [(20, 2, 9, 40, 32), (256, 1, 2, 2, 19), (3000, 1, 2, 2, 3), (100_000, 1, 2, 2, 3)]
+)
+def test_large_batches(target, shape):
+    x = noise(shape, "u1")
     choice = np.random.default_rng(0).integers(0, 8, len(x))
     expected = np.stack([np.flip(x, tuple(2 + np.flatnonzero(f))) for f in FLAGS])
     got = rpp3d.flip(target.put(x), FLAGS[choice])
@@ -241,8 +245,8 @@ def test_a_hundred_thousand_samples(target):
 def test_threads_on_streams_of_their_own(target):
     def work(seed):
         with target.side_stream():
-            for count in (8, 64) * 5:
-                x, flags = noise((count, 2, 3, 4, 19), "f4", seed), noise((count, 3), bool, seed)
+            for count in (8, 64, 4000) * 2:
+                x, flags = noise((count, 1, 2, 2, 19), "f4", seed), noise((count, 3), bool, seed)
                 assert_same_bits(target.get(rpp3d.flip(target.put(x), flags)), reference(x, flags))
 
     with ThreadPoolExecutor(4) as pool:

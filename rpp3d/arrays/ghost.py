@@ -1,7 +1,6 @@
 """Arrays without memory. Running an op on one plans its launches and makes none."""
 
 import itertools
-from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from rpp3d.arrays.places import INSPECTORS, Device, Shape
@@ -44,7 +43,7 @@ class GhostPlace:
         """A ghost is never written."""
 
 
-def _inspect(ghost: Ghost, argument: str) -> tuple[int, tuple[Hashable, ...]]:
+def _inspect(ghost: Ghost, argument: str) -> tuple[int, tuple[Any, ...]]:
     return ghost.address, ghost[:4]
 
 

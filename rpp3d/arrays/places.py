@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -47,7 +47,7 @@ class Facts(NamedTuple):
 
 # Gives an array's address, then (place, shape, strides, dtype) in the framework's own terms.
 # Those are only hashed on the way to a cached plan; `facts` translates them on a miss.
-Inspector = Callable[[Any, str], tuple[int, tuple[Hashable, ...]]]
+Inspector = Callable[[Any, str], tuple[int, tuple[Any, ...]]]
 
 
 def facts(key: tuple[Any, ...], argument: str) -> Facts:
@@ -76,7 +76,7 @@ NUMPY: Place = _NumPy()
 _numpy_dtype = functools.cache(DType.numpy)
 
 
-def _inspect_numpy(array: Any, argument: str) -> tuple[int, tuple[Hashable, ...]]:
+def _inspect_numpy(array: Any, argument: str) -> tuple[int, tuple[Any, ...]]:
     return array.ctypes.data, (NUMPY, array.shape, array.strides, array.dtype)
 
 
@@ -116,7 +116,7 @@ class _Torch:
 _torch_place = functools.cache(_Torch)
 
 
-def _inspect_torch(tensor: Any, argument: str) -> tuple[int, tuple[Hashable, ...]]:
+def _inspect_torch(tensor: Any, argument: str) -> tuple[int, tuple[Any, ...]]:
     if tensor.requires_grad:
         raise ArgumentError(
             f"{argument} requires grad, and rpp3d has no gradients; pass {argument}.detach()"
@@ -152,7 +152,7 @@ class _CuPy:
 _cupy_place = functools.cache(_CuPy)
 
 
-def _inspect_cupy(array: Any, argument: str) -> tuple[int, tuple[Hashable, ...]]:
+def _inspect_cupy(array: Any, argument: str) -> tuple[int, tuple[Any, ...]]:
     return array.data.ptr, (_cupy_place(array.device.id), array.shape, array.strides, array.dtype)
 
 
@@ -164,7 +164,7 @@ _FRAMEWORKS = (
 )
 
 
-def inspect(array: Any, argument: str) -> tuple[int, tuple[Hashable, ...]]:
+def inspect(array: Any, argument: str) -> tuple[int, tuple[Any, ...]]:
     kind = type(array)
     inspector = INSPECTORS.get(kind)
     if inspector is None:

@@ -17,8 +17,8 @@ class Hiprtc:
         self._hiprtc = rocm.bindings("hiprtc")
         try:
             checked(self._hiprtc.hiprtcVersion)  # loads it; the number is the same in many releases
-        except RuntimeError:
-            raise BackendError(f"the hiprtc library was not found. Fix: {rocm.INSTALL}") from None
+        except RuntimeError as error:
+            raise BackendError(f"hiprtc did not load ({error}). Fix: {rocm.INSTALL}") from None
         library = (rocm.loaded("hiprtc") or rocm.loaded("amdhip64"))[0]
         # Code built without flags such as ":xnack-" runs under either setting.
         arch, known = arch.partition(":")[0], rocm.known_architectures(library)
@@ -43,8 +43,10 @@ class Hip(Gpu):
                 f"found no AMD GPU ({error}). "
                 "Fix: install the amdgpu driver, and check that rocminfo lists the card"
             ) from None
-        except RuntimeError:
-            raise BackendError(f"the HIP runtime was not found. Fix: {rocm.INSTALL}") from None
+        except RuntimeError as error:
+            raise BackendError(
+                f"the HIP runtime did not load ({error}). Fix: {rocm.INSTALL}"
+            ) from None
         rocm.check_one_runtime()
         properties = checked(hip.hipGetDeviceProperties, number)
         self.compiler: Compiler = Hiprtc(_text(properties.gcnArchName))

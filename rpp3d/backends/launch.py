@@ -94,7 +94,8 @@ class Launch:
         """A copy of the jobs, for a caller that has values of its own to put in."""
         return np.frombuffer(bytearray(self._table), self.jobs.dtype)
 
-    def __call__(self, *buffers: Batch, jobs: Table | None = None) -> None:
+    def __call__(self, *buffers: Batch, jobs: Table | None = None, trailer: bytes = b"") -> None:
+        """A `trailer` follows the jobs in the arguments, which must have room for it."""
         if self._function is None:
             if isinstance(self.place, GhostPlace):
                 self.place.launches.append(self)
@@ -104,7 +105,7 @@ class Launch:
         addresses = (*[buffer.base for buffer in buffers], *_UNUSED[len(buffers)])
         table = self._table if jobs is None else jobs.tobytes()
         if not self._one_by_one:
-            self._launch(addresses, table, self._total)
+            self._launch(addresses, table + trailer, self._total)
             return
         size = self.jobs.itemsize
         for index, blocks in enumerate(self._blocks.tolist()):

@@ -29,7 +29,7 @@ def optional(module: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise BackendError(
-            f"this command needs {error.name}. Fix: pip install nibabel pillow (rpp3d's 'cli' extra)"
+            f"{error.name} is missing. Fix: pip install nibabel pillow (rpp3d's 'cli' extra)"
         ) from None
 
 

@@ -24,7 +24,7 @@ def flip_file(source: Path, target: Path, axes: str, layout: str) -> None:
         _flip_nifti(source, target, axes)
         return
     with _reading(source):
-        array = np.lib.format.open_memmap(source, mode="r")  # type: ignore[no-untyped-call]
+        array = np.lib.format.open_memmap(source, mode="r")
     flipped = rpp3d.flip(array, axes, layout=layout)
     with replacing(target) as partial, partial.open("wb") as file:
         np.save(file, flipped)
@@ -58,9 +58,10 @@ def _format(path: Path) -> str:
 
 @contextlib.contextmanager
 def _reading(path: Path, *errors: type[Exception]) -> Iterator[None]:
+    errors += (OSError, ValueError, EOFError, MemoryError, zlib.error)
     try:
         yield
-    except (OSError, ValueError, EOFError, MemoryError, zlib.error, *errors) as error:
+    except errors as error:
         raise ArgumentError(
             f"cannot read {path}: {str(error) or 'it does not fit in memory'}"
         ) from None

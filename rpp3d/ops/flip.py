@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
+from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.arrays.results import empty_result, result
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
 from rpp3d.geometry.layouts import SPATIAL
@@ -87,7 +88,7 @@ def read_mirror(axes: Any, letters: str, count: int) -> Mirror:
         flags = per_axis(array, "axes", count)
         if flags.dtype != bool and flags.size and not 0 <= flags.min() <= flags.max() <= 1:
             raise ArgumentError("axes has a row for each sample, so it must hold only 0 and 1")
-        return flags != 0  # also tidies booleans whose bytes are not 0 or 1
+        return flags.astype(np.bool_, copy=False)
     if array.dtype == bool:
         if array.shape != (3,):
             raise ArgumentError(f"axes has {array.size} flags; expected three, for D, H and W")
@@ -116,3 +117,17 @@ def _read_numbers(numbers: tuple[int, ...], letters: str) -> str:
     if len(chosen) != len(numbers):
         raise ArgumentError(f"axes {numbers} repeats an axis; {hint}")
     return "".join(sorted(chosen))
+
+
+def rehearse(place: GhostPlace) -> None:
+    for dtype in ("uint8", "float16", "float32"):  # moving depends only on the size
+        for width in (32, 33):
+            for count in (2, 64, 4096):  # the flags travel in three ways
+                flip(place.array((count, 2, 8, 8, width), dtype), np.ones((count, 3), bool))
+            for channels in (3, 4):
+                flip(place.array((2, 8, 8, width, channels), dtype), "W", layout="NDHWC")
+        x, roi = place.array((2, 2, 8, 8, 33), dtype), ROI((0, 0, 1), [(4, 4, 4), (8, 8, 8)])
+        flip(x, "W", roi=roi)
+        flip(x, "W", roi=roi, out=place.array(x.shape, dtype))
+    flip(place.array((2, 2, 8, 8, 33), "float64"), "W")
+    flip(place.array((1300, 1300, 1301), "uint8"), "W")

@@ -31,6 +31,7 @@ class _Plan(NamedTuple):
     launch: Launch
     slots: Ints  # (4,4): moves the columns C, D, H, W to the kernel's axes
     mirror_bits: NDArray[np.uint8]  # of D, H and W
+    alike: bool  # see ALIKE in gather_gpu.h
 
 
 def gather(
@@ -51,10 +52,13 @@ def gather(
     if dst.spec.is_empty:
         return
     fixed = mirror if isinstance(mirror, str) else None
-    varies = fixed is None or (shift is not None and len(shift) > 1)
+    varies = shift is not None and len(shift) > 1
     plan = _plan(dst.spec, src.spec, fixed, shifted, padding, varies, one_by_one)
     if fixed is not None and shift is None and src.offsets is None and dst.offsets is None:
         plan.launch(src, dst)
+        return
+    if plan.alike and not isinstance(mirror, str):
+        plan.launch(src, dst, trailer=mirror.dot(plan.mirror_bits).tobytes())
         return
     jobs = plan.launch.table()
     if not isinstance(mirror, str):
@@ -89,9 +93,10 @@ def _plan(
 ) -> _Plan:
     # Mirroring any axis keeps all three apart, so that other flags never need another kernel.
     moved = shifted + ("" if mirror == "" else "DHW")
-    whole = not (varies or one_by_one) and all(
+    uniform = not (varies or one_by_one) and all(
         spec.step is not None and len(spec.shape) == len(spec.strides) == 1 for spec in (src, dst)
     )
+    whole = uniform and mirror is not None
     axes, unit = arrange(src, dst, moved, padding is not None, whole)
     if len(axes) > 4:
         whole = False
@@ -106,8 +111,6 @@ def _plan(
     size = fields["size"]
     reach = np.maximum(fields["extent"] - 1, 0) * fields["src_stride"]
     fields |= {
-        "src": 0 if whole else src.offsets,
-        "dst": 0 if whole else dst.offsets,
         "src_begin": np.minimum(reach, 0).sum(axis=1),
         "src_end": np.maximum(reach, 0).sum(axis=1) + unit,
         "rows": size[:, :3].prod(axis=1) * (size[:, 3] > 0),
@@ -123,11 +126,21 @@ def _plan(
     else:
         macros, blocks, threads = {}, _cut_for_cpu(unit, fields, shared), 0
     program = kernel("gather", UNIT=unit, PADDED=padding is not None, **macros)
-    jobs = np.zeros(1 if whole else dst.count, program.struct("Job"))
+    room = (program.capacity - 1) * program.struct("Job").itemsize
+    alike = is_gpu(dst.place) and uniform and mirror is None and not shifted
+    alike = alike and program.capacity < dst.count <= room
+    if alike:
+        program = program._replace(macros=(*program.macros, ("ALIKE", 1)))
+        shared |= {"src_step": src.step, "dst_step": dst.step, "sample_blocks": blocks[0]}
+        shared["by_sample_blocks"] = reciprocal(blocks[0])
+        blocks = blocks * dst.count
+    if not (whole or alike):
+        fields |= {"src": src.offsets, "dst": dst.offsets}
+    jobs = np.zeros(1 if whole or alike else dst.count, program.struct("Job"))
     for name, value in fields.items():
         jobs[name] = value
     launch = Launch(dst.place, program, shared, jobs, blocks, threads, one_by_one)
-    return _Plan(launch, slots, mirror_bits)
+    return _Plan(launch, slots, mirror_bits, alike)
 
 
 def _cut_for_cpu(unit: int, fields: dict[str, Any], shared: dict[str, Any]) -> Ints:

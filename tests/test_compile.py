@@ -1,0 +1,119 @@
+"""Every kernel in the catalogue, through the real hiprtc and NVRTC."""
+
+import io
+import os
+import re
+import shutil
+import struct
+import subprocess
+
+import msgpack
+import pytest
+from elftools.elf.elffile import ELFFile
+
+import rpp3d
+from rpp3d.backends import cache, registry
+from rpp3d.backends.gpu import compile_program
+from rpp3d.backends.kernel import SOURCES
+from rpp3d.ops.catalogue import common_kernels
+
+from support import needs
+
+AMD = {"gfx90a": 64, "gfx942": 64, "gfx1100": 32, "gfx1201": 32}
+KERNELS = common_kernels(gpu=True)
+each_kernel = pytest.mark.parametrize(
+    "kernel", KERNELS, ids=lambda k: f"{k}{'' if k.inline else ' with a table'}"
+)
+
+
+def amd_metadata(code):
+    for note in ELFFile(io.BytesIO(code)).get_section_by_name(".note").iter_notes():
+        if note["n_name"] == "AMDGPU":
+            return msgpack.unpackb(note["n_descdata"])["amdhsa.kernels"][0]
+    raise AssertionError("no metadata")
+
+
+def nvidia_attributes(code, section):
+    """An attribute is a format, a number, two bytes, and for format 4 that many bytes more."""
+    data, found = ELFFile(io.BytesIO(code)).get_section_by_name(section).data(), {}
+    while data:
+        form, number, value = struct.unpack_from("<BBH", data)
+        size = value if form == 4 else 0
+        found[number], data = data[4 : 4 + size] if size else value, data[4 + size :]
+    return found
+
+
+def test_the_catalogue_has_every_family():
+    families = {path.stem for path in SOURCES.glob("*.hip")}
+    assert {k.family for k in KERNELS} == {k.family for k in common_kernels(False)} == families
+
+
+def test_sources_use_no_system_header_or_standard_integer_name():
+    """ROCm 7 lacks names that ROCm 6 has."""
+    for path in SOURCES.iterdir():
+        assert not re.search(r"#include <|\bu?int\d+_t\b|\bsize_t\b", path.read_text()), path
+
+
+@each_kernel
+@pytest.mark.parametrize("arch", AMD)
+def test_amd_code_objects(arch, kernel):
+    metadata = amd_metadata(cache.binary(needs.compiler(arch), kernel))
+    explicit = [a for a in metadata[".args"] if not a[".value_kind"].startswith("hidden")]
+    assert [(a[".offset"], a[".size"]) for a in explicit] == [(0, kernel.arguments.itemsize)]
+    assert metadata[".name"] == kernel.entry
+    assert metadata[".kernarg_segment_size"] <= 4096
+    assert metadata[".private_segment_fixed_size"] == 0
+    assert metadata[".group_segment_fixed_size"] <= 65536
+    assert metadata[".wavefront_size"] == AMD[arch]
+
+
+@each_kernel
+def test_nvidia_cubins(kernel):
+    code = cache.binary(needs.compiler("sm_90"), kernel)
+    frame_size, parameter_bytes = 0x11, 0x19
+    assert nvidia_attributes(code, ".nv.info")[frame_size][4:] == bytes(4)
+    own = nvidia_attributes(code, f".nv.info.{kernel.entry}")
+    assert own[parameter_bytes] == kernel.arguments.itemsize
+
+
+FLIPS = [k for k in KERNELS if k.family == "gather" and dict(k.macros)["MODE"] != "SCATTER"]
+
+
+@pytest.mark.parametrize("arch", AMD)
+def test_amd_flips_move_sixteen_bytes(arch, tmp_path):
+    compiler = needs.compiler(arch)
+    rocm = os.environ.get("ROCM_PATH", "/opt/rocm")
+    objdump = shutil.which("llvm-objdump", path=f"{rocm}/bin:{rocm}/llvm/bin")
+    objdump = objdump or needs.missing("llvm-objdump", f"not found in {rocm}")
+    suffix = "dwordx4" if arch.startswith("gfx9") else "b128"
+    for kernel in FLIPS:
+        (tmp_path / "code").write_bytes(cache.binary(compiler, kernel))
+        text = subprocess.check_output([objdump, "-d", tmp_path / "code"], text=True)
+        assert f"global_store_{suffix}" in text, kernel
+        assert f"global_load_{suffix}" in text, kernel
+
+
+def test_nvidia_flips_move_sixteen_bytes():
+    needs.compiler("sm_90")
+    nvrtc = needs.module("cuda.bindings.nvrtc")
+
+    options = ["--gpu-architecture=compute_90", "--std=c++17"]
+    for kernel in FLIPS:
+        ptx = compile_program(nvrtc, "nvrtc", "PTX", kernel.source(True), options).decode()
+        assert re.search(r"st\.global\.(v4\..32|v2\..64)", ptx), kernel
+        if dict(kernel.macros)["MODE"] == "ALIGNED":  # otherwise the source is not aligned
+            assert re.search(r"ld\.global\.(v4\..32|v2\..64)", ptx), kernel
+
+
+@pytest.mark.parametrize(("known", "unknown"), [("gfx942", "gfx9999"), ("sm_90", "sm_11")])
+def test_an_unknown_architecture_is_refused(known, unknown):
+    needs.compiler(known)
+    with pytest.raises(rpp3d.Error, match=f"does not know '{unknown}'.*{known}"):
+        registry.compiler(unknown)
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "sm_90", "cpu"])
+def test_a_compile_error_carries_the_kernel_and_the_log(arch):
+    broken = FLIPS[0]._replace(macros=(*FLIPS[0].macros[1:], ("UNIT", "nonsense")))
+    with pytest.raises(rpp3d.Error, match=r"(?s)UNIT=nonsense.*error.*nonsense"):
+        cache.binary(needs.compiler(arch), broken)

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+
+import rpp3d
+from rpp3d.backends.threads import thread_count
+
+from support import needs
+from support.data import assert_same_bits, noise
+
+FLIP = """
+import numpy as np, rpp3d
+x = np.random.default_rng(0).integers(0, 255, (2, 40, 100, 155, 3), "u1")
+def check():
+    assert (rpp3d.flip(x, "DW", layout="NDHWC") == x[:, ::-1, :, ::-1]).all()
+check()
+"""
+
+
+@pytest.mark.parametrize("threads", [1, 2, 7])
+def test_any_number_of_threads(monkeypatch, threads):
+    monkeypatch.setenv("RPP3D_NUM_THREADS", str(threads))
+    x = noise((100, 101, 155), "f4")
+    assert_same_bits(rpp3d.flip(x, "DHW"), np.flip(x))
+
+
+def test_a_bad_number_of_threads(monkeypatch):
+    monkeypatch.setenv("RPP3D_NUM_THREADS", "many")
+    with pytest.raises(rpp3d.Error, match="RPP3D_NUM_THREADS is 'many'"):
+        rpp3d.flip(np.zeros((100, 101, 155), "f4"), "W")
+
+
+def test_threads_work_again_after_a_fork():
+    child = """
+import os, signal, threading
+if os.fork() == 0:
+    signal.alarm(60)
+    check()
+    os._exit(threading.active_count())
+assert os.waitstatus_to_exitcode(os.wait()[1]) == 3
+"""
+    needs.python("-c", FLIP + child, RPP3D_NUM_THREADS=3)
+
+
+def test_one_thread_in_a_dataloader_worker(monkeypatch):
+    torch = needs.module("torch")
+    monkeypatch.delenv("RPP3D_NUM_THREADS", raising=False)
+    loader = torch.utils.data.DataLoader([0], num_workers=1, collate_fn=lambda _: thread_count())
+    assert list(loader) == [1]
+
+
+def test_ziglang_serves_where_there_is_no_compiler(tmp_path):
+    needs.module("ziglang")
+    needs.python("-c", FLIP, PATH=tmp_path, CXX=None, RPP3D_CACHE_DIR=tmp_path, HOME="/proc/none")
+
+
+def test_without_any_compiler_the_error_gives_the_fix(tmp_path):
+    program = "import sys; sys.modules['ziglang'] = None" + FLIP
+    done = needs.python("-c", program, PATH=tmp_path, CXX=None, ok=False)
+    assert "pip install ziglang" in done.stderr.splitlines()[-1]

@@ -1,0 +1,117 @@
+"""What only the stand-in runtime can show: launches, devices, streams, failures, late copies."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import rpp3d
+from rpp3d.arrays.places import Device
+from rpp3d.backends import gpu, launch, registry, rocm
+
+import standin
+from support import needs, targets
+from support.data import assert_same_bits, noise
+
+X = noise((5, 2, 3, 4, 19), "f4")
+
+
+@pytest.fixture
+def hip():
+    return targets.open_target("hip-standin")
+
+
+@pytest.fixture
+def state(hip):
+    state = standin.runtime().state
+    state.launches = state.uploads = 0
+    return state
+
+
+def large_flip(hip, seed):
+    """A call whose table does not fit in the arguments. Returns a check of its result."""
+    x, flags = noise((4000, 1, 1, 1, 2), "u1", seed), noise((4000, 3), bool, seed)
+    got = rpp3d.flip(hip.put(x), flags)
+    expected = np.where(flags[:, 2, None, None, None, None], x[..., ::-1], x)
+    return lambda: assert_same_bits(hip.get(got), expected)
+
+
+def test_each_device_gets_its_architecture_and_wavefront(hip):
+    assert [c.identity.split()[3] for c in standin.install()] == [
+        "--offload-arch=gfx942",
+        "--offload-arch=gfx1100",
+    ]
+    assert [registry.backend(Device("hip", n)).wavefront for n in (0, 1)] == [64, 32]
+
+
+@pytest.mark.parametrize(("how", "count"), [("batch", 1), ("per_sample", 5)])
+def test_number_of_launches(hip, state, how, count):
+    rpp3d.flip(hip.put(X), noise((5, 3), bool), launch=how)
+    assert (state.launches, state.uploads) == (count, 0)
+
+
+def test_a_large_batch_is_one_upload_and_one_launch(hip, state):
+    large_flip(hip, 0)()
+    assert (state.launches, state.uploads) == (1, 1)
+
+
+def test_work_goes_to_the_arrays_device_on_the_current_stream(hip, state):
+    with standin.using("device", 1):
+        x = hip.put(X)
+    with hip.side_stream():
+        got = rpp3d.flip(x, "H")
+    assert (state.device, state.stream, got.device.id) == (1, 0x5EA, 1)
+    assert rocm.bindings("hip").hipGetDevice()[1] == 0
+    assert_same_bits(hip.get(got), np.flip(X, 3))
+    with pytest.raises(ValueError, match=r"on hip:0.*on hip:1"):
+        rpp3d.flip(x, "H", out=hip.put(X))
+
+
+@pytest.mark.parametrize("limit", [256 << 20, 8 << 20])
+def test_pinned_tables_last_until_their_copies_have_run(hip, monkeypatch, limit):
+    monkeypatch.setattr(gpu, "_MAX_PINNED_BYTES", limit)
+    with standin.held():
+        checks = [large_flip(hip, seed) for seed in range(16)]
+        with pytest.raises(AssertionError):
+            checks[-1]()  # the call did not wait
+    for check in checks:
+        check()
+
+
+def test_a_failed_launch_is_reported(hip, state):
+    state.fail_next = 701
+    with pytest.raises(rpp3d.Error, match="hipModuleLaunchKernel failed with hipErrorLaunchOutOf"):
+        rpp3d.flip(hip.put(X), "W")
+
+
+def test_a_table_is_not_captured_in_a_graph(hip, state, monkeypatch):
+    monkeypatch.setattr(state, "capturing", 1)
+    with pytest.raises(rpp3d.Error, match="captured in a graph"):
+        large_flip(hip, 0)
+
+
+def test_a_grid_past_the_limit_is_launched_in_parts(hip, state, monkeypatch):
+    monkeypatch.setattr(launch, "MAX_GRID", 2)
+    assert_same_bits(hip.get(rpp3d.flip(hip.put(X), np.ones((5, 3), bool))), np.flip(X, (2, 3, 4)))
+    assert state.launches == 3
+
+
+def test_the_stand_in_sees_a_stray_read(hip):
+    x = hip.put(X)
+    x.data.ptr += 4
+    with pytest.raises(rpp3d.Error, match="hipErrorIllegalAddress"):
+        rpp3d.flip(x, "W")
+
+
+def test_two_runtimes_in_one_process_are_refused(hip, tmp_path):
+    other = shutil.copy(standin.runtime()._name, tmp_path)
+    program = f"""
+import ctypes
+from rpp3d.backends.hip import Hip
+from rpp3d.backends import rocm
+ctypes.CDLL({standin.runtime()._name!r})
+rocm.bindings("hip").hipGetDeviceCount()
+ctypes.CDLL({other!r})
+Hip(0)
+"""
+    assert "several HIP runtimes" in needs.python("-c", program, ok=False).stderr
