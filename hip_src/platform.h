@@ -73,3 +73,25 @@ DEVICE u32 funnel(u32 low, u32 high, u32 bit) {
   return (u32)(((u64)high << 32 | low) >> (bit & 31));
 #endif
 }
+
+// Instructions for float16. numbers.h has the portable twins.
+#if defined(__CUDACC_RTC__)
+#define HAS_HALF 1
+DEVICE f32 half_to_float(u16 bits) { f32 x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits)); return x; }
+DEVICE u16 float_to_half(f32 x) { u16 bits; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); return bits; }
+#elif defined(__AMDGCN__)
+#define HAS_HALF 1
+DEVICE f32 half_to_float(u16 bits) { return __builtin_bit_cast(_Float16, bits); }
+DEVICE u16 float_to_half(f32 x) { return __builtin_bit_cast(u16, (_Float16)x); }
+#endif
+
+// C's maths: built-ins on a host, the device library on a GPU.
+#if defined(__CUDACC_RTC__) || defined(__AMDGCN__)
+#define MATH(name) ::name
+#else
+#define MATH(name) __builtin_##name
+#endif
+DEVICE f32 absolute(f32 x) { return MATH(fabsf)(x); }
+DEVICE f64 absolute(f64 x) { return MATH(fabs)(x); }
+DEVICE f32 round_even(f32 x) { return MATH(rintf)(x); }
+DEVICE f64 round_even(f64 x) { return MATH(rint)(x); }

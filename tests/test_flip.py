@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import rpp3d
 from rpp3d import ROI
 
+from support.contract import Contract, Op
 from support.data import ARRANGEMENTS, arranged, assert_same_bits, guarded, in_layout, noise
 from support.targets import DTYPES
 
@@ -34,6 +35,17 @@ def paste_boxes(out, x, flags, start, size, layout):
     for n, sample in enumerate(x):
         part = sample[box(start[n], size[n], layout)]
         out[n][box((0, 0, 0), size[n], layout)] = flipped(part, flags[n], layout)
+
+
+class TestContract(Contract):
+    OPS = (
+        Op(
+            "flip",
+            lambda x, rows, **options: rpp3d.flip(x, FLAGS[5:][rows], **options),
+            lambda sample, n: flipped(sample, FLAGS[5 + n]),
+            lambda x, **options: rpp3d.flip(x, FLAGS, **options),
+        ),
+    )
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "f8"])

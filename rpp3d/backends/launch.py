@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.arrays.places import Place
+from rpp3d.arrays.spec import Spec
 from rpp3d.backends import registry
 from rpp3d.backends.kernel import MAX_THREADS, Kernel
 from rpp3d.errors import ArgumentError
@@ -39,8 +40,9 @@ def reciprocal(divisor: Ints | int) -> NDArray[np.uint64]:
     return quotient
 
 
-def block_threads(place: Place, work: int) -> int:
+def block_threads(spec: Spec, family: str, work: int) -> int:
     """Whole wavefronts, and no more of them than a job with work for `work` threads can fill."""
+    place = spec.place
     wavefront = 64 if isinstance(place, GhostPlace) else registry.backend(place.device).wavefront
     threads = MAX_THREADS
     while threads > wavefront and threads >= 2 * work:

@@ -192,7 +192,7 @@ def _cut_for_gpu(
 
     # At least eight elements a thread; more where a block has a table of rows to pay for.
     packs = max(2, src.dtype.size // 2) if mode == "ALIGNED" else 4
-    threads = block_threads(dst.place, -(-int(steps.max()) // packs))
+    threads = block_threads(dst, "gather", -(-int(steps.max()) // packs))
     block_packs = np.clip(most, 1, packs * threads)
     fields |= {"pitch": pitch, "by_pitch": reciprocal(pitch), "block_packs": block_packs}
     reach = max(
