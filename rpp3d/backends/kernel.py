@@ -34,7 +34,7 @@ class Kernel(NamedTuple):
         return f"rpp3d_{self.family}"
 
     def struct(self, name: str) -> np.dtype[Any]:
-        return _struct(self.family, name)
+        return _struct(self.family, self.macros, name)
 
     @property
     def capacity(self) -> int:
@@ -80,16 +80,24 @@ def _text(family: str) -> str:
 
 
 @functools.cache
-def _struct(family: str, name: str) -> np.dtype[Any]:
-    """Reads a struct of scalars, other such structs and arrays of either."""
+def _struct(family: str, macros: tuple[tuple[str, int | str], ...], name: str) -> np.dtype[Any]:
+    """Reads a struct of scalars, other such structs and arrays of either.
+
+    Types and lengths may be macros, and fields may stand between `#if MACRO` and `#endif`.
+    """
+    values = dict(macros)
+    name = str(values.get(name, name))
     if scalar := _SCALAR.fullmatch(name):
         return np.dtype(f"{scalar[1]}{int(scalar[2]) // 8}")
     text = re.sub(r"//.*", "", _text(family))
     (body,) = re.findall(rf"^struct {name} {{(.*?)}};", text, re.MULTILINE | re.DOTALL)
+    body = re.sub(r"(?s)#if (\w+)(.*?)#endif", lambda m: m[2] if values.get(m[1]) else "", body)
     fields = []
     for declaration in body.split(";")[:-1]:
         kind, names = declaration.split(None, 1)
         for field in names.split(","):
             label, *dims = re.findall(r"\w+", field)
-            fields.append((label, _struct(family, kind), tuple(map(int, dims))))
+            fields.append(
+                (label, _struct(family, macros, kind), tuple(int(values.get(d, d)) for d in dims))
+            )
     return np.dtype(fields, align=True)

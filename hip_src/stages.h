@@ -1,0 +1,61 @@
+// The pointwise stages. Each is one function of a value, and rpp3d/ops/stages.py names its
+// parameters. See chain.h for how kernels string them together.
+#pragma once
+#include "moments.h"
+#include "random.h"
+
+typedef REAL Real;
+#if WIDE
+typedef u64 Index;
+#else
+typedef u32 Index;
+#endif
+
+struct Voxel {
+  i32 at[3];
+  Index flat;  // its number in the order D, H, W
+};
+
+struct Stage {
+  const Real* p;
+  u32 channel;
+  Statistics<Real> in;      // of this stage's input
+  Statistics<Real> before;  // of the previous stage's input
+
+  // From a seed that is split over three parameters.
+  DEVICE u64 key(u32 stream) const {
+    u64 seed = (u64)(u32)p[0] | (u64)(u32)p[1] << 22 | (u64)(u32)p[2] << 44;
+    return derive(seed, channel | (u64)stream << 32);
+  }
+};
+
+DEVICE Real scale_shift(Real x, const Stage& s, const Voxel&) { return x * s.p[0] + s.p[1]; }
+DEVICE Real clip(Real x, const Stage& s, const Voxel&) { return least(most(x, s.p[0]), s.p[1]); }
+DEVICE Real magnitude(Real x, const Stage&, const Voxel&) { return absolute(x); }
+DEVICE Real logarithm(Real x, const Stage&, const Voxel&) { return natural_log(x); }
+DEVICE Real logarithm_1p(Real x, const Stage&, const Voxel&) { return log_one_plus(x); }
+
+// A parameter that is NaN stands for the measured value.
+DEVICE Real standardize(Real x, const Stage& s, const Voxel&) {
+  bool has_mean = s.p[0] == s.p[0], has_std = s.p[2] == s.p[2];
+  Real centred = (x - (has_mean ? s.p[0] : s.in.mean)) - (has_mean ? s.p[1] : s.in.mean_rest);
+  return (s.p[3] != 0) & (x == 0) ? x : centred * (has_std ? s.p[2] : s.in.per_std);
+}
+
+DEVICE Real contrast(Real x, const Stage& s, const Voxel&) {
+  return least(most((x - s.in.mean) * s.p[0] + s.in.mean, s.in.low), s.in.high);
+}
+
+DEVICE Real gamma_curve(Real x, const Stage& s, const Voxel&) {
+  Real start = s.p[1] != 0 ? s.in.high : s.in.low, range = s.p[1] != 0 ? -s.in.range : s.in.range;
+  return unit_power(least<Real>(absolute(x - start) * s.in.per_range, 1), s.p[0]) * range + start;
+}
+
+DEVICE Real restore_statistics(Real x, const Stage& s, const Voxel&) {
+  Real scale = s.before.std * least<Real>(s.in.per_std, 1e7);
+  return ((x - s.in.mean) - s.in.mean_rest) * scale + s.before.mean;
+}
+
+DEVICE Real gaussian_noise(Real x, const Stage& s, const Voxel& voxel) {
+  return x + (normal(s.key(0), voxel.flat) * s.p[3] + s.p[4]);
+}

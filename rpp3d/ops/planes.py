@@ -1,0 +1,50 @@
+"""The jobs of kernels that work on planes, which are the channels of samples. See chain.h."""
+
+from typing import Any
+
+import numpy as np
+
+from rpp3d.arrays.batch import Batch
+from rpp3d.arrays.spec import Spec
+from rpp3d.backends.kernel import Kernel
+from rpp3d.backends.launch import Table
+from rpp3d.geometry.parameters import Ints
+from rpp3d.ops.elements import check_aligned
+
+
+class Planes:
+    """The planes of a batch in order, `lanes` to a job. `channels` may stand in for the true C."""
+
+    def __init__(self, spec: Spec, lanes: int = 1, channels: int | None = None) -> None:
+        counts = np.broadcast_to(spec.shape[:, 0] if channels is None else channels, spec.count)
+        self.lanes, self.most_channels = lanes, int(counts.max())
+        self.sample = np.repeat(np.arange(spec.count), counts).reshape(-1, lanes)
+        self.channel = np.arange(self.sample.size).reshape(-1, lanes)
+        self.channel -= (np.cumsum(counts) - counts)[self.sample]
+
+    def by_job(self, values: Any) -> Any:
+        """Values with one row, or a row for each sample, as one row or a row for each job."""
+        return values if len(values) == 1 else values[self.sample[:, 0]]
+
+    def offsets(self, spec: Spec, starts: Ints) -> Ints:
+        offsets: Ints = starts[self.sample] + self.channel * self.by_job(spec.strides[:, :1])
+        return offsets
+
+    def table(self, program: Kernel, src: Spec, dst: Spec, fields: dict[str, Any]) -> Table:
+        """The kernel's jobs, with those `fields` that it has. They have rows as for `by_job`."""
+        check_aligned(src, dst)
+        jobs = np.zeros(len(self.sample), program.struct("Job"))
+        for name in fields.keys() & set(jobs.dtype.names or ()):
+            jobs[name] = self.by_job(fields[name])
+        lane = jobs["lane"]
+        lane["src"], lane["dst"] = self.offsets(src, src.offsets), self.offsets(dst, dst.offsets)
+        lane["plane"] = np.arange(self.sample.size).reshape(self.sample.shape)
+        lane["channel"] = self.channel
+        return jobs
+
+    def locate(self, jobs: Table, src: Batch, dst: Batch) -> None:
+        """Fills in the offsets that the specs do not know."""
+        if src.offsets is not None:
+            jobs["lane"]["src"] = self.offsets(src.spec, src.offsets)
+        if dst.offsets is not None:
+            jobs["lane"]["dst"] = self.offsets(dst.spec, dst.offsets)

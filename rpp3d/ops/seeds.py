@@ -1,0 +1,53 @@
+"""Seeds, and the hash that derives one from another. random.h has the same hash."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rpp3d.errors import ArgumentError, ArgumentTypeError
+from rpp3d.geometry.parameters import host_array
+
+Keys = NDArray[np.uint64]
+
+_GOLDEN, _FIRST, _SECOND = np.array(
+    [0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], "u8"
+)
+_1, _27, _30, _31 = np.array([1, 27, 30, 31], np.uint64)
+
+
+def mix(x: Keys) -> Keys:
+    """SplitMix64's finaliser. `x` must have an axis: NumPy warns when scalars wrap around."""
+    x = (x ^ x >> _30) * _FIRST
+    x = (x ^ x >> _27) * _SECOND
+    x ^= x >> _31
+    return x
+
+
+def derive(key: Keys, number: Keys) -> Keys:
+    return mix(mix(key) + (number + _1) * _GOLDEN)
+
+
+def as_keys(value: Any, argument: str) -> Keys:
+    """Integers of up to 64 bits, signed or not, with the shape that they came in."""
+    if not hasattr(value, "dtype"):  # NumPy would make floats of large ones beside small ones
+        array = np.array(value, object)
+        if not all(isinstance(v, int | np.integer) and type(v) is not bool for v in array.flat):
+            raise ArgumentTypeError(f"{argument} must be an integer or integers, not {value!r}")
+        if not all(-(2**63) <= int(v) < 2**64 for v in array.flat):
+            raise ArgumentError(f"{argument} must fit in 64 bits")
+        return np.array([int(v) % 2**64 for v in array.flat], np.uint64).reshape(array.shape)
+    array = host_array(value, argument)
+    if array.size and array.dtype.kind not in "iu":
+        raise ArgumentTypeError(f"{argument} must hold integers, not {array.dtype}")
+    return array.astype(np.uint64)
+
+
+def sample_seeds(seed: Any, count: int) -> Keys:
+    """One seed for each sample, as given or from a scalar and the sample's position."""
+    keys = as_keys(seed, "seed")
+    if keys.ndim == 0:
+        return derive(keys[None], np.arange(count, dtype=np.uint64))
+    if keys.shape != (count,):
+        raise ArgumentError(f"seed has shape {keys.shape}; expected a scalar or ({count},)")
+    return keys

@@ -1,0 +1,41 @@
+"""Scratch memory for statistics, and the kernel that finishes them. See moments.h."""
+
+import numpy as np
+
+from rpp3d.arrays.batch import Batch
+from rpp3d.arrays.spec import Spec
+from rpp3d.backends.kernel import kernel
+from rpp3d.backends.launch import Launch
+from rpp3d.geometry.dtypes import UINT8, DType
+from rpp3d.geometry.parameters import Ints
+from rpp3d.ops.elements import ctype
+
+MOMENTS_BYTES = 48
+
+
+def slot_bytes(real: DType) -> int:
+    return 8 * real.size
+
+
+def scratch(like: Spec, size: int) -> Batch:
+    """Memory on the device of a batch. Only its base has a meaning."""
+    array, address = like.place.empty((size // 16 + 2, 16), UINT8)
+    return Batch(like, address + -address % 16, None, array)
+
+
+def finisher(
+    like: Spec, real: DType, blocks: Ints, lanes: int, moments: int, slots: Ints
+) -> Launch:
+    """Finishes the statistics of a pass whose jobs have these numbers of blocks.
+
+    `moments` is where the pass leaves them, and `slots` where each lane's result goes.
+    """
+    program = kernel("statistics", REAL=ctype(real))
+    jobs = np.zeros((len(blocks), lanes), program.struct("Job"))
+    first = (np.cumsum(blocks) - blocks)[:, None] * lanes + np.arange(lanes)
+    jobs["moments"], jobs["count"] = moments + first * MOMENTS_BYTES, blocks[:, None]
+    jobs = jobs.ravel()
+    jobs["statistics"] = slots * slot_bytes(real)
+    shared = {"step": lanes * MOMENTS_BYTES}
+    threads = 256 if blocks.max() > 64 else 64
+    return Launch(like.place, program, shared, jobs, np.ones(1, np.int64), threads)
