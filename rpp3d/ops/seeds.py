@@ -20,8 +20,8 @@ def mix(x: Keys) -> Keys:
     """SplitMix64's finaliser. `x` must have an axis: NumPy warns when scalars wrap around."""
     x = (x ^ x >> _30) * _FIRST
     x = (x ^ x >> _27) * _SECOND
-    x ^= x >> _31
-    return x
+    mixed: Keys = x ^ x >> _31
+    return mixed
 
 
 def derive(key: Keys, number: Keys) -> Keys:
