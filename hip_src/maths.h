@@ -19,6 +19,8 @@ DEVICE f64 unit_power(f64 x, f64 exponent) { return MATH(pow)(x, exponent); }
 DEVICE f32 natural_log(f32 x) { return MATH(logf)(x); }
 DEVICE f32 log_one_plus(f32 x) { return MATH(log1pf)(x); }
 #else
+DEVICE f32 quick_square_root(f32 x) { return square_root(x); }
+
 // For a positive normal x. With x = m * 2^e and m near 1, ln m = 2 atanh((m - 1) / (m + 1)).
 DEVICE f32 quick_log2(f32 x) {
   i32 e = (bit_cast<i32>(x) - 0x3f3504f3) >> 23;

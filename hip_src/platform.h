@@ -100,13 +100,15 @@ DEVICE f64 square_root(f64 x) { return MATH(sqrt)(x); }
 DEVICE f32 round_down(f32 x) { return MATH(floorf)(x); }
 DEVICE f64 round_down(f64 x) { return MATH(floor)(x); }
 
-// The hardware's base-2 logarithm and power, good to about 1e-7. maths.h has the portable twins.
+// The hardware's base-2 logarithm, power and root, good to about 1e-7. maths.h has the portable twins.
 #if defined(__CUDACC_RTC__)
 #define HAS_DEVICE_MATH 1
 DEVICE f32 quick_log2(f32 x) { asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
 DEVICE f32 quick_exp2(f32 x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+DEVICE f32 quick_square_root(f32 x) { asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
 #elif defined(__AMDGCN__)
 #define HAS_DEVICE_MATH 1
 DEVICE f32 quick_log2(f32 x) { return __builtin_amdgcn_logf(x); }
 DEVICE f32 quick_exp2(f32 x) { return __builtin_amdgcn_exp2f(x); }
+DEVICE f32 quick_square_root(f32 x) { return __builtin_amdgcn_sqrtf(x); }
 #endif

@@ -3,35 +3,24 @@
 #pragma once
 #include "maths.h"
 
-// SplitMix64's finaliser, as in rpp3d/ops/seeds.py.
-DEVICE u64 mix(u64 x) {
-  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ull;
-  x = (x ^ x >> 27) * 0x94d049bb133111ebull;
-  return x ^ x >> 31;
+struct Key {
+  u32 low, high;
+};
+
+// The multipliers and shifts of Chris Wellons's triple32. It needs only 32-bit products, which
+// every vector unit has. Its upper bits are the well-mixed ones.
+template <class Index> DEVICE u32 hash(Key key, Index position) {
+  u32 x = (u32)position + key.low;
+  x = (x ^ x >> 17) * 0xed5ad4bbu;
+  x = (x ^ x >> 11 ^ (key.high + (u32)((u64)position >> 32) * 0x7feb352du)) * 0xac4c1b51u;
+  return (x ^ x >> 15) * 0x31848babu;
 }
 
-DEVICE u64 derive(u64 key, u64 number) { return mix(mix(key) + (number + 1) * 0x9e3779b97f4a7c15ull); }
-
-// Chris Wellons's lowbias32. It needs only 32-bit products, which every vector unit has.
-DEVICE u32 mix(u32 x) {
-  x = (x ^ x >> 16) * 0x7feb352du;
-  x = (x ^ x >> 15) * 0x846ca68bu;
-  return x ^ x >> 16;
-}
-
-// The normal quantile of 24 random bits, so within 5.5 of 0. The coefficients are those of Mike
-// Giles's approximation to erfinv.
-template <class Index> DEVICE f32 normal(u64 key, Index position) {
-  u32 high = (u32)(key >> 32) + (u32)((u64)position >> 32) * 0x9e3779b9u;
-  u32 bits = mix(mix((u32)position + (u32)key) ^ high);
-  f32 x = (f32)((i32)bits >> 7 | 1) * 0x1p-24f;
-  f32 w = -0.693147181f * quick_log2((1 - x) * (1 + x));
-  f32 ratio = polynomial<f32>(w - 2.5f, 1.50140941, 0.246640727, -0.00417768164, -0.00125372503, 0.00021858087,
-                              -4.39150654e-06, -3.5233877e-06, 3.43273939e-07, 2.81022636e-08);
-  if (RPP3D_CPU || w >= 5) {  // rare, so a GPU branches round it; a vector loop cannot
-    f32 tail = polynomial<f32>(square_root(w) - 3, 2.83297682, 1.00167406, 0.00943887047, -0.0076224613,
-                               0.00573950773, -0.00367342844, 0.00134934322, 0.000100950558, -0.000200214257);
-    ratio = w >= 5 ? tail : ratio;
-  }
-  return 1.41421356f * x * ratio;
+// The normal quantile of 24 random bits, so within 5.5 of 0. One polynomial, fitted to 2e-6, covers
+// the centre and the tails: a branch between the two would keep a thread's values from overlapping.
+template <class Index> DEVICE f32 normal(Key key, Index position) {
+  f32 x = (f32)((i32)hash(key, position) >> 7 | 1) * 0x1p-24f;
+  f32 t = quick_square_root(5 - quick_log2((1 - x) * (1 + x))) - 3.75f;
+  return x * polynomial<f32>(t, 3.31231047, 1.4412954, -0.0534569113, -0.0119731448, 0.0250838525, -0.0160907473,
+                             0.00256290305, 0.0035236792, -0.00173086999, -0.000275097734, 0.000219905939);
 }

@@ -22,10 +22,10 @@ struct Stage {
   Statistics<Real> in;      // of this stage's input
   Statistics<Real> before;  // of the previous stage's input
 
-  // From a seed that is split over three parameters.
-  DEVICE u64 key(u32 stream) const {
-    u64 seed = (u64)(u32)p[0] | (u64)(u32)p[1] << 22 | (u64)(u32)p[2] << 44;
-    return derive(seed, channel | (u64)stream << 32);
+  // From 64 well-mixed bits that are split over three parameters.
+  DEVICE Key key(u32 stream) const {
+    u32 middle = (u32)p[1], number = 2 * channel + stream;
+    return {((u32)p[0] | middle << 22) + number * 0x9e3779b9u, (middle >> 10 | (u32)p[2] << 12) + number * 0x85ebca6bu};
   }
 };
 

@@ -9,7 +9,6 @@ import subprocess
 
 import msgpack
 import pytest
-from elftools.elf.elffile import ELFFile
 
 import rpp3d
 from rpp3d.backends import cache, registry
@@ -26,8 +25,12 @@ each_kernel = pytest.mark.parametrize(
 )
 
 
+def elf(code):
+    return needs.module("elftools.elf.elffile").ELFFile(io.BytesIO(code))
+
+
 def amd_metadata(code):
-    for note in ELFFile(io.BytesIO(code)).get_section_by_name(".note").iter_notes():
+    for note in elf(code).get_section_by_name(".note").iter_notes():
         if note["n_name"] == "AMDGPU":
             return msgpack.unpackb(note["n_descdata"])["amdhsa.kernels"][0]
     raise AssertionError("no metadata")
@@ -35,7 +38,7 @@ def amd_metadata(code):
 
 def nvidia_attributes(code, section):
     """An attribute is a format, a number, two bytes, and for format 4 that many bytes more."""
-    data, found = ELFFile(io.BytesIO(code)).get_section_by_name(section).data(), {}
+    data, found = elf(code).get_section_by_name(section).data(), {}
     while data:
         form, number, value = struct.unpack_from("<BBH", data)
         size = value if form == 4 else 0

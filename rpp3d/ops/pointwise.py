@@ -41,7 +41,7 @@ def run_chain(src: Batch, dst: Batch, stages: Sequence[Stage]) -> None:
         return
     if not _is_same_view(src, dst):
         src = apart(src, dst)
-    by_channel = any(np.shape(v)[-1:] > (1,) for stage in stages for v in stage.values)
+    by_channel = any(getattr(v, "shape", ())[-1:] > (1,) for stage in stages for v in stage.values)
     plan = _plan(dst.spec, src.spec, tuple(stage.kind for stage in stages), by_channel)
     planes = plan.planes
     table = parameter_table(stages, src.spec.count, planes.most_channels)
@@ -134,7 +134,7 @@ def pointwise_pass(
     if is_gpu(dst.place):
         packed = _packed(walk, (src, dst) if write else (src,))
         # Measuring ends with a reduction over the block, which needs more work to pay for it.
-        each = max(max(2 * packed, 8) * (1 if moments is None else 8) // lanes, packed)
+        each = max(16 // lanes, packed) if moments is None else max(64 // lanes, 32)
         each = 1 << (each - 1).bit_length()
         threads = block_threads(dst, "pointwise", -(-int(walk.voxels.max()) // each))
         block_voxels = threads * each

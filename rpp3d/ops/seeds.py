@@ -1,4 +1,4 @@
-"""Seeds, and the hash that derives one from another. random.h has the same hash."""
+"""Seeds, and the hash that derives one from another."""
 
 from typing import Any
 
@@ -30,6 +30,8 @@ def derive(key: Keys, number: Keys) -> Keys:
 
 def as_keys(value: Any, argument: str) -> Keys:
     """Integers of up to 64 bits, signed or not, with the shape that they came in."""
+    if type(value) is int and 0 <= value < 2**64:
+        return np.array(value, np.uint64)
     if not hasattr(value, "dtype"):  # NumPy would make floats of large ones beside small ones
         array = np.array(value, object)
         if not all(isinstance(v, int | np.integer) and type(v) is not bool for v in array.flat):
@@ -47,7 +49,7 @@ def sample_seeds(seed: Any, count: int) -> Keys:
     """One seed for each sample, as given or from a scalar and the sample's position."""
     keys = as_keys(seed, "seed")
     if keys.ndim == 0:
-        return derive(keys[None], np.arange(count, dtype=np.uint64))
+        return mix(keys[None]) + np.arange(count, dtype=np.uint64) * _GOLDEN
     if keys.shape != (count,):
         raise ArgumentError(f"seed has shape {keys.shape}; expected a scalar or ({count},)")
     return keys

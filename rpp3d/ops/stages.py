@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rpp3d.ops.seeds import Keys
+from rpp3d.ops.seeds import Keys, mix
 
 Values = float | NDArray[Any]
 
@@ -77,7 +77,7 @@ _PIECE_SHIFTS, _PIECE_MASK = np.array([0, 22, 44], np.uint64)[:, None, None], np
 
 def _seed_pieces(seeds: Keys) -> Keys:
     """Three numbers that float32 holds exactly."""
-    return seeds[:, None] >> _PIECE_SHIFTS & _PIECE_MASK
+    return mix(seeds)[:, None] >> _PIECE_SHIFTS & _PIECE_MASK
 
 
 def chain_macros(kinds: Sequence[Kind], real: str, included: int = -1) -> dict[str, int | str]:

@@ -36,18 +36,12 @@ def _mix64(x):
     return x ^ x >> 31
 
 
-def _mix32(x):
-    x = (x ^ x >> 16) * np.uint32(0x7FEB352D)
-    x = (x ^ x >> 15) * np.uint32(0x846CA68B)
-    return x ^ x >> 16
-
-
 def normals(seed, shape, stream=0):
-    """The noise as docs/intensity.md defines it, with SciPy's quantile function."""
-    channels = []
-    for channel in range(shape[0]):
-        key = _mix64((_mix64(seed) + (channel + (stream << 32) + 1) * 0x9E3779B97F4A7C15) % 2**64)
-        position = np.arange(np.prod(shape[1:]), dtype=np.uint32) + np.uint32(key % 2**32)
-        bits = _mix32(_mix32(position) ^ np.uint32(key >> 32)).view(np.int32)
-        channels.append(scipy.special.ndtri(((bits >> 7 | 1) / 2**24 + 1) / 2))
-    return np.reshape(channels, shape)
+    """The noise that a seed must always give, with SciPy's quantile function."""
+    high, low = divmod(_mix64(seed), 2**32)
+    number = 2 * np.arange(shape[0], dtype=np.uint32)[:, None] + stream
+    x = np.arange(np.prod(shape[1:]), dtype=np.uint32) + low + number * 0x9E3779B9
+    x = (x ^ x >> 17) * 0xED5AD4BB
+    x = (x ^ x >> 11 ^ (high + number * 0x85EBCA6B)) * 0xAC4C1B51
+    bits = ((x ^ x >> 15) * 0x31848BAB).view(np.int32)
+    return scipy.special.ndtri(((bits >> 7 | 1) / 2**24 + 1) / 2).reshape(shape)
