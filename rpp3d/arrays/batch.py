@@ -6,7 +6,16 @@ from typing import Any
 import numpy as np
 
 from rpp3d.arrays.places import facts, inspect
-from rpp3d.arrays.spec import Spec, narrowed, rows_key, spec_of
+from rpp3d.arrays.spec import (
+    Spec,
+    narrowed,
+    packed_spec_of,
+    reordered,
+    rows_key,
+    rows_of,
+    spec_of,
+    thinned,
+)
 from rpp3d.geometry.layouts import check_layout
 from rpp3d.geometry.parameters import Ints
 
@@ -32,6 +41,18 @@ class Batch:
         offsets = self.starts() + (start * self.spec.strides).sum(axis=1)
         return Batch(spec, self.base, offsets, self.value)
 
+    def reorder(self, order: str) -> "Batch":
+        """A view with the spatial axes in another order, such as "WHD"."""
+        return Batch(reordered(self.spec, order), self.base, self.offsets, self.value)
+
+    def take(self, samples: Ints) -> "Batch":
+        """A view of the samples with these numbers."""
+        shape, strides = (
+            rows_key(rows_of(t, samples)) for t in (self.spec.shape, self.spec.strides)
+        )
+        spec = thinned(self.spec, len(samples), shape, strides)
+        return Batch(spec, self.base, self.starts()[samples], self.value)
+
     def spans(self) -> tuple[Ints, Ints]:
         """The addresses at which the samples begin and end, without the empty samples."""
         begin, end = (self.base + self.starts() + edge for edge in self.spec.span)
@@ -54,6 +75,27 @@ def as_batch(x: Any, layout: str, argument: str = "x") -> Batch:
     )
 
 
+def as_packed(x: Any, argument: str = "x") -> Batch:
+    """As `as_batch`, for NC4DHW4."""
+    if type(x) not in (list, tuple):
+        address, key = inspect(x, argument)
+        return Batch(_packed_spec((key,), False, address & 15, argument), address, None, x)
+    inspected = [inspect(item, f"{argument}[{index}]") for index, item in enumerate(x)]
+    addresses = np.array([address for address, _ in inspected], np.int64)
+    low_bits = int(np.bitwise_or.reduce(addresses)) & 15
+    make = _packed_spec if len(x) <= 64 else _packed_spec.__wrapped__
+    return Batch(
+        make(tuple(key for _, key in inspected), True, low_bits, argument), 0, addresses, x
+    )
+
+
+def view_like(x: Any, spec: Spec, argument: str = "x") -> Batch:
+    """Views `x` in the layout of `spec`."""
+    return (
+        as_batch(x, spec.layout, argument) if spec.lane_stride is None else as_packed(x, argument)
+    )
+
+
 def is_empty_list(x: Any) -> bool:
     return type(x) in (list, tuple) and not x
 
@@ -67,6 +109,11 @@ def _array_spec(key: tuple[Any, ...], layout: str, low_bits: int, argument: str)
 def _list_spec(keys: tuple[Any, ...], layout: str, low_bits: int, argument: str) -> Spec:
     arrays = [facts(key, f"{argument}[{index}]") for index, key in enumerate(keys)]
     return spec_of(arrays, True, layout, low_bits, argument)
+
+
+@functools.lru_cache(maxsize=256)
+def _packed_spec(keys: tuple[Any, ...], is_list: bool, low_bits: int, argument: str) -> Spec:
+    return packed_spec_of([facts(key, argument) for key in keys], is_list, low_bits, argument)
 
 
 def overlap(a: Batch, b: Batch) -> bool:

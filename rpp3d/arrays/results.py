@@ -5,9 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
+from rpp3d.arrays.batch import Batch, is_empty_list, view_like
 from rpp3d.arrays.places import Facts, Shape
-from rpp3d.arrays.spec import Spec, check_limits, key_rows, remembered, rows_key, spec_of
+from rpp3d.arrays.spec import (
+    LANES,
+    PACKED,
+    Spec,
+    check_limits,
+    key_rows,
+    packed_spec_of,
+    remembered,
+    rows_key,
+    spec_of,
+)
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.dtypes import DType
 from rpp3d.geometry.layouts import check_layout, dense_strides, may_overlap_itself
@@ -59,6 +69,23 @@ def blueprint(like: Spec, shape: bytes | None, dtype: DType | None) -> Blueprint
     return Blueprint(spec, shapes, None if memory == letters else order)
 
 
+def dense_blueprint(like: Spec, rows: Ints, dtype: DType, layout: str) -> Blueprint:
+    """A C-ordered result in any layout. For NC4DHW4, the first column of `rows` counts groups."""
+    check_limits(like.count, rows, "the result")
+    if layout == PACKED:
+        lanes = np.array([dtype.size])
+        wanted = replace(
+            like, shape=rows, layout="NCDHW", rank=max(like.rank, 4), lane_stride=lanes
+        )
+    else:
+        wanted = replace(like, shape=rows, layout=layout, lane_stride=None)
+    shapes = [wanted.user_shape(index) for index in range(like.count if like.is_list else 1)]
+    arrays = [Facts(like.place, s, dense_strides(s, dtype.size), dtype) for s in shapes]
+    if layout == PACKED:
+        return Blueprint(packed_spec_of(arrays, like.is_list, 0, "the result"), shapes, None)
+    return Blueprint(spec_of(arrays, like.is_list, layout, 0, "the result"), shapes, None)
+
+
 def _has_channels_last(spec: Spec) -> bool:
     channels, size = spec.shape[:, :1], spec.dtype.size
     voxels_apart = np.abs(spec.strides[:, 1:]) >= channels * size
@@ -73,9 +100,9 @@ def allocate(plan: Blueprint) -> Batch:
     spec = plan.spec
     if spec.is_list:
         arrays = [spec.place.empty(shape, spec.dtype, plan.order)[0] for shape in plan.shapes]
-        return as_batch(arrays, spec.layout)
+        return view_like(arrays, spec)
     array, address = spec.place.empty(plan.shapes[0], spec.dtype, plan.order)
-    return as_batch(array, spec.layout) if address & 15 else Batch(spec, address, None, array)
+    return view_like(array, spec) if address & 15 else Batch(spec, address, None, array)
 
 
 def adopt(out: Any, wanted: Spec, roomy: bool = False) -> Batch:
@@ -83,7 +110,7 @@ def adopt(out: Any, wanted: Spec, roomy: bool = False) -> Batch:
     if is_list != wanted.is_list or (is_list and len(out) != wanted.count):
         expected = f"a list of {wanted.count} arrays" if wanted.is_list else "one array"
         raise ArgumentError(f"out must be {expected}, as the result is")
-    batch = as_batch(out, wanted.layout, "out")
+    batch = view_like(out, wanted, "out")
     _check_out(batch.spec, wanted, roomy)
     if is_list:
         _check_distinct(batch)
@@ -114,8 +141,13 @@ def _check_out(out: Spec, wanted: Spec, roomy: bool) -> None:
             f"expected {wanted.user_shape(row)}{', or larger along D, H and W' * roomy}"
         )
     samples = (out.count if out.rank == 5 else 1, out.step or 0)
-    for shape, strides in zip(*np.broadcast_arrays(out.shape, out.strides), strict=True):
+    lanes = () if out.lane_stride is None else (out.lane_stride[:, None],)
+    for shape, strides, *lane in zip(
+        *np.broadcast_arrays(out.shape, out.strides, *lanes), strict=True
+    ):
         dims, steps = (samples[0], *shape.tolist()), (samples[1], *strides.tolist())
+        if lane:
+            dims, steps = (*dims, LANES), (*steps, int(lane[0][0]))
         if may_overlap_itself(dims, steps, out.dtype.size):
             raise ArgumentError(
                 "the strides of out put several elements at one address, as in a broadcast "

@@ -14,6 +14,7 @@ from rpp3d.geometry.layouts import MAX_EXTENT, axis_letters, check_layout
 from rpp3d.geometry.parameters import Ints
 
 AXES = "CDHW"
+PACKED, LANES = "NC4DHW4", 4
 MAX_SAMPLES = 2**24
 _MAX_REMEMBERED_SAMPLES = 1024
 
@@ -38,6 +39,7 @@ class Spec:
     layout: str
     rank: int
     is_list: bool
+    lane_stride: Ints | None = None  # NC4DHW4 only: C then counts groups of LANES channels
 
     @functools.cached_property
     def is_empty(self) -> bool:
@@ -54,6 +56,9 @@ class Spec:
         reach = (self.shape - 1) * self.strides
         filled = self.shape.all(axis=1)
         begin, end = np.minimum(reach, 0).sum(1), np.maximum(reach, 0).sum(1) + self.dtype.size
+        if self.lane_stride is not None:
+            across = (LANES - 1) * self.lane_stride
+            begin, end = begin + np.minimum(across, 0), end + np.maximum(across, 0)
         return begin * filled, end * filled
 
     @functools.cached_property
@@ -63,7 +68,8 @@ class Spec:
 
     def user_shape(self, row: int = 0) -> tuple[int, ...]:
         sizes = dict(zip(AXES, self.shape[row % len(self.shape)].tolist(), strict=True))
-        return tuple(sizes.get(letter, self.count) for letter in self.letters)
+        lanes = () if self.lane_stride is None else (LANES,)
+        return tuple(sizes.get(letter, self.count) for letter in self.letters) + lanes
 
 
 def remembered(function: F) -> F:
@@ -127,6 +133,21 @@ def spec_of(arrays: list[Facts], is_list: bool, layout: str, low_bits: int, argu
     )
 
 
+def packed_spec_of(arrays: list[Facts], is_list: bool, low_bits: int, argument: str) -> Spec:
+    """As `spec_of`, for NC4DHW4."""
+    for index, array in enumerate(arrays):
+        if not 5 <= len(array.shape) <= 6 - is_list or array.shape[-1] != LANES:
+            raise ArgumentError(
+                f"{argument}{f'[{index}]' * is_list} has shape {array.shape}; in {PACKED}, expected "
+                f"{'a batch (N, C/4, D, H, W, 4) or ' * (not is_list)}a sample (C/4, D, H, W, 4)"
+            )
+    groups = [a._replace(shape=a.shape[:-1], strides=a.strides[:-1]) for a in arrays]
+    lane_stride = np.array([array.strides[-1] for array in arrays], np.int64)
+    if (lane_stride == lane_stride[0]).all():
+        lane_stride = lane_stride[:1]
+    return replace(spec_of(groups, is_list, "NCDHW", low_bits, argument), lane_stride=lane_stride)
+
+
 def check_limits(count: int, shape: Ints, argument: str) -> None:
     if count > MAX_SAMPLES:
         raise ArgumentError(f"{argument} has {count} samples; the limit is {MAX_SAMPLES}")
@@ -148,3 +169,21 @@ def narrowed(spec: Spec, shape: bytes, moved: bool) -> Spec:
         return replace(spec, shape=key_rows(shape))
     alignment = alignment_of(spec.alignment, spec.strides * (spec.shape > 1))
     return replace(spec, shape=key_rows(shape), step=None, alignment=alignment)
+
+
+@remembered
+def reordered(spec: Spec, order: str) -> Spec:
+    """The same memory, with the axes that `order` names as D, H and W."""
+    columns = [AXES.index(letter) for letter in "C" + order]
+    return replace(spec, shape=spec.shape[:, columns], strides=spec.strides[:, columns])
+
+
+@remembered
+def thinned(spec: Spec, count: int, shape: bytes, strides: bytes) -> Spec:
+    """The spec of some of the samples."""
+    return replace(spec, count=count, shape=key_rows(shape), strides=key_rows(strides), step=None)
+
+
+def rows_of(table: Ints, samples: Ints) -> Ints:
+    """Some samples' rows of a table that has one row or a row for each."""
+    return table if len(table) == 1 else table[samples]

@@ -9,6 +9,7 @@ from rpp3d.geometry.layouts import MAX_EXTENT
 from rpp3d.geometry.parameters import Ints
 
 _MAX_UNIT = 16
+_LINE_BYTES = 128
 
 
 @dataclass
@@ -37,6 +38,14 @@ def arrange(src: Spec, dst: Spec, moved: str, padded: bool, whole: bool) -> tupl
 
     `moved` names the axes that may be shifted or mirrored. With `whole`, N is an axis too.
     """
+    axes = in_dst_order(axes_of(src, dst, moved, padded, whole))
+    unit = src.dtype.size
+    if len(axes) > 1 and _is_small_voxel(axes[-1], unit):
+        unit *= int(axes.pop().size[0])
+    return merge(axes), unit
+
+
+def axes_of(src: Spec, dst: Spec, moved: str, padded: bool, whole: bool) -> list[Axis]:
     axes = []
     if whole:
         count = np.array([dst.count])
@@ -48,13 +57,16 @@ def arrange(src: Spec, dst: Spec, moved: str, padded: bool, whole: bool) -> tupl
         axes.append(
             Axis(letter, size, extent, src.strides[:, column], dst.strides[:, column], plain)
         )
+    return axes
+
+
+def in_dst_order(axes: list[Axis]) -> list[Axis]:
+    """From outermost to innermost, without those that make no difference."""
     axes = [axis for axis in axes if not (axis.plain and (axis.size == 1).all())]
-    axes.sort(key=lambda axis: -np.abs(axis.dst_stride).mean())
+    return sorted(axes, key=lambda axis: -np.abs(axis.dst_stride).mean())
 
-    unit = src.dtype.size
-    if len(axes) > 1 and _is_small_voxel(axes[-1], unit):
-        unit *= int(axes.pop().size[0])
 
+def merge(axes: list[Axis]) -> list[Axis]:
     merged = axes[:1]
     for inner in axes[1:]:
         outer = merged[-1]
@@ -64,7 +76,7 @@ def arrange(src: Spec, dst: Spec, moved: str, padded: bool, whole: bool) -> tupl
             merged[-1] = Axis("", size, size, inner.src_stride, inner.dst_stride, True)
         else:
             merged.append(inner)
-    return merged, unit
+    return merged
 
 
 def _is_small_voxel(axis: Axis, itemsize: int) -> bool:
@@ -72,6 +84,17 @@ def _is_small_voxel(axis: Axis, itemsize: int) -> bool:
     if axis.letter != "C" or not axis.plain or not 0 < channels * itemsize <= _MAX_UNIT:
         return False
     return bool((axis.size == channels).all()) and axis.steps_by(itemsize, itemsize)
+
+
+def is_transposed(axes: list[Axis], unit: int) -> bool:
+    """Whether src and dst part ways in the order of their axes within a cache line."""
+    axes = [axis for axis in axes if (axis.size > 1).any() and axis.src_stride.any()]
+    in_src = sorted(axes, key=lambda axis: -np.abs(axis.src_stride).mean())
+    for one, other in zip(reversed(axes), reversed(in_src), strict=True):
+        if one is not other:
+            return unit < _LINE_BYTES
+        unit *= int(one.size.max())
+    return False
 
 
 def columns(axes: list[Axis], field: str) -> Ints:

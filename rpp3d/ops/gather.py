@@ -11,7 +11,8 @@ from rpp3d.arrays.spec import AXES, Spec, alignment_of, remembered
 from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu, reciprocal
 from rpp3d.geometry.parameters import Ints
-from rpp3d.ops.arrange import Axis, arrange, columns, single_axis
+from rpp3d.ops.arrange import Axis, arrange, columns, is_transposed, single_axis
+from rpp3d.ops.transpose import Transposition, is_worth_tiling, transposition
 
 BORDERS = ("constant", "edge", "reflect", "symmetric", "wrap")  # as numbered in border.h
 
@@ -48,12 +49,16 @@ def gather(
 
     `shift` has the columns C, D, H, W, and is zero on the axes that `shifted` does not name.
     Without `padding` every such voxel must lie in src. The two must not overlap.
+    Arrays whose axes lie in different orders go through the tiled kernel, unless padded.
     """
     if dst.spec.is_empty:
         return
     fixed = mirror if isinstance(mirror, str) else None
     varies = shift is not None and len(shift) > 1
     plan = _plan(dst.spec, src.spec, fixed, shifted, padding, varies, one_by_one)
+    if isinstance(plan, Transposition):
+        plan(src, dst, None if isinstance(mirror, str) else mirror, shift)
+        return
     if fixed is not None and shift is None and src.offsets is None and dst.offsets is None:
         plan.launch(src, dst)
         return
@@ -90,7 +95,7 @@ def _plan(
     padding: Padding | None,
     varies: bool,
     one_by_one: bool,
-) -> _Plan:
+) -> _Plan | Transposition:
     # Mirroring any axis keeps all three apart, so that other flags never need another kernel.
     moved = shifted + ("" if mirror == "" else "DHW")
     uniform = not (varies or one_by_one) and all(
@@ -98,6 +103,8 @@ def _plan(
     )
     whole = uniform and mirror is not None
     axes, unit = arrange(src, dst, moved, padding is not None, whole)
+    if padding is None and is_transposed(axes, unit) and is_worth_tiling(src, dst):
+        return transposition(dst, src, mirror, shifted, whole, one_by_one)
     if len(axes) > 4:
         whole = False
         axes, unit = arrange(src, dst, moved, padding is not None, whole)
