@@ -7,9 +7,11 @@
 //
 //   FROM, TO     the element types
 //   SPARE        whether dst has more lanes than src; they are set to zero
+//   DEPTH        2 or 4: no fewer than the axes of the box
 //   TILE_BYTES   the size of the buffer
 // On a GPU:
 //   READ, WRITE  elements in one access
+//   RUNS_ON      whether one store may hold parts of several rows
 //   BYTEWISE     whether elements may lie at any address
 //   WIDE         whether offsets within a box need 64 bits
 // On the CPU:
@@ -60,7 +62,7 @@ DEVICE Box box_at(const Launch& launch, const Shared& shared, const Job& job, u3
     box.src += from * shared.src_stride[k];
     box.dst += to * shared.dst_stride[k];
   }
-  UNROLL for (int k = 0; k < 4; ++k) {
+  UNROLL for (int k = 0; k < DEPTH; ++k) {
     bool mirrored = job.mirror & shared.write.bit[k];
     box.cell[k] = mirrored ? -shared.write.cell[k] : shared.write.cell[k];
     box.first_cell += mirrored ? (shared.write.size[k] - 1) * shared.write.cell[k] : 0;

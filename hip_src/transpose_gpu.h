@@ -22,19 +22,19 @@ DEVICE u32 skewed(const Shared& shared, u32 cell) { return cell + (cell >> share
 
 // How many steps along each axis lie before an element, counting those of the outer axes too.
 struct Steps {
-  u32 along[4];
+  u32 along[DEPTH];
 };
 
 DEVICE Steps steps_to(const Walk& walk, u32 element) {
   Steps steps = {{element}};
-  UNROLL for (int k = 1; k < 4; ++k) steps.along[k] = (u32)((u64)(2 * element) * walk.by_inner[k] >> 32);
+  UNROLL for (int k = 1; k < DEPTH; ++k) steps.along[k] = (u32)((u64)(2 * element) * walk.by_inner[k] >> 32);
   return steps;
 }
 
 // Each step also takes back the row that it ends, which spares computing the remainders.
 template <class T, class Stride> DEVICE T offset_of(const Walk& walk, const Steps& steps, const Stride (&stride)[4]) {
   T offset = steps.along[0] * (T)stride[0];
-  UNROLL for (int k = 1; k < 4; ++k) offset += steps.along[k] * ((T)stride[k] - walk.size[k - 1] * (T)stride[k - 1]);
+  UNROLL for (int k = 1; k < DEPTH; ++k) offset += steps.along[k] * ((T)stride[k] - walk.size[k - 1] * (T)stride[k - 1]);
   return offset;
 }
 
@@ -67,7 +67,7 @@ DEVICE void read_box(const Shared& shared, const Box& box, u8* buffer) {
       COPY_BYTES(pieces, &loaded[k], sizeof pieces);
       auto* to = (Bits<PIECE>::type*)(buffer + skewed(shared, (first + k * step) * (u32)sizeof(FROM)));
       UNROLL for (u32 p = 0; p < sizeof(Loaded) / PIECE; ++p)
-        if (first + k * step < shared.reads) to[p] = pieces[p];
+        if (k == 0 || first + k * step < shared.reads) to[p] = pieces[p];
     }
   }
 }
@@ -85,7 +85,7 @@ DEVICE void write_box(const Shared& shared, const Box& box, const u8* buffer) {
       Element bits = 0;
       if (!SPARE || lane < shared.lanes) bits = *(const Element*)(buffer + skewed(shared, cell));
       values[v] = convert<TO>(bit_cast<FROM>(bits));
-      bool ends = ++lane == walk.size[0];
+      bool ends = ++lane == walk.size[0] && RUNS_ON;
       cell += ends ? next_row : box.cell[0];
       lane = ends ? 0 : lane;
     }

@@ -112,6 +112,14 @@ def test_a_misaligned_array(target):
     assert_same_bits(target.get(got), in_layout(x, "NDHWC"))
 
 
+def test_offsets_beyond_32_bits(target):
+    x, plane = noise((3, 4, 8), "u1"), 2**31 + 64
+    far = target.view(target.allocate(2 * plane + 32), 0, x.shape, (plane, 8, 1), x.dtype)
+    rpp3d.permute(target.put(x.T.copy()), "WHD", out=far)
+    assert_same_bits(target.get(rpp3d.flip(far, "")), x)
+    assert_same_bits(target.get(rpp3d.rot90(far, 1, "DW")), np.rot90(x, 1, (0, 2)))
+
+
 def test_a_bare_volume(target):
     x = noise((4, 5, 6), "f4")
     assert_same_bits(target.get(rpp3d.convert_layout(target.put(x), "NDHWC")), x)

@@ -138,7 +138,7 @@ def packed_spec_of(arrays: list[Facts], is_list: bool, low_bits: int, argument: 
     for index, array in enumerate(arrays):
         if not 5 <= len(array.shape) <= 6 - is_list or array.shape[-1] != LANES:
             raise ArgumentError(
-                f"{argument}{f'[{index}]' * is_list} has shape {array.shape}; in {PACKED}, expected "
+                f"{argument}{f'[{index}]' * is_list} has shape {array.shape}; expected "
                 f"{'a batch (N, C/4, D, H, W, 4) or ' * (not is_list)}a sample (C/4, D, H, W, 4)"
             )
     groups = [a._replace(shape=a.shape[:-1], strides=a.strides[:-1]) for a in arrays]

@@ -101,6 +101,11 @@ def rehearse(place: GhostPlace) -> None:
     convert_layout(x, "NDHWC")
     convert_layout(x, PACKED, dtype="float16")
     convert_layout(place.array((2, 8, 8, 32, 3), "uint8"), "NCDHW", layout="NDHWC")
+    gather(
+        as_batch(x, "NDHWC"),
+        as_batch(place.array((2, 32, 3, 8, 8), "float32"), "NCDHW"),
+        mirror="W",
+    )
     convert_layout(place.array((2, 3, 5, 7, 9), "float64"), "NDHWC")
     convert_layout(place.array((1, 2, 1024, 1024, 1024), "float16"), "NDHWC")
     convert_layout(x._replace(address=x.address + 1), "NDHWC")

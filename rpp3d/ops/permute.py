@@ -76,7 +76,7 @@ def rot90(x: Any, k: Any = 1, plane: Any = "HW", *, layout: str = "NCDHW", out: 
 @functools.cache
 def _turning(plane: str) -> tuple[str, tuple[str, ...], NDArray[np.bool_]]:
     """The order of the axes after an odd turn, and what 0 to 3 turns mirror, also as flags."""
-    first, second = plane
+    first, second = plane[0], plane[1]
     order = SPATIAL.translate({ord(first): second, ord(second): first})
     mirrors = ("", first, plane, second)
     return (
@@ -92,7 +92,7 @@ def _read_turns(k: Any, count: int) -> Ints:
         return np.array([integer(k, "k") % 4])
     if array.shape != (count,):
         raise ArgumentError(
-            f"k has shape {array.shape}; expected an integer, or ({count},) with one for each sample"
+            f"k has shape {array.shape}; expected an integer, or ({count},) with one a sample"
         )
     return integers(array, "k") & 3
 

@@ -179,7 +179,8 @@ def _launch(
 
     tiles = [-(-n // length) for n, length in zip(size, box, strict=True)]
     inner = write_order[0] if write_order else 0
-    between_threads = max(writes * cells[inner], 1)
+    runs_on = box[inner] % writes != 0
+    between_threads = writes * cells[inner] if box[inner] > writes else 1  # bytes of the buffer
     shared = {
         "read": _walk(read_order, read_box, read.strides, cells),
         "write": _walk(write_order, box, write.strides, cells),
@@ -195,9 +196,10 @@ def _launch(
         "lanes": read_box[inner],
         "skew": max((between_threads & -between_threads).bit_length() - 1, 7),
     }
-    macros: dict[str, Any] = {"SPARE": spare, "TILE_BYTES": tile_bytes}
+    macros: dict[str, Any] = {"SPARE": spare, "DEPTH": BOX_AXES, "TILE_BYTES": tile_bytes}
     if gpu:
         reach = max(np.abs(side.strides).dot(np.maximum(box, read_box) - 1) for side in sides)
+        macros |= {"DEPTH": 2 if len(read_order) <= 2 else BOX_AXES, "RUNS_ON": runs_on}
         macros |= {"BYTEWISE": bytewise, "WIDE": reach >= _NARROW_BYTES}
     else:
         firsts = read_box[read.order[0]], box[inner]
@@ -212,7 +214,8 @@ def _launch(
     jobs = np.zeros(len(starts[0]), program.struct("Job"))
     jobs["src"], jobs["dst"] = starts
     jobs["mirror"] = sum(int(mirror_bits["DHW".index(letter)]) for letter in mirror or "")
-    threads = block_threads(dst, "transpose", math.prod(box) // (2 * writes)) if gpu else 0
+    # Eight loads a thread pay for finding the box.
+    threads = block_threads(dst, "transpose", math.prod(read_box) // (8 * reads)) if gpu else 0
     blocks = np.array([math.prod(tiles)])
     return Launch(dst.place, program, shared, jobs, blocks, threads, one_by_one), slots, mirror_bits
 
