@@ -1,0 +1,139 @@
+"""Test-time augmentation by mirroring."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
+from rpp3d.arrays.ghost import GhostPlace
+from rpp3d.arrays.results import empty_result, result
+from rpp3d.arrays.spec import Spec
+from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
+from rpp3d.geometry.layouts import SPATIAL
+from rpp3d.geometry.parameters import integers
+from rpp3d.ops.accumulate import Channels, accumulate
+from rpp3d.ops.elements import FLOAT32
+from rpp3d.ops.flip import flip, read_mirror
+from rpp3d.ops.gather import gather
+
+Swaps = dict[str, list[list[int]]]
+
+
+def mirror_average(
+    fn: Callable[[Any], Any],
+    x: Any,
+    axes: Any = "DHW",
+    *,
+    swap_channels: Mapping[str, Any] | None = None,
+    layout: str = "NCDHW",
+    out: Any = None,
+) -> Any:
+    """The float32 mean of `flip(fn(flip(x, m)), m)` over every subset m of `axes`.
+
+    `fn` may change the channels, size and dtype. `swap_channels`, such as `{"W": [(1, 2)]}`,
+    names pairs of its result's channels that trade places when an axis is mirrored.
+    """
+    if not callable(fn):
+        raise ArgumentTypeError(f"fn is a {type(fn).__name__}; expected a function of an array")
+    swaps = _read_swaps(swap_channels)
+    if is_empty_list(x):
+        return empty_result(out, layout)
+    given = as_batch(x, layout).spec
+    letters = read_mirror(axes, given.letters, given.count)
+    if not isinstance(letters, str):
+        raise ArgumentError("axes has a row for each sample; expected one set, such as 'DHW'")
+    mirrors = ["".join(m) for m in itertools.product(*(("", letter) for letter in letters))]
+
+    total: Batch | None = None
+    for mirror in mirrors:
+        answer = _read_answer(fn(flip(x, mirror, layout=layout)), given)
+        if total is None:
+            _check_swaps(swaps, answer.spec)
+            # `out` is written last, since it may be x or fn's own buffer, and fn may fail.
+            dst = result(answer, out, dtype=FLOAT32)
+            total = dst if out is None else result(answer, None, dtype=FLOAT32)
+        else:
+            _check_alike(answer.spec, total.spec, mirror)
+        channels = _channel_order(swaps, mirror, int(answer.spec.shape[0, 0]))
+        share = 1 / len(mirrors)
+        accumulate(answer, total, add=bool(mirror), share=share, mirror=mirror, channels=channels)
+        del answer  # frees its memory for the next call of fn
+    if total is not None and total is not dst:
+        gather(total, dst)
+    return dst.value
+
+
+def _read_swaps(swap_channels: Any) -> Swaps:
+    if swap_channels is None:
+        return {}
+    if not isinstance(swap_channels, Mapping):
+        raise ArgumentTypeError(
+            f"swap_channels is {swap_channels!r}; expected a mapping from an axis to pairs of "
+            "channels, such as {'W': [(1, 2)]}"
+        )
+    swaps = {}
+    for letter, value in swap_channels.items():
+        if letter not in tuple(SPATIAL):
+            raise ArgumentError(f"swap_channels has the key {letter!r}; expected 'D', 'H' or 'W'")
+        argument = f"swap_channels[{letter!r}]"
+        pairs = integers(value, argument, 0)
+        if pairs.size and (pairs.shape[1:] != (2,) or len(set(pairs.flat)) != pairs.size):
+            raise ArgumentError(
+                f"{argument} is {pairs.tolist()}; expected pairs that name each channel at most "
+                "once, such as [(1, 2), (3, 4)]"
+            )
+        if pairs.size:
+            swaps[letter] = pairs.tolist()
+    return swaps
+
+
+def _check_swaps(swaps: Swaps, answer: Spec) -> None:
+    channels = answer.shape[:, 0]
+    for letter, pairs in swaps.items():
+        if (channels != channels[0]).any():
+            raise ArgumentError("swap_channels needs fn to give all samples as many channels")
+        if (highest := max(map(max, pairs))) >= channels[0]:
+            raise BoundsError(
+                f"swap_channels[{letter!r}] names channel {highest}, and fn(x) has {channels[0]} "
+                "channels, counted from 0"
+            )
+
+
+def _channel_order(swaps: Swaps, mirror: str, count: int) -> Channels:
+    pairs = [pair for letter in mirror for pair in swaps.get(letter, ())]
+    order = list(range(count)) if pairs else []
+    for one, other in pairs:
+        order[one], order[other] = order[other], order[one]
+    return tuple(order)
+
+
+def _read_answer(value: Any, given: Spec) -> Batch:
+    if (type(value) in (list, tuple)) == given.is_list and not is_empty_list(value):
+        answer = as_batch(value, given.layout, "fn(x)")
+        if (answer.spec.rank == 5, answer.spec.count) == (given.rank == 5, given.count):
+            return answer
+    expected = "one sample or volume"
+    if given.is_list or given.rank == 5:
+        expected = f"a {'list' if given.is_list else '5-D batch'} of {given.count} samples"
+    got = f"has shape {tuple(value.shape)}" if hasattr(value, "shape") else None
+    raise ArgumentError(
+        f"fn(x) {got or f'is a {type(value).__name__}'}; like x, it must be {expected}"
+    )
+
+
+def _check_alike(answer: Spec, first: Spec, mirror: str) -> None:
+    wrong = (answer.shape != first.shape).any(axis=1)
+    if answer.place is not first.place or wrong.any():
+        now, before = (
+            f"a {spec.place.framework} array of {spec.user_shape(int(wrong.argmax()))} "
+            f"on {spec.place.device}"
+            for spec in (answer, first)
+        )
+        raise ArgumentError(
+            f"fn gave {now} for the mirror {mirror!r}, and {before} for x; they must agree"
+        )
+
+
+def rehearse(place: GhostPlace) -> None:
+    for count in (2, 64):  # the jobs travel in two ways
+        mirror_average(lambda x: x, place.array((count, 2, 8, 8, 32), "float32"), "W")

@@ -1,0 +1,189 @@
+"""Cutting a sample into patches, and blending patches into a sample."""
+
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
+from rpp3d.arrays.ghost import GhostPlace
+from rpp3d.arrays.results import result
+from rpp3d.arrays.spec import Spec, check_limits, remembered
+from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
+from rpp3d.geometry.dtypes import as_dtype
+from rpp3d.geometry.layouts import check_layout
+from rpp3d.geometry.parameters import Ints, integers
+from rpp3d.geometry.window import triple
+from rpp3d.ops.accumulate import accumulate, blend
+from rpp3d.ops.elements import arithmetic_type, fill_pattern
+from rpp3d.ops.flip import with_channels
+from rpp3d.ops.gather import BORDERS, Padding, apart, gather
+from rpp3d.ops.typed import write_out
+
+
+def extract_patches(
+    x: Any,
+    starts: Any,
+    size: Any,
+    *,
+    border: str = "constant",
+    fill: Any = 0,
+    layout: str = "NCDHW",
+    out: Any = None,
+) -> Any:
+    """A batch with the box of `size` at each of the (P,3) `starts` in one sample, bit for bit.
+
+    `border` and `fill` say what lies outside the volume. A bare volume gives one channel.
+    """
+    src = None if is_empty_list(x) else as_batch(x, layout)
+    if src is None or src.spec.count != 1:
+        raise ArgumentError(
+            f"x has {len(x)} samples; patches come from one, so pass x[n] for each in turn"
+        )
+    if src.spec.is_list:
+        src = as_batch(x[0], layout)
+    origins, box = _read_starts(starts), np.array([triple(size, "size", 1)])
+    if not isinstance(border, str) or border not in BORDERS:
+        raise ArgumentError(f"border is {border!r}; expected one of {', '.join(BORDERS)}")
+    padding = Padding(border, fill_pattern(fill, src.spec.dtype))
+    channels, extent = src.spec.shape[:, 0], src.spec.shape[:, 1:]
+    if border != "constant" and not extent.all():
+        raise ArgumentError(f"x has no voxels for border={border!r} to repeat; use 'constant'")
+    dst = result(_repeat(src, len(origins)), out, with_channels(channels, box))
+    if dst.spec.is_empty:
+        return dst.value
+    if out is not None:
+        src = apart(src, dst)
+    inside = origins.min() >= 0 and (origins + box <= extent).all()
+    gather(
+        _repeat(src, len(origins)),
+        dst,
+        shift=with_channels(0, origins),
+        shifted="DHW",
+        padding=None if inside else padding,
+    )
+    return dst.value
+
+
+class Stitcher:
+    """Blends patches of `size` into one sample whose volume has `shape`.
+
+    Each voxel becomes the mean of the patches that cover it, or 0 if none does. With
+    `blend="gaussian"` the mean is weighted by a Gaussian about each patch's centre, with a sigma
+    of size / 8. The first patches fix the framework, the device and the channels.
+    """
+
+    def __init__(
+        self,
+        shape: Any,
+        size: Any,
+        *,
+        blend: Literal["mean", "gaussian"] = "mean",
+        layout: str = "NCDHW",
+    ) -> None:
+        check_layout(layout)
+        if not isinstance(blend, str) or blend not in ("mean", "gaussian"):
+            raise ArgumentError(f"blend is {blend!r}; expected 'mean' or 'gaussian'")
+        self._shape, self._size = triple(shape, "shape", 1), triple(size, "size", 1)
+        self._gaussian, self._layout = blend == "gaussian", layout
+        self._state: tuple[Batch, Batch] | None = None  # the mean, and the summed weights
+
+    def add(self, patches: Any, starts: Any) -> None:
+        """Takes in a batch or list of patches with (P,3) `starts`, or one with its (3,) start.
+
+        What sticks out of the volume is dropped. The result depends on the order of the patches,
+        by rounding, and not at all on how they are grouped into calls.
+        """
+        origins = _read_starts(starts)
+        batch = None if is_empty_list(patches) else as_batch(patches, self._layout, "patches")
+        count = batch.spec.count if batch else 0
+        if len(origins) != count:
+            raise ArgumentError(
+                f"starts has {len(origins)} rows, and patches holds {count}; "
+                f"pass a batch ({self._layout}) or a list, with a start for each patch"
+            )
+        if batch is None or not count:
+            return
+        self._check(batch.spec, origins)
+        if self._state is None:
+            self._state = self._begin(batch)
+        if not batch.spec.is_empty:
+            blend(batch, origins, *self._state, self._gaussian)
+
+    def result(self, *, dtype: Any = None, out: Any = None) -> Any:
+        """A copy of the blend so far: float32, or float64 if the first patches were."""
+        if self._state is None:
+            raise ArgumentError("the Stitcher has no patches yet; call add() before result()")
+        mean = self._state[0]
+        dst = result(mean, out, dtype=None if dtype is None else as_dtype(dtype))
+        if dst.spec.dtype == mean.spec.dtype:
+            gather(mean, dst)
+        else:
+            write_out(accumulate, mean, dst)
+        return dst.value
+
+    def _check(self, spec: Spec, origins: Ints) -> None:
+        first = self._state[0].spec if self._state else spec
+        if spec.place is not first.place:
+            raise ArgumentTypeError(
+                f"patches are {spec.place.framework} arrays on {spec.place.device}; like the "
+                f"first, they must be {first.place.framework} arrays on {first.place.device}"
+            )
+        expected = [int(first.shape[0, 0]), *self._size]
+        for row, shape in enumerate(spec.shape.tolist()):
+            if shape != expected:
+                raise ArgumentError(
+                    f"patches{f'[{row}]' * spec.is_list} has shape {spec.user_shape(row)}; "
+                    f"expected {spec.letters} with C = {expected[0]} and the size {self._size}"
+                )
+        outside = (origins >= self._shape) | (origins + self._size <= 0)
+        if outside.any():
+            row = int(outside.any(axis=1).argmax())
+            raise BoundsError(
+                f"starts[{row}] is {tuple(origins[row].tolist())}, where a patch of {self._size} "
+                f"misses the volume of {self._shape}; starts run D, H, W"
+            )
+
+    def _begin(self, patches: Batch) -> tuple[Batch, Batch]:
+        like = Batch(_one_sample(patches.spec), 0, None, None)
+        dtype, volume = arithmetic_type(like.spec.dtype), np.array([self._shape])
+        mean = result(like, None, with_channels(like.spec.shape[:, 0], volume), dtype)
+        weights = result(like, None, with_channels(1, volume), dtype)
+        for batch in (mean, weights):  # padding nothing gives zeros
+            gather(batch.narrow(None, np.zeros((1, 4), np.int64)), batch, padding=Padding())
+        return mean, weights
+
+
+def _read_starts(starts: Any) -> Ints:
+    origins = integers(starts, "starts")
+    if origins.shape not in ((0,), (3,)) and origins.shape[1:] != (3,):
+        raise ArgumentError(
+            f"starts has shape {origins.shape}; expected (P, 3), with D, H and W for each patch"
+        )
+    return origins.reshape(-1, 3)
+
+
+def _repeat(sample: Batch, count: int) -> Batch:
+    """A batch whose samples all lie at one address."""
+    return Batch(_repeated(sample.spec, count), sample.base, None, sample.value)
+
+
+@remembered
+def _repeated(spec: Spec, count: int) -> Spec:
+    check_limits(count, spec.shape, "starts")
+    return replace(spec, count=count, step=0, rank=5)
+
+
+@remembered
+def _one_sample(spec: Spec) -> Spec:
+    rank = min(spec.rank, 4)
+    return replace(spec, count=1, strides=spec.strides[:1], step=0, rank=rank, is_list=False)
+
+
+def rehearse(place: GhostPlace) -> None:
+    for dtype in ("float16", "float32", "float64"):
+        stitcher = Stitcher((8, 8, 40), (8, 8, 32))
+        stitcher.add(place.array((2, 2, 8, 8, 32), dtype), [(0, 0, 0), (0, 0, 8)])
+    stitcher.result(dtype="uint8")
+    for width in (30, 40):
+        extract_patches(place.array((2, 8, 8, width), "float32"), [(0, 0, 0)] * 2, (8, 8, 32))

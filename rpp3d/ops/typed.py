@@ -1,0 +1,41 @@
+"""Readies arrays for kernels that load whole elements, which a GPU can do only if aligned."""
+
+from collections.abc import Callable
+
+from rpp3d.arrays.batch import Batch
+from rpp3d.arrays.results import result
+from rpp3d.arrays.spec import Spec, alignment_of, remembered
+from rpp3d.backends.launch import is_gpu
+from rpp3d.ops.gather import apart, gather
+
+
+@remembered
+def _is_usable(spec: Spec) -> bool:
+    alignment = alignment_of(spec.alignment, spec.strides * (spec.shape > 1))
+    return alignment >= spec.dtype.size or not is_gpu(spec.place)
+
+
+def readable(x: Batch) -> Batch:
+    """The input, or an aligned copy of it."""
+    if _is_usable(x.spec):
+        return x
+    copy = result(x, None)
+    gather(x, copy)
+    return copy
+
+
+def write_out(run: Callable[[Batch, Batch], None], x: Batch, out: Batch) -> None:
+    """Calls `run(x, out)` for a caller's `out`, which may be misaligned or overlap `x`."""
+    if _is_usable(out.spec):
+        run(apart(x, out), out)
+        return
+    staged = result(out, None)
+    run(x, staged)
+    gather(staged, out)
+
+
+def channels_lie_last(spec: Spec) -> bool:
+    """Whether a walk through the memory meets a voxel's channels before its neighbour."""
+    steps = abs(spec.strides)
+    inner = (steps[:, :1] <= steps[:, 1:]) | (spec.shape[:, 1:] == 1)
+    return bool(inner.all() and (spec.shape[:, 0] > 1).all())
