@@ -5,7 +5,7 @@
 //   REAL     the type of the arithmetic
 //   MODE     see below
 #include "launch.h"
-#include "numbers.h"
+#include "maths.h"
 
 #define SET 0    // dst = share * src
 #define ADD 1    // dst += share * src
@@ -37,7 +37,7 @@ DEVICE f64 multiply_add(f64 a, f64 b, f64 c) { return MATH(fma)(a, b, c); }
 
 DEVICE REAL axis_weight(const Shared& shared, const Job& job, int k, u32 index) {
   f32 distance = shared.falloff[k] * 0.5f * (f32)(i32)(2 * index + 1 - job.size[k]);
-  return MATH(expf)(-distance * distance);
+  return exponential(-distance * distance);
 }
 
 // The parts that the old and the new value have in the result.

@@ -30,6 +30,11 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 
   at[N] = (u32)index;
   const bool ends_row = at[W] + 1 == job.size[W];
   at[ALONG_C ? C : W] *= LANES;
+  // Worked out now, so that the job need not stay in registers through the loops.
+  const REAL counted = counted_taps(shared, job, 0, at[D] + 1 == job.size[D]) *
+                       counted_taps(shared, job, 1, at[H] + 1 == job.size[H]) * counted_taps(shared, job, 2, ends_row);
+  Index target = 0;
+  UNROLL for (int k = N; k <= W; ++k) target += at[k] * (Index)job.dst_stride[k];
 
   const Address src = launch.buffer[0] + job.src;
   const Index channel = at[N] * (Index)job.src_stride[N] + at[C] * (Index)job.src_stride[C];
@@ -51,11 +56,7 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 
     });
   });
 
-  REAL taps = counted_taps(shared, job, 0, at[D] + 1 == job.size[D]) *
-              counted_taps(shared, job, 1, at[H] + 1 == job.size[H]) * counted_taps(shared, job, 2, ends_row);
   Vector<OUT, LANES> results;
-  UNROLL for (int lane = 0; lane < LANES; ++lane) results.lane[lane] = finish(values[lane], taps);
-  Index target = 0;
-  UNROLL for (int k = N; k <= W; ++k) target += at[k] * (Index)job.dst_stride[k];
+  UNROLL for (int lane = 0; lane < LANES; ++lane) results.lane[lane] = finish(values[lane], counted);
   store(launch.buffer[1] + job.dst + (Offset)target, results);
 }
