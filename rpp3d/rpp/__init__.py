@@ -1,0 +1,22 @@
+"""RPP's volume and N-D calls, under RPP's names. Each writes into `dst` and returns it.
+
+An error carries RPP's status code as `.status`.
+"""
+
+from rpp3d.rpp.moves import concat, flip_voxel, slice, transpose
+from rpp3d.rpp.statistics import normalize
+
+__all__ = [
+    "add_scalar",
+    "concat",
+    "flip_voxel",
+    "fused_multiply_add_scalar",
+    "gaussian_noise_voxel",
+    "log",
+    "log1p",
+    "multiply_scalar",
+    "normalize",
+    "slice",
+    "subtract_scalar",
+    "transpose",
+]

@@ -1,0 +1,62 @@
+"""RPP's normalize."""
+
+from typing import Any
+
+from rpp3d.errors import ArgumentError, BoundsError
+from rpp3d.geometry.descriptor import Descriptor
+from rpp3d.geometry.parameters import Ints, integer
+from rpp3d.ops.groups import Columns, Reals, group_counts, normalize_groups
+from rpp3d.rpp import status
+from rpp3d.rpp.arguments import number, reals, tensor_roi
+from rpp3d.rpp.status import coded, with_status
+from rpp3d.rpp.tensors import companion, source
+
+
+@with_status
+def normalize(
+    src: Any,
+    src_desc: Descriptor,
+    dst: Any,
+    dst_desc: Descriptor,
+    axis_mask: int,
+    mean: Any,
+    std: Any,
+    compute: int,
+    scale: float,
+    shift: float,
+    roi: Any,
+) -> Any:
+    """(x − mean)·scale/std + shift. Bit i of `axis_mask` reduces non-batch axis i.
+
+    Bit 0 of `compute` asks for the mean and bit 1 for the population std, and that argument is
+    then ignored. A given statistic is shared by the batch: one number, or one for each index of
+    the axes that are not reduced, in C order. A computed std of 0 gives `shift`, and a given one
+    means no division.
+    """
+    x = source(src, src_desc, by_layout=False)
+    y = companion(dst, dst_desc, x)
+    axes = len(x.columns)
+    if not 0 <= (mask := integer(axis_mask, "axis_mask")) < 1 << axes:
+        message = f"axis_mask is {mask}; with {axes} non-batch axes it is 0 to {(1 << axes) - 1}"
+        raise coded(status.AXIS, BoundsError(message))
+    if not 0 <= (wanted := integer(compute, "compute")) <= 3:
+        raise ArgumentError(f"compute is {wanted}; expected 0, 1 (mean), 2 (std) or 3 (both)")
+    scale, shift = number(scale, "scale"), number(shift, "shift")
+    start, size = tensor_roi(roi, x)
+    reduced = tuple(column for axis, column in enumerate(x.columns) if mask >> axis & 1)
+    means = None if wanted & 1 else _given(mean, "mean", size, reduced)
+    stds = None if wanted & 2 else _given(std, "std", size, reduced)
+    region = y.region(size)
+    box = x.before_writing(y).box(start, size)
+    normalize_groups(box, region, reduced, means, stds, scale, shift)
+    return dst
+
+
+def _given(value: Any, argument: str, size: Ints, reduced: Columns) -> Reals:
+    values, groups = reals(value, argument).ravel(), int(group_counts(size, reduced).max())
+    if len(values) not in (1, groups) and size.any():
+        raise ArgumentError(
+            f"{argument} has {len(values)} values; expected 1, or {groups}: one for each index of "
+            "the axes that are not reduced, shared by the batch"
+        )
+    return values

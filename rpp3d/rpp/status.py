@@ -1,0 +1,36 @@
+"""RPP's status codes, which the errors of its calls carry as `.status`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec
+
+from rpp3d.errors import BackendError, Error
+
+UNSPECIFIED, ARGUMENTS, NOT_IMPLEMENTED = -1, -2, -6
+SRC_CHANNELS, DST_CHANNELS = -7, -8
+SRC_LAYOUT, DST_LAYOUT = -9, -10
+SRC_DTYPE, DST_DTYPE = -11, -12
+ROI_OUT_OF_BOUNDS, LAYOUT_MISMATCH = -17, -18
+SRC_DIMS, DST_DIMS, AXIS = -23, -24, -26
+
+P = ParamSpec("P")
+
+
+def coded(status: int, error: Error) -> Error:
+    """The error, with this status unless it has one."""
+    vars(error).setdefault("status", status)
+    return error
+
+
+def with_status(call: Callable[P, Any]) -> Callable[P, Any]:
+    """Gives a status to the errors that come from code which knows nothing of RPP."""
+
+    @functools.wraps(call)
+    def wrapper(*arguments: P.args, **named: P.kwargs) -> Any:
+        try:
+            return call(*arguments, **named)
+        except Error as error:
+            coded(UNSPECIFIED if isinstance(error, BackendError) else ARGUMENTS, error)
+            raise
+
+    return wrapper
