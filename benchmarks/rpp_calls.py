@@ -1,4 +1,4 @@
-"""RPP's calls: what their checks cost, and normalize from one huge group to millions of tiny ones."""
+"""RPP's calls: the flip, and normalize from one huge group to millions of tiny ones."""
 
 import math
 from collections.abc import Iterator

@@ -67,7 +67,7 @@ DEVICE void put(const Launch& launch, const Shared& shared, const Job& job, Inde
   f64 variance = sums.squares / job.elements - drift * drift;
   f64 factor = shared.std_given ? load<Scaling>(launch.buffer[GIVEN] + (u64)group * sizeof(Scaling)).factor
                : variance <= 0  ? 0
-                                : job.scale / MATH(sqrt)(variance);
+                                : job.scale / square_root(variance);
   store(launch.buffer[SCALINGS] + (job.scalings + group) * sizeof(Scaling), Scaling{pivot + drift, factor});
 }
 

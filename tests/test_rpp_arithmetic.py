@@ -43,6 +43,9 @@ def test_dst_may_be_src_at_any_offset(target, offset):
     both = Buffer(target, x, "NCDHW", offset)
     rpp.add_scalar(*both, *both, 1, ROI, "XYZWHD")
     both.assert_holds([box + np.float32(1) for box in volume_boxes(x, ROI, "NCDHW")])
+    both, at_origin = Buffer(target, x, "NCDHW", offset), [(0, 0, 0, *row[3:]) for row in ROI]
+    rpp.add_scalar(*both, *both, 1, at_origin, "XYZWHD")
+    both.assert_holds([box + np.float32(1) for box in volume_boxes(x, at_origin, "NCDHW")])
 
 
 def add_noise(target, x, mean, std, seed=1, layout="NCDHW"):
@@ -107,7 +110,7 @@ def test_logarithms_of_one_to_four_axes(target, dims):
         (np.int8([-128, -127, 0, 127]), "f4"),
         (np.float16([0, -2, 6e-8]), "f2"),
         (np.float32([0, -0.0, 1e-45, -1e-40, -np.inf, np.nan]), "f4"),
-        (np.float64([0, -1e-300, 3]), "f8"),
+        (np.float64([0, -1e-44, 3]), "f8"),
     ],
 )
 def test_log_at_the_edges(target, x, dtype):

@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from rpp3d import Descriptor, rpp
+from rpp3d import Descriptor, describe, rpp
 from rpp3d.ops import groups
 
 from support.buffers import Buffer, boxes, whole
-from support.data import assert_same_bits
+from support.data import ARRANGEMENTS, arranged, assert_same_bits
+from support.targets import raw_bytes
 
 
 def normal(shape, dtype="f4", mean=30, std=10):
@@ -120,3 +123,20 @@ def test_dst_may_be_src(target):
     both = Buffer(target, x)
     rpp.normalize(*both, *both, 1, None, None, 3, 1, 0, roi)
     both.assert_holds([reference(box, 1) for box in boxes(x, roi)], 1e-6)
+
+
+@settings(max_examples=30)
+@given(
+    st.tuples(*[st.sampled_from([1, 2, 3, 17])] * 4),
+    st.integers(0, 15),
+    st.sampled_from(list(ARRANGEMENTS)),
+    st.sampled_from([32, 64, 128, 256]),
+)
+def test_any_strides_and_block_size(target, dims, mask, arrangement, threads):
+    x = arranged(normal((2, *dims)), arrangement)
+    src, dst = target.upload(raw_bytes(x)), Buffer.room(target, x.shape, "f4")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(groups, "block_threads", lambda *_: threads)
+        groups._plan.cache_clear()
+        rpp.normalize(src, describe(x, None), *dst, mask, None, None, 3, 1, 0, whole(x))
+    dst.assert_holds([reference(sample, mask) for sample in x], 1e-6)

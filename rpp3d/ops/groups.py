@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from rpp3d.arrays.batch import Batch, as_batch
 from rpp3d.arrays.ghost import GhostPlace
-from rpp3d.arrays.places import Place
 from rpp3d.arrays.results import result
 from rpp3d.arrays.spec import Spec, remembered
 from rpp3d.backends import registry
@@ -18,8 +17,8 @@ from rpp3d.backends.kernel import Kernel, kernel
 from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu, reciprocal
 from rpp3d.geometry.layouts import MAX_EXTENT
 from rpp3d.geometry.parameters import Ints
-from rpp3d.ops.elements import FLOAT64, ctype
-from rpp3d.ops.gather import gather
+from rpp3d.ops.elements import check_aligned, ctype
+from rpp3d.ops.statistics import scratch
 
 Reals = NDArray[np.float64]
 Columns = tuple[int, ...]
@@ -77,45 +76,25 @@ def normalize_groups(
     if dst.spec.is_empty:
         return
     place = dst.spec.place
-    if not _is_aligned(src.spec):
-        copy = _aligned_twin(src)
-        gather(src, copy)
-        src = copy
-    target = dst if _is_aligned(dst.spec) else _aligned_twin(dst)
-    plan = _plan(target.spec, src.spec, reduced, mean is not None, std is not None)
+    plan = _plan(dst.spec, src.spec, reduced, mean is not None, std is not None)
     given = None
     if mean is not None or std is not None:
         table = np.zeros((int(group_counts(src.spec.shape, reduced).max()), 2))
         table[:, 0] = 0 if mean is None else mean
         with np.errstate(over="ignore", invalid="ignore"):
             table[:, 1] = scale if std is None else scale / np.where(std == 0, 1, std)
-        given = _scratch(place, len(table))
+        given = scratch(dst.spec, table.nbytes)
         if not isinstance(place, GhostPlace):
             registry.backend(place.device).upload(table.tobytes(), given.base, place.stream())
-    scalings = given if given and not plan.moments else _scratch(place, plan.scalings)
-    sums = _scratch(place, plan.sums) if plan.sums else scalings
+    scalings = given if given and not plan.moments else scratch(dst.spec, plan.scalings * _ENTRY)
+    sums = scratch(dst.spec, plan.sums * _ENTRY) if plan.sums else scalings
     for launch in plan.moments:
         jobs = launch.table()
         jobs["src"], jobs["scale"] = src.starts(), scale
         launch(src, sums, scalings, given or scalings, jobs=jobs)
     jobs = plan.scale.table()
-    jobs["src"], jobs["dst"], jobs["shift"] = src.starts(), target.starts(), shift
-    plan.scale(src, target, scalings, jobs=jobs)
-    if target is not dst:
-        gather(target, dst)
-
-
-def _is_aligned(spec: Spec) -> bool:
-    size = spec.dtype.size
-    return not is_gpu(spec.place) or (spec.alignment >= size and not (spec.strides % size).any())
-
-
-def _aligned_twin(x: Batch) -> Batch:
-    return result(x, None, x.spec.shape.max(axis=0, keepdims=True)).narrow(None, x.spec.shape)
-
-
-def _scratch(place: Place, entries: int) -> Batch:
-    return as_batch(place.empty((-(-entries // 16), 16, 2), FLOAT64)[0], "NCDHW")
+    jobs["src"], jobs["dst"], jobs["shift"] = src.starts(), dst.starts(), shift
+    plan.scale(src, dst, scalings, jobs=jobs)
 
 
 def _walk(shape: Ints, order: list[int], *strides: Ints) -> _Walk:
@@ -151,6 +130,7 @@ def _firsts(counts: Ints, samples: int) -> tuple[Ints, int]:
 
 @remembered
 def _plan(dst: Spec, src: Spec, reduced: Columns, mean_given: bool, std_given: bool) -> _Plan:
+    check_aligned(src, dst)
     shape, gpu = src.shape, is_gpu(dst.place)
     kept = [column for column in (3, 2, 1, 0) if column not in reduced]
     table_strides, groups = np.zeros_like(shape), np.ones(len(shape), np.int64)
@@ -190,7 +170,7 @@ def _plan_moments(
     short_runs = terms.axes > 1 and int(terms.size[:, 0].max()) * term_step < _SECTOR
     across = groups.axes > 0 and (not terms.axes or group_step < term_step or short_runs)
     cut, threads = _cut(src, groups, int(terms.total.max()), across)
-    filled = src.shape.all(axis=1)
+    filled = np.minimum(src.shape.min(axis=1), 1)
     parts = -(-terms.total // cut["span"]) * filled
     two = bool(parts.max() > 1)
     firsts, sums = _firsts(groups.total * parts * two, src.count)

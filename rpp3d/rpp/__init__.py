@@ -3,6 +3,15 @@
 An error carries RPP's status code as `.status`.
 """
 
+from rpp3d.rpp.arithmetic import (
+    add_scalar,
+    fused_multiply_add_scalar,
+    gaussian_noise_voxel,
+    log,
+    log1p,
+    multiply_scalar,
+    subtract_scalar,
+)
 from rpp3d.rpp.moves import concat, flip_voxel, slice, transpose
 from rpp3d.rpp.statistics import normalize
 

@@ -80,7 +80,7 @@ def slice(
         value = host_array(fill, "fill")
         pattern = fill_pattern(value.reshape(()) if value.size == 1 else fill, x.dtype)
         padding = Padding(fill=pattern) if (size != wanted).any() else None
-        shifted = "".join(a for a, early in zip(AXES, before.any(axis=0), strict=True) if early)
+        shifted = "".join(AXES[column] for column in np.flatnonzero(before.any(axis=0)))
     elif before.any():
         sample = int(before.any(axis=1).argmax())
         message = (

@@ -8,6 +8,7 @@ from rpp3d.geometry.parameters import Ints, integer
 from rpp3d.ops.groups import Columns, Reals, group_counts, normalize_groups
 from rpp3d.rpp import status
 from rpp3d.rpp.arguments import number, reals, tensor_roi
+from rpp3d.rpp.staging import run_aligned
 from rpp3d.rpp.status import coded, with_status
 from rpp3d.rpp.tensors import companion, source
 
@@ -48,7 +49,9 @@ def normalize(
     stds = None if wanted & 2 else _given(std, "std", size, reduced)
     region = y.region(size)
     box = x.before_writing(y).box(start, size)
-    normalize_groups(box, region, reduced, means, stds, scale, shift)
+    run_aligned(
+        box, region, lambda a, b: normalize_groups(a, b, reduced, means, stds, scale, shift)
+    )
     return dst
 
 

@@ -74,9 +74,14 @@ class Tensor(NamedTuple):
             raise coded(status.DST_DIMS, ArgumentError(message))
         return self.batch.narrow(None, size)
 
-    def before_writing(self, dst: "Tensor") -> "Tensor":
-        """This source, copied first if it shares memory with dst."""
+    def before_writing(self, dst: "Tensor", elementwise: bool = False) -> "Tensor":
+        """This source, copied first if it shares memory with dst.
+
+        An `elementwise` call, which moves nothing, needs no copy if the two are one tensor.
+        """
         dst.batch.spec.place.claim(dst.batch.value, "dst")
+        if elementwise and self.batch.base == dst.batch.base and self.desc == dst.desc:
+            return self
         batch = apart(self.batch, dst.batch)
         return self if batch is self.batch else self._replace(batch=batch)
 
