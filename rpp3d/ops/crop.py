@@ -1,0 +1,174 @@
+"""Cropping and padding: a box of each sample, which may reach beyond it."""
+
+import itertools
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
+from rpp3d.arrays.ghost import GhostPlace
+from rpp3d.arrays.results import adopt, allocate, blueprint, empty_result
+from rpp3d.arrays.spec import AXES, Spec, remembered, rows_key
+from rpp3d.errors import ArgumentError
+from rpp3d.geometry.layouts import MAX_EXTENT, SPATIAL
+from rpp3d.geometry.parameters import Ints, integer, integers, per_axis
+from rpp3d.ops.elements import fill_pattern
+from rpp3d.ops.flip import with_channels
+from rpp3d.ops.gather import BORDERS, Padding, apart, gather
+
+
+def crop(
+    x: Any,
+    start: Any,
+    size: Any,
+    *,
+    border: str = "constant",
+    fill: Any = 0,
+    layout: str = "NCDHW",
+    out: Any = None,
+) -> Any:
+    """The box of `size` voxels at `start`. Both are a scalar, (3,) or (N,3).
+
+    The box may leave the volume on either side, where `border` and `fill` say what it holds, so a
+    negative start lies before the volume. A list gives one batch, unless `size` is (N,3).
+    """
+    if is_empty_list(x):
+        return empty_result(out, layout)
+    src = as_batch(x, layout)
+    sizes = integers(size, "size", 0)
+    first, rows = _triples(start, "start", src, -MAX_EXTENT), _rows(sizes, "size", src)
+    return _box(src, first, rows, border, fill, out, stack=sizes.ndim < 2)
+
+
+def pad(
+    x: Any,
+    before: Any,
+    after: Any,
+    *,
+    border: str = "constant",
+    fill: Any = 0,
+    channels: int = 0,
+    layout: str = "NCDHW",
+    out: Any = None,
+) -> Any:
+    """Pads each volume as numpy.pad does. `before` and `after` are a scalar, (3,) or (N,3).
+
+    `channels` appends that many channels of `fill`, whatever the border.
+    """
+    if is_empty_list(x):
+        return empty_result(out, layout)
+    src = as_batch(x, layout)
+    ahead, behind = _triples(before, "before", src, 0), _triples(after, "after", src, 0)
+    if not 0 <= (channels := integer(channels, "channels")) <= MAX_EXTENT:
+        raise ArgumentError(f"channels is {channels}; it must be from 0 to {MAX_EXTENT}")
+    if channels and src.spec.rank == 3:
+        raise ArgumentError("a bare volume has no channel axis to pad; add one of size 1 first")
+    size = src.spec.shape[:, 1:] + ahead + behind
+    return _box(src, -ahead, size, border, fill, out, channels=channels)
+
+
+def pad_to(
+    x: Any,
+    shape: Any = None,
+    *,
+    multiple: Any = None,
+    align: Literal["center", "start"] = "center",
+    border: str = "constant",
+    fill: Any = 0,
+    layout: str = "NCDHW",
+    out: Any = None,
+) -> Any:
+    """Pads each volume to at least `shape`, and then up to a `multiple`. Nothing is cut.
+
+    With `align="center"` an odd voxel goes after the volume. A list with one `shape` gives one
+    batch, which is larger than `shape` on any axis where a sample is.
+    """
+    if not isinstance(align, str) or align not in ("center", "start"):
+        raise ArgumentError(f"align is {align!r}; expected 'center' or 'start'")
+    if shape is None and multiple is None:
+        raise ArgumentError("pad_to needs a size to pad to; pass shape, multiple or both")
+    if is_empty_list(x):
+        return empty_result(out, layout)
+    src = as_batch(x, layout)
+    size = extent = src.spec.shape[:, 1:]
+    stack = False
+    if shape is not None:
+        least = integers(shape, "shape", 0)
+        stack = least.ndim < 2
+        size = np.maximum(extent.max(axis=0) if stack else extent, _rows(least, "shape", src))
+    if multiple is not None:
+        size = size + -size % _triples(multiple, "multiple", src, 1)
+    ahead = (size - extent) // 2 * (align == "center")
+    return _box(src, -ahead, size, border, fill, out, stack=stack)
+
+
+def _triples(value: Any, argument: str, src: Batch, minimum: int) -> Ints:
+    return _rows(integers(value, argument, minimum), argument, src)
+
+
+def _rows(values: Ints, argument: str, src: Batch) -> Ints:
+    rows = per_axis(values, argument, src.spec.count)
+    return rows if len(rows) else np.zeros((1, 3), np.int64)
+
+
+def _box(
+    src: Batch,
+    start: Ints,
+    size: Ints,
+    border: str,
+    fill: Any,
+    out: Any,
+    stack: bool = False,
+    channels: int = 0,
+) -> Any:
+    """With `stack`, a list gives one batch."""
+    spec = src.spec
+    if not isinstance(border, str) or border not in BORDERS:
+        raise ArgumentError(f"border is {border!r}; expected one of {', '.join(BORDERS)}")
+    padding = Padding(border, fill_pattern(fill, spec.dtype))
+    shift, shape = with_channels(0, start), with_channels(spec.shape[:, 0] + channels, size)
+    like = _stacked(spec) if stack and spec.is_list else spec
+    if len(shape) > 1 and not like.is_list:
+        _check_alike(shape)
+    if border != "constant" and not spec.shape.all():
+        _check_extensible(spec, shape, border)
+    plan = blueprint(like, rows_key(shape), None)
+    dst = allocate(plan) if out is None else adopt(out, plan.spec)
+    if out is not None:
+        src = apart(src, dst)
+    inside = shift.min() >= 0 and (shift + shape <= spec.shape).all()
+    shifted = "".join(itertools.compress(AXES, np.bitwise_or.reduce(shift).tolist()))
+    gather(src, dst, shift=shift, shifted=shifted, padding=None if inside else padding)
+    return dst.value
+
+
+@remembered
+def _stacked(samples: Spec) -> Spec:
+    return replace(samples, rank=5, is_list=False)
+
+
+def _check_alike(shape: Ints) -> None:
+    if row := int((shape != shape[0]).any(axis=1).argmax()):
+        raise ArgumentError(
+            f"sample {row} would have C, D, H, W = {tuple(shape[row].tolist())} and sample 0 "
+            f"{tuple(shape[0].tolist())}, which one batch cannot hold; for a list of results, "
+            "pass a list of samples and (N,3) sizes"
+        )
+
+
+def _check_extensible(src: Spec, shape: Ints, border: str) -> None:
+    lacking = (src.shape[:, 1:] == 0) & shape.all(axis=1, keepdims=True)
+    if src.count and lacking.any():
+        sample, axis = np.argwhere(lacking)[0]
+        raise ArgumentError(
+            f"sample {sample} is empty along {SPATIAL[axis]}, so border {border!r} has no voxel "
+            "to repeat; use border='constant'"
+        )
+
+
+def rehearse(place: GhostPlace) -> None:
+    for dtype in ("uint8", "float16", "float32"):
+        pad(place.array((2, 2, 8, 8, 32), dtype), 4, 4, border="reflect")
+    pad(place.array((2, 8, 8, 32, 3), "float32"), 4, 4, layout="NDHWC")
+    crop(place.array((2, 2, 8, 8, 32), "float32"), 1, 6)
