@@ -25,6 +25,12 @@ DEVICE Job job_at(const Arguments& arguments, u32 index) {
 
 DEVICE void run_block(const Arguments& arguments, u64 block) {
   const Launch& launch = arguments.launch;
+#if RPP3D_CHECKED && RPP3D_CPU
+  guard_end = launch.table;
+#elif RPP3D_CHECKED
+  if (threadIdx.x == 0) guard_end = launch.table;
+  __syncthreads();
+#endif
   u32 index = 0;
   if (launch.blocks_per_job) {
     index = divide((u32)block, launch.blocks_per_job, launch.by_blocks);

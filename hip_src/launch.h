@@ -13,7 +13,7 @@
 
 struct Launch {
   u64 buffer[6];       // base addresses; a job holds offsets from them
-  u64 table;           // where the jobs are, unless they follow in the arguments
+  u64 table;           // where the jobs are, unless they follow in the arguments; a guard ends here
   u64 first_block;     // a grid too large for the device is launched in parts
   u64 by_blocks;       // reciprocal of blocks_per_job
   u32 blocks_per_job;  // 0 when jobs differ in size

@@ -109,7 +109,7 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
 
 
 class Cpu:
-    wavefront = 1
+    arch, wavefront = "cpu", 1
 
     def __init__(self) -> None:
         self.compiler: Compiler = HostCompiler()
@@ -136,3 +136,6 @@ class Cpu:
 
     def upload(self, data: bytes, address: int, stream: int) -> None:
         ctypes.memmove(address, data, len(data))
+
+    def download(self, address: int, size: int, stream: int) -> bytes:
+        return ctypes.string_at(address, size)

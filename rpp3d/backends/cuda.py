@@ -65,7 +65,8 @@ class Cuda(Gpu):
                 attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
             )
         )
-        self.compiler: Compiler = Nvrtc(f"sm_{major}{minor}")
+        self.arch = f"sm_{major}{minor}"
+        self.compiler: Compiler = Nvrtc(self.arch)
         self.name: str = checked(cu.cuDeviceGetName, 256, device).split(b"\0")[0].decode()
         self._context = checked(cu.cuDevicePrimaryCtxRetain, device)
         self._handle = int(self._context)
@@ -111,6 +112,10 @@ class Cuda(Gpu):
 
     def copy(self, device: int, host: int, size: int, stream: int) -> None:
         checked(self._cu.cuMemcpyHtoDAsync, device, host, size, stream)
+
+    def fetch(self, host: int, device: int, size: int, stream: int) -> None:
+        checked(self._cu.cuMemcpyDtoHAsync, host, device, size, stream)
+        checked(self._cu.cuStreamSynchronize, stream)
 
     def event(self) -> Any:
         return checked(self._cu.cuEventCreate, int(self._cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))

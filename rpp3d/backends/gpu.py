@@ -54,8 +54,8 @@ class Gpu(abc.ABC):
         with self._lock, self.current():
             if self.is_capturing(stream):
                 raise BackendError(
-                    "this batch's parameters do not fit in a kernel's arguments, so it cannot be "
-                    "captured in a graph; capture smaller batches"
+                    "this call's parameters do not fit in a kernel's arguments, so it cannot be "
+                    "captured in a graph; capture smaller batches, without RPP3D_CHECK_BOUNDS"
                 )
             slab = self._slab_with_room(len(data))
             source = slab.address + slab.used
@@ -67,6 +67,12 @@ class Gpu(abc.ABC):
                 slab.events[key] = self._spare_events.pop() if self._spare_events else self.event()
             self.copy(address, source, len(data), stream)
             self.record(slab.events[key], stream)
+
+    def download(self, address: int, size: int, stream: int) -> bytes:
+        data = ctypes.create_string_buffer(size)
+        with self.current():
+            self.fetch(ctypes.addressof(data), address, size, stream)
+        return data.raw
 
     def _slab_with_room(self, size: int) -> _Slab:
         slabs = self._slabs
@@ -102,6 +108,10 @@ class Gpu(abc.ABC):
 
     @abc.abstractmethod
     def copy(self, device: int, host: int, size: int, stream: int) -> None: ...
+
+    @abc.abstractmethod
+    def fetch(self, host: int, device: int, size: int, stream: int) -> None:
+        """Copies to the host, and waits until that is done."""
 
     @abc.abstractmethod
     def event(self) -> Any: ...

@@ -49,7 +49,8 @@ class Hip(Gpu):
             ) from None
         rocm.check_one_runtime()
         properties = checked(hip.hipGetDeviceProperties, number)
-        self.compiler: Compiler = Hiprtc(_text(properties.gcnArchName))
+        self.arch = _text(properties.gcnArchName).partition(":")[0]
+        self.compiler: Compiler = Hiprtc(self.arch)
         self.name = _text(properties.name)
         self.wavefront: int = properties.warpSize
         self._arguments = ArgumentBuffer(end_marker=3)
@@ -92,6 +93,10 @@ class Hip(Gpu):
 
     def copy(self, device: int, host: int, size: int, stream: int) -> None:
         checked(self._hip.hipMemcpyHtoDAsync, device, host, size, stream)
+
+    def fetch(self, host: int, device: int, size: int, stream: int) -> None:
+        checked(self._hip.hipMemcpyDtoHAsync, host, device, size, stream)
+        checked(self._hip.hipStreamSynchronize, stream)
 
     def event(self) -> Any:
         return checked(self._hip.hipEventCreateWithFlags, self._hip.hipEventDisableTiming)

@@ -25,6 +25,7 @@ class Kernel(NamedTuple):
     family: str
     macros: tuple[tuple[str, int | str], ...]
     inline: bool = True  # whether the jobs travel in the arguments
+    checked: bool = False  # whether it tests each access; see checking.py
 
     def __str__(self) -> str:
         return f"{self.family}({', '.join(f'{name}={value}' for name, value in self.macros)})"
@@ -50,6 +51,7 @@ class Kernel(NamedTuple):
     def source(self, gpu: bool) -> str:
         macros = {
             "RPP3D_CPU": int(not gpu),
+            "RPP3D_CHECKED": int(self.checked),
             "KERNEL_NAME": self.entry,
             "MAX_THREADS": MAX_THREADS,
             "INLINE_JOBS": self.capacity,

@@ -10,7 +10,7 @@ from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.arrays.places import Place
 from rpp3d.arrays.spec import Spec
-from rpp3d.backends import registry
+from rpp3d.backends import checking, registry, tuning
 from rpp3d.backends.kernel import MAX_THREADS, Kernel
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.dtypes import UINT8
@@ -41,10 +41,14 @@ def reciprocal(divisor: Ints | int) -> NDArray[np.uint64]:
 
 
 def block_threads(spec: Spec, family: str, work: int) -> int:
-    """Whole wavefronts, and no more of them than a job with work for `work` threads can fill."""
-    place = spec.place
-    wavefront = 64 if isinstance(place, GhostPlace) else registry.backend(place.device).wavefront
-    threads = MAX_THREADS
+    """Whole wavefronts, and no more of them than a job with work for `work` threads can fill.
+
+    Within that, the size is the one that `rpp3d tune` stored, or else the largest.
+    """
+    place, wavefront, threads = spec.place, 64, MAX_THREADS
+    if is_gpu(place) and not isinstance(place, GhostPlace):
+        wavefront = registry.backend(place.device).wavefront
+        threads = max(tuning.tuned_threads(spec, family) or threads, wavefront)
     while threads > wavefront and threads >= 2 * work:
         threads //= 2
     return threads
@@ -71,7 +75,9 @@ class Launch:
         self._gpu = is_gpu(place)
         self._threads = threads
         together = 1 if one_by_one else len(jobs)
-        self.kernel = kernel._replace(inline=self._gpu and together <= kernel.capacity)
+        self.kernel = kernel._replace(
+            inline=self._gpu and together <= kernel.capacity, checked=checking.is_on()
+        )
 
         self._blocks = np.broadcast_to(blocks, len(jobs))
         self._total = int(self._blocks.sum())
@@ -106,21 +112,26 @@ class Launch:
             self._function = registry.function(self.place.device, self.kernel)
         addresses = (*[buffer.base for buffer in buffers], *_UNUSED[len(buffers)])
         table = self._table if jobs is None else jobs.tobytes()
+        guard = checking.Guard(buffers) if self.kernel.checked else None
         if not self._one_by_one:
-            self._launch(addresses, table + trailer, self._total)
+            self._launch(addresses, table + trailer, self._total, guard)
             return
         size = self.jobs.itemsize
         for index, blocks in enumerate(self._blocks.tolist()):
-            self._launch(addresses, table[index * size : (index + 1) * size], blocks)
+            self._launch(addresses, table[index * size : (index + 1) * size], blocks, guard)
 
-    def _launch(self, addresses: tuple[int, ...], table: bytes, blocks: int) -> None:
+    def _launch(
+        self, addresses: tuple[int, ...], table: bytes, blocks: int, guard: checking.Guard | None
+    ) -> None:
         stream, body, address = self.place.stream(), self._header, 0
         if self.kernel.inline:
-            body += table
-        else:
+            body, table = body + table, b""
+        before = guard.table() if guard else b""
+        if before or table:
             # Frameworks reuse freed memory in stream order, so this may go once it is queued.
-            _keep, address = self.place.empty((len(table),), UINT8)
-            self._backend.upload(table, address, stream)
+            _keep, address = self.place.empty((len(before) + len(table),), UINT8)
+            self._backend.upload(before + table, address, stream)
+            address += len(before)
         threads = self._threads if self._gpu else blocks // _CPU_BLOCKS_PER_THREAD
         for first in range(0, blocks, MAX_GRID):
             arguments = (_ADDRESSES.pack(*addresses, address, first) + body).ljust(
@@ -128,3 +139,6 @@ class Launch:
             )
             grid = min(blocks - first, MAX_GRID)
             self._backend.launch(self._function, grid, threads, arguments, stream)
+        if guard:
+            size = checking.REPORT_BYTES
+            guard.check(self.kernel, self._backend.download(address - size, size, stream))

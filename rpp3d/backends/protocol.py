@@ -17,6 +17,7 @@ class Backend(Protocol):
 
     compiler: Compiler
     name: str
+    arch: str
     wavefront: int  # threads that run in step
 
     def load(self, binary: bytes, entry: str) -> Any:
@@ -29,3 +30,6 @@ class Backend(Protocol):
 
     def upload(self, data: bytes, address: int, stream: int) -> None:
         """Queues a copy of the data to the device."""
+
+    def download(self, address: int, size: int, stream: int) -> bytes:
+        """Waits for the stream, and reads from the device."""

@@ -10,6 +10,7 @@ from rpp3d.cli.compile import compile_kernels
 from rpp3d.cli.demo import demo
 from rpp3d.cli.devices import BACKENDS, info
 from rpp3d.cli.flip import flip_file
+from rpp3d.cli.tune import tune
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -36,6 +37,9 @@ def _parser() -> argparse.ArgumentParser:
 
     child = command("compile", compile_kernels, "fill the kernel cache; needs no GPU")
     child.add_argument("--arch", help="such as gfx942,sm_90,cpu; default: this machine's devices")
+
+    child = command("tune", tune, "time the block sizes on this GPU and store the best")
+    child.add_argument("--backend", choices=BACKENDS, help="default: each GPU back end that works")
     return parser
 
 

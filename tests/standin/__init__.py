@@ -23,7 +23,7 @@ BUILD = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-fno-strict-aliasing",
 class State(ctypes.Structure):
     _fields_ = [
         (name, ctypes.c_long)
-        for name in ("launches", "uploads", "stream", "device", "fail_next", "capturing")
+        for name in ("launches", "uploads", "stream", "device", "fail_next", "capturing", "threads")
     ]
 
 
@@ -71,6 +71,12 @@ def empty(shape, dtype):
     return Array(np.ndarray(shape, dtype, memory), current.device)
 
 
+def asarray(host):
+    array = empty(host.shape, host.dtype)
+    array.host[...] = host
+    return array
+
+
 @contextlib.contextmanager
 def using(name, value):
     previous = getattr(current, name)
@@ -110,8 +116,11 @@ def install():
     runtime()
     cupy = sys.modules["cupy"] = types.ModuleType("cupy")
     cupy.ndarray, cupy.empty = Array, empty
+    cupy.asarray, cupy.asnumpy = asarray, lambda array: array.host.copy()
     cupy.cuda = types.SimpleNamespace(
-        runtime=types.SimpleNamespace(is_hip=True),
+        runtime=types.SimpleNamespace(
+            is_hip=True, deviceSynchronize=lambda: runtime().standin_hold(0)
+        ),
         Device=functools.partial(using, "device"),
         get_current_stream=lambda device: types.SimpleNamespace(ptr=current.stream),
     )

@@ -33,7 +33,7 @@ static bool held, faulted;
 
 extern "C" {
 Index standin_thread, standin_block, standin_block_size;
-struct { long launches, uploads, stream, device, fail_next, capturing; } standin_state;
+struct { long launches, uploads, stream, device, fail_next, capturing, threads; } standin_state;
 void standin_switch(void** from, void* to);
 }
 
@@ -172,6 +172,7 @@ int hipModuleLaunchKernel(Function* function, unsigned blocks, unsigned gy, unsi
   if (*(size_t*)extra[3] != function->argument_bytes || gy * gz * by * bz != 1) return INVALID_VALUE;
   if (!blocks || !threads || threads > MAX_THREADS || (uint64_t)blocks * threads >> 32) return INVALID_VALUE;
   ++standin_state.launches, standin_state.stream = (long)stream, standin_state.device = current_device;
+  standin_state.threads = threads;
   return submit([=, arguments = std::string((char*)extra[1], function->argument_bytes)] {
     running = function, running_arguments = arguments.data(), running_device = function->device;
     standin_block_size.x = threads;
@@ -190,6 +191,14 @@ int hipMemcpyHtoDAsync(void* device, void* host, size_t size, void*) {
   ++standin_state.uploads;
   return submit([=] { memcpy(device, host, size); });
 }
+
+int hipMemcpyDtoHAsync(void* host, void* device, size_t size, void*) {
+  LOCK;
+  if (!is_inside((uintptr_t)device, size, current_device)) return INVALID_VALUE;
+  return submit([=] { memcpy(host, device, size); });
+}
+
+int hipStreamSynchronize(void*) { return standin_hold(0); }
 
 // An event counts its records that have yet to run.
 int hipEventCreateWithFlags(int** event, unsigned) { return *event = new int(0), OK; }
