@@ -76,7 +76,8 @@ def test_nvidia_cubins(kernel):
     assert own[parameter_bytes] == kernel.arguments.itemsize
 
 
-FLIPS = [k for k in KERNELS if k.family == "gather" and dict(k.macros)["MODE"] != "SCATTER"]
+BY_GRAIN = ("SCATTER", "MAPPED")
+FLIPS = [k for k in KERNELS if k.family == "gather" and dict(k.macros)["MODE"] not in BY_GRAIN]
 
 
 @pytest.mark.parametrize("arch", AMD)

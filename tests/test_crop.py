@@ -7,7 +7,7 @@ import rpp3d
 from rpp3d.arrays.ghost import GhostPlace
 
 from support.contract import Contract, Op
-from support.data import assert_same_bits, in_layout, noise
+from support.data import assert_same_bits, guarded, in_layout, noise
 from support.targets import DTYPES
 
 BORDERS = ("constant", "edge", "reflect", "symmetric", "wrap")
@@ -95,6 +95,21 @@ def test_borders_wider_than_the_volume_and_channels_of_fill(target, layout, bord
     expected = np.pad(x, [(0, 0), (0, 0), (2, 1), (5, 6), (13, 22)], border, **options)
     expected = np.pad(expected, [(0, 0), (0, 3), (0, 0), (0, 0), (0, 0)], constant_values=-3)
     assert_same_bits(target.get(got), in_layout(expected, layout))
+
+
+@pytest.mark.parametrize(
+    "shape", [(2, 40, 41, 1), (2, 20, 21, 29), (1, 2, 3, 1019), (1, 2, 3, 1020)]
+)
+@pytest.mark.parametrize(("dtype", "skew"), [("u1", 5), ("i4", 12), ("i4", 1)])
+def test_many_blocks_and_long_rows_into_a_skewed_out(target, shape, dtype, skew):
+    x = noise(shape, dtype)
+    for border in ("constant", "symmetric"):
+        expected = padded(x, (1, 0, 2), (0, 1, 3), border, 101)
+        whole, part = guarded(expected.shape, dtype, skew)
+        buffer, out = target.window(whole, part)
+        rpp3d.pad(target.put(x), (1, 0, 2), (0, 1, 3), border=border, fill=101, out=out)
+        part[...] = expected
+        assert_same_bits(target.download(buffer), whole)
 
 
 def test_channels_alone(target, layout):
