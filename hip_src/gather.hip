@@ -15,9 +15,10 @@
 
 #define ALIGNED 0  // all rows, in src and dst, are whole aligned packs
 #define RAGGED 1   // as DENSE, with unpadded rows of 16 bytes or more that have no gaps in src
-#define DENSE 2    // dst has no gaps, so a pack may run on from one row into the next
-#define ROWS 3     // each row of dst has no gaps
-#define SCATTER 4  // anything else
+#define MAPPED 2   // as DENSE, with padded rows of 16 bytes to MAX_ROW_GRAINS grains
+#define DENSE 3    // dst has no gaps, so a pack may run on from one row into the next
+#define ROWS 4     // each row of dst has no gaps
+#define SCATTER 5  // anything else
 
 struct Shared {
   u64 fill;  // the fill value, repeated

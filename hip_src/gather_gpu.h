@@ -145,6 +145,64 @@ DEVICE void run_sample(const Launch& launch, const Shared& shared, const Job& jo
   }
 }
 
+#elif MODE == MAPPED
+
+// A wavefront nearly always meets a border, so branching there would make it take every path. Instead
+// a block works out the source of each grain in a row once, and all packs are read the same way.
+constexpr u32 GRAINS = 16 / GRAIN;
+
+// Neighbouring threads look GRAINS entries apart, which this spreads over the banks.
+DEVICE constexpr u32 slot(u32 grain) { return grain + grain / 32; }
+
+DEVICE void run_sample(const Launch& launch, const Shared& shared, const Job& job, u32 index) {
+  __shared__ BlockRows table;
+  __shared__ Offset columns[slot(MAX_ROW_GRAINS + GRAINS) + 1];  // runs on into the next row
+  const u32 grains = job.size[3] * (UNIT / GRAIN);
+  // The last threads go first, since the first ones have the rows to find.
+  _Pragma("unroll 1") for (u32 g = blockDim.x - 1 - threadIdx.x; g < grains + GRAINS; g += blockDim.x) {
+    u32 at = g < grains ? g : g - grains;
+    Segment segment = segment_at(shared, job, 0, at / (UNIT / GRAIN));
+    columns[slot(g)] = segment.filled ? FILLED : segment.offset + (Offset)(at % (UNIT / GRAIN) * GRAIN);
+  }
+  const Block block = find_rows(launch, shared, job, index, table);
+  const i32 begin = (i32)block.position, row_bytes = grains * GRAIN;
+  const i32 end = least<i32>(begin + 16 * job.block_packs, block.rows * row_bytes);
+  const u64 fill = fill_from(shared, begin);  // rows are whole elements, so it suits every pack
+  const Pack filled = {{(u32)fill, (u32)(fill >> 32), (u32)fill, (u32)(fill >> 32)}};
+  constexpr int TOGETHER = GRAIN < 4 ? 1 : 2;
+  _Pragma("unroll 1") for (int first = 0; first < PACKS; first += TOGETHER) {
+    Grain parts[TOGETHER][GRAINS];
+    i32 positions[TOGETHER];
+    UNROLL for (int k = 0; k < TOGETHER; ++k) {
+      const i32 position = positions[k] = begin + 16 * (i32)((first + k) * blockDim.x + threadIdx.x);
+      const bool is_whole = position >= 0 && position + 16 <= end;
+      u32 row = is_whole ? position : 0;
+      const u32 grain = peel(row, row_bytes, job.by_pitch) / GRAIN, left = grains - grain;
+      const Offset own = is_whole ? table.src[row] : FILLED, next = table.src[row + 1];
+      COPY_BYTES(parts[k], &filled, 16);
+      UNROLL for (u32 g = 0; g < GRAINS; ++g) {
+        Offset source = g == 0 || g < left ? own : next, column = columns[slot(grain + g)];
+        if (source != FILLED && column != FILLED) parts[k][g] = load<Grain>(block.src + (source + column));
+      }
+    }
+    UNROLL for (int k = 0; k < TOGETHER; ++k)
+      if (positions[k] >= 0 && positions[k] + 16 <= end) store(block.dst + positions[k], bit_cast<Pack>(parts[k]));
+  }
+  // The ends of dst may be parts of packs, which go a grain to a thread.
+  const i32 last = end - (end - begin) % 16;
+  if ((begin >= 0 && last == end) || threadIdx.x >= 2 * GRAINS) return;
+  const bool is_head = threadIdx.x < GRAINS;
+  const i32 position = (is_head ? begin : last) + (i32)(threadIdx.x % GRAINS * GRAIN);
+  if ((is_head && begin >= 0) || position < 0 || position >= end) return;
+  u32 row = position;
+  const Offset column = columns[slot(peel(row, row_bytes, job.by_pitch) / GRAIN)];
+  const u64 pair[2] = {fill_from(shared, position), fill_from(shared, position)};
+  Grain grain;
+  COPY_BYTES(&grain, pair, GRAIN);
+  if (table.src[row] != FILLED && column != FILLED) grain = load<Grain>(block.src + (table.src[row] + column));
+  store(block.dst + position, grain);
+}
+
 #else
 
 // Puts a pack together from as many segments as it takes. `column` is the place of the pack's

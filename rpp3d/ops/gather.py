@@ -17,6 +17,7 @@ from rpp3d.ops.transpose import Transposition, is_worth_tiling, transposition
 BORDERS = ("constant", "edge", "reflect", "symmetric", "wrap")  # as numbered in border.h
 
 _MAX_BLOCK_ROWS = 1024
+_MAX_ROW_GRAINS = 1024
 _NARROW_BYTES = 2**30  # below this, offsets and their sums fit in 32 bits
 
 # The letters of the axes to mirror in all samples, or (N,3) flags for D, H and W.
@@ -191,6 +192,8 @@ def _cut_for_gpu(
         mode, pitch, steps = "ALIGNED", row_bytes // 16, rows * row_bytes // 16
     elif ((fields["dst_stride"][:, :3] == dense) | (size[:, :3] == 1)).all():
         mode = "RAGGED" if consecutive and row_bytes.min() >= 16 else "DENSE"
+        if padding and 16 <= row_bytes.min() <= row_bytes.max() <= _MAX_ROW_GRAINS * grain:
+            mode = "MAPPED"
         pitch, steps = row_bytes, (rows * row_bytes + 31 - dst.alignment) // 16
         most = (_MAX_BLOCK_ROWS - 2) * pitch // 16
     else:
@@ -198,7 +201,7 @@ def _cut_for_gpu(
         mode, steps, most = "ROWS", rows * pitch, (_MAX_BLOCK_ROWS - 2) * pitch
 
     # At least eight elements a thread; more where a block has a table of rows to pay for.
-    packs = max(2, src.dtype.size // 2) if mode == "ALIGNED" else 4
+    packs = max(2, src.dtype.size // 2) if mode == "ALIGNED" else 8 if mode == "MAPPED" else 4
     threads = block_threads(dst, "gather", -(-int(steps.max()) // packs))
     block_packs = np.clip(most, 1, packs * threads)
     fields |= {"pitch": pitch, "by_pitch": reciprocal(pitch), "block_packs": block_packs}
@@ -209,4 +212,6 @@ def _cut_for_gpu(
     )
     macros = {"GRAIN": grain, "MODE": mode, "PACKS": packs, "WIDE": reach >= _NARROW_BYTES}
     macros["MAX_BLOCK_ROWS"] = _MAX_BLOCK_ROWS
+    if mode == "MAPPED":
+        macros["MAX_ROW_GRAINS"] = _MAX_ROW_GRAINS
     return macros, -(-steps * (rows > 0) // block_packs), threads
