@@ -74,6 +74,6 @@ template <class T> DEVICE void store(Address address, const T& value) {
   COPY_BYTES((void*)address, &value, sizeof(T));
 #else
   typedef typename Bits<sizeof(T)>::type Raw;
-  *GLOBAL(Raw, address) = bit_cast<Raw>(value);
+  store_whole(address, bit_cast<Raw>(value));
 #endif
 }

@@ -44,6 +44,17 @@ typedef uint4 u32x4;
 typedef u32 u32x4 __attribute__((vector_size(16)));
 #endif
 
+template <class T> DEVICE void store_whole(u64 address, T bits) { *GLOBAL(T, address) = bits; }
+#if defined(__CUDACC_RTC__)
+// Left to itself, NVRTC splits a store of several floats into one for each.
+DEVICE void store_whole(u64 address, u64 bits) {
+  asm volatile("st.global.u64 [%0], %1;" ::"l"(address), "l"(bits) : "memory");
+}
+DEVICE void store_whole(u64 address, u32x4 bits) {
+  asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w) : "memory");
+}
+#endif
+
 // The upper half of a 128-bit product.
 DEVICE u64 multiply_high(u64 a, u64 b) {
 #if defined(__CUDACC_RTC__)

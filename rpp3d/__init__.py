@@ -1,9 +1,13 @@
 """3D augmentation at the speed of a memory copy, on AMD GPUs, NVIDIA GPUs and the CPU."""
 
+from rpp3d import rpp
 from rpp3d.arrays.describe import describe
 from rpp3d.errors import Error
 from rpp3d.geometry.descriptor import Descriptor
 from rpp3d.geometry.roi import ROI
+from rpp3d.geometry.window import Window
+from rpp3d.ops.concat import concat
+from rpp3d.ops.crop import crop, pad, pad_to
 from rpp3d.ops.flip import flip
 from rpp3d.ops.intensity import (
     clip,
@@ -15,20 +19,41 @@ from rpp3d.ops.intensity import (
     normalize,
     scale_shift,
 )
+from rpp3d.ops.layout import convert_layout
+from rpp3d.ops.mirror_average import mirror_average
+from rpp3d.ops.patches import Stitcher, extract_patches
+from rpp3d.ops.permute import permute, rot90
+from rpp3d.ops.pool import avg_pool, max_pool
+from rpp3d.ops.select import select
 
 __version__ = "0.1.0"
 __all__ = [
     "ROI",
     "Descriptor",
     "Error",
+    "Stitcher",
+    "Window",
+    "avg_pool",
     "clip",
+    "concat",
     "contrast",
+    "convert_layout",
+    "crop",
     "describe",
+    "extract_patches",
     "flip",
     "gamma",
     "gaussian_noise",
     "log",
     "log1p",
+    "max_pool",
+    "mirror_average",
     "normalize",
+    "pad",
+    "pad_to",
+    "permute",
+    "rot90",
+    "rpp",
     "scale_shift",
+    "select",
 ]

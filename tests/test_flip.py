@@ -238,6 +238,10 @@ def test_out_may_overlap_the_input(target):
     both = target.put(x)
     rpp3d.flip(both, FLAGS, out=both)
     assert_same_bits(target.get(both), reference(x, FLAGS))
+    both, start, size = target.put(x), np.zeros((8, 3), int), 1 + np.arange(24).reshape(8, 3) // 9
+    rpp3d.flip(both, FLAGS, roi=ROI(start, size), out=both)
+    paste_boxes(expected := x.copy(), x, FLAGS, start, size, "NCDHW")
+    assert_same_bits(target.get(both), expected)
     items = target.put(list(x))
     rpp3d.flip(items, FLAGS, out=items[::-1])
     assert_same_bits(target.get(items[::-1]), list(reference(x, FLAGS)))

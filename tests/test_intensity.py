@@ -8,7 +8,7 @@ import rpp3d
 
 from support import formulas
 from support.contract import Contract, Op
-from support.data import assert_same_bits, in_layout, noise
+from support.data import assert_same_bits, guarded, in_layout, noise
 from support.formulas import column
 from support.targets import BFLOAT16, DTYPES, FLOATS, INTEGERS
 
@@ -110,6 +110,15 @@ def test_half_floats_convert_as_numpy_does(target, dtype):
     )
     got = target.get(rpp3d.clip(target.put(between), None, None, dtype=dtype.name))
     np.testing.assert_array_equal(got.astype("f4"), rounded)
+
+
+def test_elements_off_their_alignment(target):
+    (source, x), (whole, out) = guarded((2, 3, 9), "f4", 1), guarded((2, 3, 9), "f4", 2)
+    x[...] = np.arange(9)
+    buffer, view = target.window(whole, out)
+    rpp3d.scale_shift(target.window(source, x)[1], 2, out=view)
+    out[...] = 2 * x
+    assert_same_bits(target.download(buffer), whole)
 
 
 def test_big_endian_input():

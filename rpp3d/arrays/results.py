@@ -111,16 +111,16 @@ def adopt(out: Any, wanted: Spec, roomy: bool = False) -> Batch:
         expected = f"a list of {wanted.count} arrays" if wanted.is_list else "one array"
         raise ArgumentError(f"out must be {expected}, as the result is")
     batch = view_like(out, wanted, "out")
-    _check_out(batch.spec, wanted, roomy)
+    check_out(batch.spec, wanted, roomy)
     if is_list:
-        _check_distinct(batch)
+        check_distinct(batch)
     for array in out if is_list else (out,):
         wanted.place.claim(array, "out")
     return batch
 
 
 @remembered
-def _check_out(out: Spec, wanted: Spec, roomy: bool) -> None:
+def check_out(out: Spec, wanted: Spec, roomy: bool) -> None:
     if out.place is not wanted.place:
         error = (
             ArgumentError if out.place.framework == wanted.place.framework else ArgumentTypeError
@@ -155,7 +155,7 @@ def _check_out(out: Spec, wanted: Spec, roomy: bool) -> None:
             )
 
 
-def _check_distinct(out: Batch) -> None:
+def check_distinct(out: Batch) -> None:
     """Samples with gaps may interleave, so for those only a shared start proves an overlap."""
     begins, ends = out.spans()
     order = np.argsort(begins)
@@ -164,3 +164,11 @@ def _check_distinct(out: Batch) -> None:
     dense = (last - first == out.spec.shape.prod(axis=1) * out.spec.dtype.size).all()
     if (begins[1:] < ends[:-1] if dense else begins[1:] == begins[:-1]).any():
         raise ArgumentError("arrays in out share memory; give each sample its own")
+
+
+def twin(x: Batch) -> Batch:
+    """New memory with the shapes of x, which may be boxes of different sizes in one array."""
+    shape = x.spec.shape
+    if x.spec.is_list or len(shape) == 1:
+        return result(x, None)
+    return result(x, None, shape.max(axis=0, keepdims=True)).narrow(None, shape)

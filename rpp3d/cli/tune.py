@@ -29,6 +29,8 @@ WORKLOADS = [
     Workload("gather", lambda x, layout: rpp3d.flip(x, "DW", layout=layout)),
     Workload("gather", lambda x, layout: rpp3d.pad(x, 4, 4, border="reflect", layout=layout)),
     Workload("pointwise", lambda x, layout: rpp3d.scale_shift(x, 0.5, 1, layout=layout)),
+    Workload("transpose", lambda x, layout: rpp3d.permute(x, "WHD", layout=layout)),
+    Workload("pool", lambda x, layout: rpp3d.max_pool(x, rpp3d.Window(2), layout=layout)),
 ]
 DTYPES = ("uint8", "float16", "float32")
 # The bytes in a scratch batch and the side of its volumes, for each size class.

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from rpp3d.arrays.spec import Spec, alignment_of
-from rpp3d.backends.launch import is_gpu
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.dtypes import DType, as_dtype
 from rpp3d.geometry.parameters import host_array
@@ -60,14 +58,3 @@ def _float_bytes(value: float, dtype: DType) -> bytes | None:
     return (0x7FC0 if math.isnan(value) else (bits + 0x7FFF + (bits >> 16 & 1)) >> 16).to_bytes(
         2, "little"
     )
-
-
-def check_aligned(*specs: Spec) -> None:
-    """A GPU can move elements at any address, but computes only on aligned ones."""
-    for spec in specs:
-        aligned = alignment_of(spec.alignment, spec.strides * (spec.shape > 1)) >= spec.dtype.size
-        if is_gpu(spec.place) and not aligned:
-            raise ArgumentError(
-                f"an array's {spec.dtype} elements do not lie at multiples of {spec.dtype.size} "
-                "bytes, as arithmetic on a GPU needs; use a copy of it"
-            )

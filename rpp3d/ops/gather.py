@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rpp3d.arrays.batch import Batch, overlap
-from rpp3d.arrays.results import result
+from rpp3d.arrays.results import twin
 from rpp3d.arrays.spec import AXES, Spec, alignment_of, remembered
 from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu, reciprocal
@@ -82,7 +82,7 @@ def apart(x: Batch, out: Batch) -> Batch:
     """The input, copied first if writing the result could change it."""
     if not overlap(x, out):
         return x
-    copy = result(x, None)
+    copy = twin(x)
     gather(x, copy)
     return copy
 

@@ -17,7 +17,7 @@ from rpp3d.backends.kernel import Kernel, kernel
 from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu, reciprocal
 from rpp3d.geometry.layouts import MAX_EXTENT
 from rpp3d.geometry.parameters import Ints
-from rpp3d.ops.elements import check_aligned, ctype
+from rpp3d.ops.elements import ctype
 from rpp3d.ops.statistics import scratch
 
 Reals = NDArray[np.float64]
@@ -130,7 +130,6 @@ def _firsts(counts: Ints, samples: int) -> tuple[Ints, int]:
 
 @remembered
 def _plan(dst: Spec, src: Spec, reduced: Columns, mean_given: bool, std_given: bool) -> _Plan:
-    check_aligned(src, dst)
     shape, gpu = src.shape, is_gpu(dst.place)
     kept = [column for column in (3, 2, 1, 0) if column not in reduced]
     table_strides, groups = np.zeros_like(shape), np.ones(len(shape), np.int64)

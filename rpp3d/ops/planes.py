@@ -9,7 +9,6 @@ from rpp3d.arrays.spec import Spec
 from rpp3d.backends.kernel import Kernel
 from rpp3d.backends.launch import Table
 from rpp3d.geometry.parameters import Ints
-from rpp3d.ops.elements import check_aligned
 
 
 class Planes:
@@ -32,7 +31,6 @@ class Planes:
 
     def table(self, program: Kernel, src: Spec, dst: Spec, fields: dict[str, Any]) -> Table:
         """The kernel's jobs, with those `fields` that it has. They have rows as for `by_job`."""
-        check_aligned(src, dst)
         jobs = np.zeros(len(self.sample), program.struct("Job"))
         for name in fields.keys() & set(jobs.dtype.names or ()):
             jobs[name] = self.by_job(fields[name])

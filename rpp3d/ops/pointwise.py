@@ -1,5 +1,6 @@
 """Plans and runs pointwise.hip: a chain of stages, after a pass for each statistic it needs."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from rpp3d.ops.gather import apart
 from rpp3d.ops.planes import Planes
 from rpp3d.ops.stages import Kind, Stage, chain_macros, parameter_table
 from rpp3d.ops.statistics import MOMENTS_BYTES, finisher, scratch, slot_bytes
+from rpp3d.ops.typed import run_aligned
 
 _MAX_LANES = 8
 
@@ -37,10 +39,12 @@ class _Plan(NamedTuple):
 
 def run_chain(src: Batch, dst: Batch, stages: Sequence[Stage]) -> None:
     """dst = stages(src), for batches of one shape and any dtypes. They may overlap."""
-    if dst.spec.is_empty:
-        return
     if not _is_same_view(src, dst):
         src = apart(src, dst)
+    run_aligned(src, dst, functools.partial(_run, stages))
+
+
+def _run(stages: Sequence[Stage], src: Batch, dst: Batch) -> None:
     by_channel = any(getattr(v, "shape", ())[-1:] > (1,) for stage in stages for v in stage.values)
     plan = _plan(dst.spec, src.spec, tuple(stage.kind for stage in stages), by_channel)
     planes = plan.planes

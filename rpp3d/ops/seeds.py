@@ -49,7 +49,7 @@ def sample_seeds(seed: Any, count: int) -> Keys:
     """One seed for each sample, as given or from a scalar and the sample's position."""
     keys = as_keys(seed, "seed")
     if keys.ndim == 0:
-        return mix(keys[None]) + np.arange(count, dtype=np.uint64) * _GOLDEN
+        keys = mix(keys[None]) + np.arange(count, dtype=np.uint64) * _GOLDEN
     if keys.shape != (count,):
         raise ArgumentError(f"seed has shape {keys.shape}; expected a scalar or ({count},)")
     return keys

@@ -12,7 +12,7 @@ import numpy as np
 
 from rpp3d.arrays.batch import Batch, is_empty_list
 from rpp3d.arrays.places import Facts, Shape, facts, inspect
-from rpp3d.arrays.results import _check_distinct, _check_out, blueprint, empty_result
+from rpp3d.arrays.results import blueprint, check_distinct, check_out, empty_result
 from rpp3d.arrays.spec import Spec, alignment_of, spec_of
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
 from rpp3d.geometry.layouts import LAYOUTS, axis_letters, dense_strides
@@ -197,9 +197,9 @@ def _adopt(plan: _Plan, out: Any) -> Batch:
         expected = f"a list of {plan.samples} arrays" if is_list else "one array"
         raise ArgumentError(f"out must be {expected}, as the result is")
     dst = _view(plan, out)
-    _check_out(dst.spec, plan.wanted, False)
+    check_out(dst.spec, plan.wanted, False)
     if is_list:
-        _check_distinct(dst)
+        check_distinct(dst)
     for array in out if is_list else (out,):
         dst.spec.place.claim(array, "out")
     return dst

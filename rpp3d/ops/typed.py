@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from rpp3d.arrays.batch import Batch
-from rpp3d.arrays.results import result
+from rpp3d.arrays.results import twin
 from rpp3d.arrays.spec import Spec, alignment_of, remembered
 from rpp3d.backends.launch import is_gpu
 from rpp3d.ops.gather import apart, gather
@@ -19,19 +19,24 @@ def readable(x: Batch) -> Batch:
     """The input, or an aligned copy of it."""
     if _is_usable(x.spec):
         return x
-    copy = result(x, None)
+    copy = twin(x)
     gather(x, copy)
     return copy
 
 
+def run_aligned(src: Batch, dst: Batch, run: Callable[[Batch, Batch], None]) -> None:
+    """Calls `run(src, dst)`, through an aligned copy of either where it needs one."""
+    if dst.spec.is_empty:
+        return
+    target = dst if _is_usable(dst.spec) else twin(dst)
+    run(readable(src), target)
+    if target is not dst:
+        gather(target, dst)
+
+
 def write_out(run: Callable[[Batch, Batch], None], x: Batch, out: Batch) -> None:
     """Calls `run(x, out)` for a caller's `out`, which may be misaligned or overlap `x`."""
-    if _is_usable(out.spec):
-        run(apart(x, out), out)
-        return
-    staged = result(out, None)
-    run(x, staged)
-    gather(staged, out)
+    run_aligned(apart(x, out), out, run)
 
 
 def channels_lie_last(spec: Spec) -> bool:

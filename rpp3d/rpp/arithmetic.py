@@ -14,7 +14,6 @@ from rpp3d.ops.seeds import sample_seeds
 from rpp3d.ops.stages import Stage, Values
 from rpp3d.rpp import status
 from rpp3d.rpp.arguments import per_sample, tensor_roi, volume_roi
-from rpp3d.rpp.staging import run_aligned
 from rpp3d.rpp.status import coded, with_status
 from rpp3d.rpp.tensors import Tensor, check_float, check_same_dtype, companion, source, volumes
 
@@ -153,5 +152,5 @@ def _run(x: Tensor, y: Tensor, roi: tuple[Ints, Ints], *chain: Stage) -> Any:
     start, size = roi
     region = y.region(size)
     box = x.before_writing(y, elementwise=not start.any()).box(start, size)
-    run_aligned(box, region, lambda a, b: run_chain(a, b, chain))
+    run_chain(box, region, chain)
     return y.batch.value

@@ -6,9 +6,9 @@ from rpp3d.errors import ArgumentError, BoundsError
 from rpp3d.geometry.descriptor import Descriptor
 from rpp3d.geometry.parameters import Ints, integer
 from rpp3d.ops.groups import Columns, Reals, group_counts, normalize_groups
+from rpp3d.ops.typed import run_aligned
 from rpp3d.rpp import status
 from rpp3d.rpp.arguments import number, reals, tensor_roi
-from rpp3d.rpp.staging import run_aligned
 from rpp3d.rpp.status import coded, with_status
 from rpp3d.rpp.tensors import companion, source
 
