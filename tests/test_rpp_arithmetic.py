@@ -59,7 +59,7 @@ def test_noise_has_each_samples_distribution(target):
     x = normal((2, 2, 8, 24, 25))
     added = add_noise(target, x, [0, -40], [1, 7]) - x
     for sample, mean, std in zip(added, (0, -40), (1, 7), strict=True):
-        assert stats.kstest(sample.ravel(), "norm", (mean, std)).pvalue > 1e-3
+        assert stats.kstest((sample.ravel() - mean) / std, "norm").pvalue > 1e-3
 
 
 def test_fault_8_each_slice_channel_and_sample_has_its_own_noise(target):
