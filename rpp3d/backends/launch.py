@@ -98,23 +98,33 @@ class Launch:
         self._table = jobs.tobytes()
         self._function: Any = None
 
-    def table(self) -> Table:
-        """A copy of the jobs, for a caller that has values of its own to put in."""
-        return np.frombuffer(bytearray(self._table), self.jobs.dtype)
+    def table(self, count: int = -1) -> Table:
+        """A copy of the jobs, for a caller that has values of its own to put in.
+
+        If all jobs have as many blocks, the first `count` may be launched without the others.
+        """
+        return np.frombuffer(bytearray(self._table), self.jobs.dtype, count)
+
+    def load(self) -> None:
+        """Compiles the kernel now, where the first call would."""
+        if isinstance(self.place, GhostPlace):
+            self.place.launches.append(self)
+        else:
+            self._backend = registry.backend(self.place.device)
+            self._function = registry.function(self.place.device, self.kernel)
 
     def __call__(self, *buffers: Batch, jobs: Table | None = None, trailer: bytes = b"") -> None:
         """A `trailer` follows the jobs in the arguments, which must have room for it."""
         if self._function is None:
-            if isinstance(self.place, GhostPlace):
-                self.place.launches.append(self)
+            self.load()
+            if self._function is None:
                 return
-            self._backend = registry.backend(self.place.device)
-            self._function = registry.function(self.place.device, self.kernel)
         addresses = (*[buffer.base for buffer in buffers], *_UNUSED[len(buffers)])
         table = self._table if jobs is None else jobs.tobytes()
         guard = checking.Guard(buffers) if self.kernel.checked else None
         if not self._one_by_one:
-            self._launch(addresses, table + trailer, self._total, guard)
+            blocks = self._total * len(table) // len(self._table)
+            self._launch(addresses, table + trailer, blocks, guard)
             return
         size = self.jobs.itemsize
         for index, blocks in enumerate(self._blocks.tolist()):
