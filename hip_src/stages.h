@@ -59,3 +59,31 @@ DEVICE Real restore_statistics(Real x, const Stage& s, const Voxel&) {
 DEVICE Real gaussian_noise(Real x, const Stage& s, const Voxel& voxel) {
   return x + (normal(s.key(0), voxel.flat) * s.p[3] + s.p[4]);
 }
+
+// The magnitude of a complex signal with noise in both parts, as in MRI.
+DEVICE Real rician_noise(Real x, const Stage& s, const Voxel& voxel) {
+  Real real = x + normal(s.key(0), voxel.flat) * s.p[3], imaginary = normal(s.key(1), voxel.flat) * s.p[3];
+  return square_root(real * real + imaginary * imaginary);
+}
+
+// Times e to a cubic of the coordinates, which run from -1 to 1. Its terms are ordered by the power
+// of D, then H, then W.
+DEVICE Real bias_field(Real x, const Stage& s, const Voxel& voxel) {
+  Real d = voxel.at[0] * s.p[0] - 1, h = voxel.at[1] * s.p[1] - 1, w = voxel.at[2] * s.p[2] - 1;
+  Real sum = 0, d_power = 1;
+  int term = 3;
+  UNROLL for (int i = 0; i < 4; ++i, d_power *= d) {
+    Real h_power = d_power;
+    UNROLL for (int j = 0; i + j < 4; ++j, h_power *= h) {
+      Real power = h_power;
+      UNROLL for (int k = 0; i + j + k < 4; ++k, power *= w) sum += s.p[term++] * power;
+    }
+  }
+  return x * exponential(sum);
+}
+
+DEVICE Real cutout(Real x, const Stage& s, const Voxel& voxel) {
+  bool inside = true;
+  UNROLL for (int k = 0; k < 3; ++k) inside &= (u32)(voxel.at[k] - (i32)s.p[k]) < (u32)s.p[3 + k];
+  return inside ? s.p[6] : x;
+}

@@ -1,6 +1,8 @@
 """3D augmentation at the speed of a memory copy, on AMD GPUs, NVIDIA GPUs and the CPU."""
 
-from rpp3d import rpp
+from rpp3d import presets, rpp, transforms
+from rpp3d.pipeline.draw import Draw
+from rpp3d.pipeline.pipeline import Pipeline
 from rpp3d.arrays.describe import describe
 from rpp3d.errors import Error
 from rpp3d.geometry.descriptor import Descriptor
@@ -28,6 +30,10 @@ from rpp3d.ops.select import select
 
 __version__ = "0.1.0"
 __all__ = [
+    "Draw",
+    "Pipeline",
+    "presets",
+    "transforms",
     "ROI",
     "Descriptor",
     "Error",

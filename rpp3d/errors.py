@@ -1,5 +1,8 @@
 """The errors that rpp3d raises. Each is also the built-in error that fits its cause."""
 
+import contextlib
+from collections.abc import Iterable, Iterator
+
 
 class Error(Exception):
     """The base of every error that rpp3d raises."""
@@ -19,3 +22,26 @@ class BoundsError(Error, IndexError, ValueError):
 
 class BackendError(Error, RuntimeError):
     """A compiler or a device runtime is missing or has failed."""
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> str:
+    """Words for a name that is not among those known, with the nearest that is."""
+    import difflib
+
+    folded = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(str(name).lower(), folded, 1, 0.5)
+    hint = (
+        f"did you mean {folded[nearest[0]]!r}?"
+        if nearest
+        else f"expected one of {', '.join(folded.values())}"
+    )
+    return f"unknown {what} {name!r}; {hint}"
+
+
+@contextlib.contextmanager
+def within(where: str) -> Iterator[None]:
+    """Says where an error arose."""
+    try:
+        yield
+    except Error as error:
+        raise type(error)(f"{where}: {error}") from None

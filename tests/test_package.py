@@ -3,7 +3,18 @@ import zipfile
 
 from support import needs
 
-LAYERS = ["errors", "atomic", "geometry", "arrays", "backends", "ops", "rpp", "cli"]
+LAYERS = [
+    "errors",
+    "atomic",
+    "geometry",
+    "arrays",
+    "backends",
+    "ops",
+    "transforms",
+    "pipeline",
+    "rpp",
+    "cli",
+]
 
 
 def test_a_wheel_works_outside_the_checkout(tmp_path):

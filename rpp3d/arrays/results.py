@@ -56,7 +56,7 @@ def blueprint(like: Spec, shape: bytes | None, dtype: DType | None) -> Blueprint
     check_limits(like.count, rows, "the result")
     wanted = replace(like, shape=rows, dtype=dtype or like.dtype)
     letters = memory = like.letters
-    if like.layout == "NCDHW" and _has_channels_last(like):
+    if like.layout == "NCDHW" and has_channels_last(like):
         memory = letters.replace("C", "") + "C"
     order = tuple(memory.index(letter) for letter in letters)
     shapes, arrays = [], []
@@ -86,7 +86,7 @@ def dense_blueprint(like: Spec, rows: Ints, dtype: DType, layout: str) -> Bluepr
     return Blueprint(spec_of(arrays, like.is_list, layout, 0, "the result"), shapes, None)
 
 
-def _has_channels_last(spec: Spec) -> bool:
+def has_channels_last(spec: Spec) -> bool:
     channels, size = spec.shape[:, :1], spec.dtype.size
     voxels_apart = np.abs(spec.strides[:, 1:]) >= channels * size
     ordered = spec.strides[:, 1] >= spec.strides[:, 3]  # unlike a Fortran-ordered sample

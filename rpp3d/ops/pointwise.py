@@ -9,10 +9,11 @@ import numpy as np
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import Spec, alignment_of, remembered
 from rpp3d.backends.kernel import kernel
-from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu, reciprocal
+from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, Table, block_threads, is_gpu, reciprocal
 from rpp3d.geometry.parameters import Ints
 from rpp3d.ops.elements import arithmetic_type, ctype
 from rpp3d.ops.gather import apart
+from rpp3d.ops.passes import Epilogue
 from rpp3d.ops.planes import Planes
 from rpp3d.ops.stages import Kind, Stage, chain_macros, parameter_table
 from rpp3d.ops.statistics import MOMENTS_BYTES, finisher, scratch, slot_bytes
@@ -89,6 +90,25 @@ def _plan(dst: Spec, src: Spec, kinds: tuple[Kind, ...], by_channel: bool) -> _P
     macros = chain_macros(kinds, ctype(real))
     writing, _ = pointwise_pass(src, dst, walk, macros, {"on": 2**64 - 1}, True, None)
     return _Plan(walk.planes, measuring, writing, size)
+
+
+class Pointwise:
+    """The chain alone, as a `Pass`."""
+
+    def __init__(
+        self, src: Spec, dst: Spec, epilogue: Epilogue, walk: Walk, write: bool = True
+    ) -> None:
+        self._launch, blocks = pointwise_pass(
+            src, dst, walk, epilogue.macros, {}, write, epilogue.moments
+        )
+        self._launch.load()
+        self.lanes, self.blocks = walk.planes.lanes, int(blocks[0])
+        self.template = self._launch.table()["lane"].ravel()
+
+    def __call__(self, buffers: tuple[Batch, ...], lanes: Table, *parameters: Any) -> None:
+        jobs = self._launch.table(len(lanes) // self.lanes)
+        jobs["lane"] = lanes.reshape(-1, self.lanes)
+        self._launch(*buffers, jobs=jobs)
 
 
 def choose_walk(

@@ -72,6 +72,24 @@ def gaussian_noise(seeds: Keys, std: Values, mean: Values) -> Stage:
     return _stage("gaussian_noise", *_seed_pieces(seeds), std, mean, position=1)
 
 
+def rician_noise(seeds: Keys, std: Values) -> Stage:
+    return _stage("rician_noise", *_seed_pieces(seeds), std, position=1)
+
+
+BIAS_TERMS = 20
+
+
+def bias_field(shape: Sequence[int], coefficients: NDArray[Any]) -> Stage:
+    """`coefficients` has BIAS_TERMS along its last axis."""
+    steps = [2 / max(size - 1, 1) for size in shape]
+    return _stage("bias_field", *steps, *np.moveaxis(coefficients, -1, 0), position=2)
+
+
+def cutout(start: NDArray[Any], size: NDArray[Any], fill: Values) -> Stage:
+    """`start` and `size` have D, H and W along their last axis."""
+    return _stage("cutout", *np.moveaxis(start, -1, 0), *np.moveaxis(size, -1, 0), fill, position=2)
+
+
 _PIECE_SHIFTS, _PIECE_MASK = np.array([0, 22, 44], np.uint64)[:, None, None], np.uint64(2**22 - 1)
 
 

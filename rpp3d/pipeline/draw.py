@@ -1,0 +1,81 @@
+"""The record of what was drawn for a batch."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from rpp3d.errors import ArgumentError, Error
+from rpp3d.geometry.parameters import Ints, host_array, integer, integers, per_axis
+from rpp3d.transforms.dice import Floats
+from rpp3d.transforms.step import Drawn
+
+_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Draw:
+    """Every random value for one batch, from `Pipeline.draw`.
+
+    `steps` has a (type, values) pair for each step, where those within a OneOf follow it. The
+    values are arrays with a row for each sample; "on" says which samples the step applies to. A
+    step that applies to none has no values.
+    """
+
+    shapes: Ints  # (N,3), of the input
+    channels: int
+    spacing: Floats | None  # (N,3)
+    steps: tuple[tuple[str, Drawn], ...]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Draw) and self.to_json() == other.to_json()
+
+    def to_json(self) -> str:
+        record = {
+            "version": _VERSION,
+            "shapes": self.shapes,
+            "channels": self.channels,
+            "spacing": self.spacing,
+            "steps": [{"type": name, **values} for name, values in self.steps],
+        }
+        return json.dumps(record, default=np.ndarray.tolist, allow_nan=False)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        try:
+            record = json.loads(text)
+            check_version(record["version"], _VERSION, "draw")
+            shapes = integers(record["shapes"], "shapes", 1).reshape(-1, 3)
+            return cls(
+                shapes,
+                integer(record["channels"], "channels", 0),
+                read_spacing(record["spacing"] or None, len(shapes)),
+                tuple(
+                    (str(step.pop("type")), {name: np.array(v) for name, v in step.items()})
+                    for step in record["steps"]
+                ),
+            )
+        except Error:
+            raise
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+            raise ArgumentError(f"the text is not a draw from Draw.to_json: {error!r}") from None
+
+
+def check_version(version: Any, newest: int, what: str) -> None:
+    if integer(version, "version", 1) > newest:
+        raise ArgumentError(
+            f"this {what} has version {version}, and this release reads up to {newest}; upgrade rpp3d"
+        )
+
+
+def read_spacing(spacing: Any, count: int) -> Floats | None:
+    """One row for all samples, or one for each."""
+    if spacing is None:
+        return None
+    rows = per_axis(host_array(spacing, "spacing"), "spacing", count)
+    if rows.dtype.kind not in "iuf" or not ((rows > 0) & (rows < np.inf)).all():
+        raise ArgumentError(
+            f"spacing is {spacing!r}; expected positive sizes of a voxel along D, H, W"
+        )
+    return rows.astype(np.float64)

@@ -1,0 +1,70 @@
+"""The 64-bit key of each sample, from which all its random numbers follow."""
+
+import hashlib
+import itertools
+import os
+import sys
+from typing import Any
+
+import numpy as np
+
+from rpp3d.errors import ArgumentError
+from rpp3d.geometry.parameters import integer
+from rpp3d.ops.seeds import Keys, as_keys, mix
+
+
+def _digest(*parts: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), "little")
+
+
+class KeySource:
+    def __init__(self, seed: int | None, calls: int = 0) -> None:
+        self._seed = seed
+        self._calls, self._next_call = itertools.count(calls), calls
+        self._entropy: dict[int, bytes] = {}  # by process, so that a forked child takes its own
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KeySource, (self._seed, self._next_call)
+
+    def keys(self, count: int, ids: Any, epoch: Any) -> Keys:
+        seed: int | bytes | None = self._seed
+        if seed is None:
+            seed = self._entropy.setdefault(os.getpid(), os.urandom(16))
+        epoch = None if epoch is None else integer(epoch, "epoch", 0)
+        if ids is None:
+            call = next(self._calls)
+            self._next_call = call + 1
+            base = _digest(seed, epoch, call, _rank(), _worker_seed())
+            return mix(np.arange(count, dtype=np.uint64) + np.uint64(base))
+        if epoch is None:
+            raise ArgumentError(
+                "ids need an epoch, or every epoch would repeat the first: pass epoch="
+            )
+        return mix(mix(_read_ids(ids, count)) + np.uint64(_digest(seed, epoch)))
+
+
+def _read_ids(ids: Any, count: int) -> Keys:
+    if isinstance(ids, np.ndarray) and ids.dtype.kind in "UO":
+        ids = ids.tolist()
+    if isinstance(ids, str):
+        ids = [ids]
+    if isinstance(ids, list | tuple):
+        ids = [_digest(str(one)) if isinstance(one, str) else one for one in ids]
+    keys = np.atleast_1d(as_keys(ids, "ids"))
+    if keys.shape != (count,):
+        raise ArgumentError(f"ids has shape {keys.shape}; expected one for each of {count} samples")
+    return keys
+
+
+def _rank() -> int:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is not None and distributed.is_available() and distributed.is_initialized():
+        return int(distributed.get_rank())
+    rank = os.environ.get("RANK", "")  # which a spawned worker inherits from torchrun
+    return int(rank) if rank.isdecimal() else 0
+
+
+def _worker_seed() -> int | None:
+    loader = sys.modules.get("torch.utils.data")
+    worker = loader and loader.get_worker_info()
+    return int(worker.seed) if worker else None

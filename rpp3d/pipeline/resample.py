@@ -1,0 +1,59 @@
+"""A map alone, with no intensity step after it."""
+
+import numpy as np
+
+from rpp3d.arrays.batch import Batch
+from rpp3d.arrays.spec import remembered
+from rpp3d.backends.launch import Table
+from rpp3d.errors import BoundsError
+from rpp3d.geometry.parameters import Ints, integers
+from rpp3d.ops.elements import fill_pattern
+from rpp3d.ops.flip import with_channels
+from rpp3d.ops.gather import Padding, gather
+from rpp3d.ops.warp_pass import Warp
+from rpp3d.pipeline.maps import Placement
+
+_warp = remembered(Warp)
+
+
+def located(template: Table, src: Batch) -> Table:
+    """A copy of the lanes, with the addresses of a list's samples."""
+    lanes = template.copy()
+    if src.offsets is not None:
+        lanes["src"] += src.offsets.repeat(len(lanes) // len(src.offsets))
+    return lanes
+
+
+def resample(
+    src: Batch,
+    dst: Batch,
+    placement: Placement,
+    interpolation: str,
+    border: str,
+    fill: float,
+    grid: tuple[int, int, int] | None = None,
+    channels: Ints | None = None,
+) -> None:
+    """`channels` is (N,C): the channel of src that each one of dst is read from."""
+    warp = _warp(src.spec, dst.spec, interpolation, border, fill, None, grid)
+    lanes = located(warp.template, src)
+    if channels is not None:
+        lanes["src"] = np.take_along_axis(lanes["src"].reshape(channels.shape), channels, 1).ravel()
+    warp((src, dst), lanes, *placement)
+
+
+def copy_boxes(
+    src: Batch, dst: Batch, placement: Placement, border: str | None, fill: float
+) -> None:
+    """For maps that are only flips and whole-voxel shifts."""
+    offset = placement.matrices[:, :, 3].astype(np.int64)
+    flags = placement.matrices.diagonal(0, 1, 2) < 0
+    shift = np.where(flags, src.spec.shape[:, 1:] - 1 - offset, offset)
+    # A recorded draw may put a crop anywhere.
+    room = src.spec.shape[:, 1:] - dst.spec.shape[:, 1:]
+    if border is None and ((shift < 0) | (shift > room)).any():
+        raise BoundsError("the draw puts a crop outside its volume")
+    padding = None if border is None else Padding(border, fill_pattern(fill, dst.spec.dtype))
+    shifted = "DHW" if border or room.any() else ""
+    rows = with_channels(0, integers(shift, "the shift of a crop")) if shifted else None
+    gather(src, dst, mirror=flags, shift=rows, shifted=shifted, padding=padding)

@@ -1,0 +1,249 @@
+"""Runs a plan with the values of one draw."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from rpp3d.arrays.batch import Batch, as_batch
+from rpp3d.arrays.results import result
+from rpp3d.errors import ArgumentError, within
+from rpp3d.geometry.dtypes import DType
+from rpp3d.ops.elements import arithmetic_type
+from rpp3d.ops.gather import gather
+from rpp3d.ops.labels import relabel
+from rpp3d.ops.pointwise import run_chain
+from rpp3d.ops.typed import readable
+from rpp3d.pipeline import label_steps
+from rpp3d.pipeline.buffers import joined, new_batch, parts
+from rpp3d.pipeline.drawing import Node, Trace
+from rpp3d.pipeline.image_passes import run_image
+from rpp3d.pipeline.inputs import Inputs, as_given, outputs
+from rpp3d.pipeline.maps import Placement, exchanges, label_swaps, mirrored, place
+from rpp3d.pipeline.plan import Group, Map
+from rpp3d.pipeline.resample import copy_boxes, resample
+from rpp3d.transforms.affine import RandomRot90
+from rpp3d.transforms.boxes import Pad
+from rpp3d.transforms.control import Lambda
+from rpp3d.transforms.labels import DeepSupervision, MaskImage, Regions, RemapLabels
+from rpp3d.transforms.step import Drawn, Intensity
+
+_AXIS_BITS = np.array([1, 2, 4])
+
+
+def final_dtype(given: DType, nodes: tuple[Node, ...], chosen: DType | None) -> DType:
+    """Of an image."""
+    if chosen or given.is_float:
+        return chosen or given
+    changes = any(
+        isinstance(n.step, Intensity) or (isinstance(n.step, Lambda) and n.step.keys is None)
+        for n in nodes
+    )
+    return arithmetic_type(given) if changes else given
+
+
+class Run:
+    def __init__(
+        self,
+        plan: list[Group | int],
+        nodes: tuple[Node, ...],
+        inputs: Inputs,
+        trace: Trace,
+        dtype: DType | None,
+    ) -> None:
+        self._plan, self._nodes, self._inputs, self._trace = plan, nodes, inputs, trace
+        self._batches = {key: readable(batch) for key, batch in inputs.batches.items()}
+        self._labels = [key for key, role in inputs.roles.items() if role == "label"]
+        self._dtypes = {key: batch.spec.dtype for key, batch in inputs.batches.items()}
+        for key in inputs.channels:
+            self._dtypes[key] = final_dtype(self._dtypes[key], nodes, dtype)
+        self._with_channels: set[str] = set()
+
+    def __call__(self) -> Any:
+        scales = None
+        for position, item in enumerate(self._plan):
+            if isinstance(item, Group):
+                self._group(item, self._is_last(position))
+                continue
+            step = self._nodes[item].step
+            if isinstance(step, DeepSupervision):
+                scales = step.scales
+            elif isinstance(step, Lambda):
+                self._function(step)
+            else:
+                with within(type(step).__name__):
+                    self._label_step(step)
+        results = {}
+        for key, batch in self._batches.items():
+            batch = self._batches[key] = self._converted(key, batch, self._dtypes[key])
+            results[key] = as_given(self._inputs, key, batch.value, key in self._with_channels)
+        if scales is not None:
+            for key in self._need_labels("DeepSupervision"):
+                values = label_steps.scaled(self._batches[key], scales)
+                has_channels = key in self._with_channels
+                results[f"{key}_scales"] = tuple(
+                    as_given(self._inputs, key, v, has_channels) for v in values
+                )
+        return outputs(self._inputs, results)
+
+    def _is_last(self, position: int) -> bool:
+        return not any(
+            isinstance(item, Group) or isinstance(self._nodes[item].step, Lambda)
+            for item in self._plan[position + 1 :]
+        )
+
+    def _group(self, group: Group, is_last: bool) -> None:
+        one, trace, count = group.map, self._trace, self._inputs.count
+        placement = place(one, self._nodes, trace, count) if one else None
+        shapes = trace.scenes[one.steps[-1] + 1 if one else group.intensity[0]].shape
+        stacks = bool(one and one.fixes_size)
+        for key, src in self._batches.items():
+            role = self._inputs.roles[key]
+            if role == "image" and group.intensity:
+                run = functools.partial(self._image, group, key, placement)
+            elif one and placement:
+                run = functools.partial(self._move, one, key, placement)
+            else:
+                continue
+            dtype, results = self._dtype_after(group, key, is_last), []
+            for rows, part, shape in parts(src, shapes, stacks):
+                results.append(dst := new_batch(part.spec, shape, dtype))
+                if not dst.spec.is_empty:
+                    run(rows, part, dst)
+            batch = self._batches[key] = joined(results, src, shapes, stacks)
+            if role == "label" and one and (swaps := label_swaps(one.steps, self._nodes)):
+                relabel(batch, batch, *exchanges(trace, swaps, count))
+
+    def _dtype_after(self, group: Group, key: str, is_last: bool) -> DType:
+        dtype, role, one = self._batches[key].spec.dtype, self._inputs.roles[key], group.map
+        if role == "label" and one:
+            return label_steps.holding(dtype, one.fills["label"])
+        if role == "map" or (one and one.exact and not group.intensity and not is_last):
+            return dtype
+        # Passes after the first read the result back, so it must not be rounded yet.
+        return (
+            self._dtypes[key]
+            if is_last and not group.barriers[group.reads_input_twice :]
+            else arithmetic_type(dtype)
+        )
+
+    def _move(
+        self, one: Map, key: str, placement: Placement, rows: slice, src: Batch, dst: Batch
+    ) -> None:
+        role, placement = self._inputs.roles[key], placement.of(rows)
+        steps = [self._nodes[index].step for index in one.steps]
+        simple = one.exact and not any(
+            isinstance(s, RandomRot90) or (n and isinstance(s, Pad)) for n, s in enumerate(steps)
+        )
+        with within(key):
+            if simple and src.spec.dtype == dst.spec.dtype:
+                copy_boxes(src, dst, placement, one.border, one.fills[role])
+                return
+            interpolation = {"image": one.interpolation, "label": "label", "map": "linear"}[role]
+            resample(
+                src,
+                dst,
+                placement,
+                "nearest" if one.exact else interpolation,
+                one.kernel_border,
+                one.fills[role],
+                one.grid,
+            )
+
+    def _image(
+        self,
+        group: Group,
+        key: str,
+        placement: Placement | None,
+        rows: slice,
+        src: Batch,
+        dst: Batch,
+    ) -> None:
+        trace, channels, mirror = self._trace, self._inputs.channels[key], None
+        drawn = {index: trace.drawn[index] for index in group.intensity if trace.drawn[index]}
+        if rows.stop is not None or len(self._inputs.channels) > 1:
+            drawn = {index: _part(values, rows, channels) for index, values in drawn.items()}
+        for index in group.late_flips:
+            bits = mirrored(trace, index, self._inputs.count)[rows].dot(_AXIS_BITS)
+            mirror = bits if mirror is None else mirror ^ bits
+        run_image(group, src, dst, drawn, placement and placement.of(rows), mirror, channels.start)
+
+    def _need_labels(self, name: str) -> list[str]:
+        if not self._labels:
+            raise ArgumentError(f"{name} needs a label, and the batch has none")
+        return self._labels
+
+    def _label_step(self, step: Any) -> None:
+        batches = self._batches
+        if isinstance(step, MaskImage):
+            if step.key not in self._labels:
+                raise ArgumentError(f"the batch has no label named {step.key!r}")
+            for key in self._inputs.channels:
+                label_steps.mask(batches[step.key], self._own(key), step.channels, step.fill)
+        for key in self._labels if isinstance(step, RemapLabels) else ():
+            batches[key] = label_steps.remapped(
+                batches[key], step.mapping, self._dtypes[key], self._is_own(key)
+            )
+        for key in self._labels if isinstance(step, Regions) else ():
+            batches[key] = label_steps.as_regions(batches[key], step.regions)
+            self._dtypes[key] = batches[key].spec.dtype
+            self._with_channels.add(key)
+
+    def _function(self, step: Lambda) -> None:
+        for key in step.keys or self._inputs.channels:
+            if key not in self._batches:
+                raise ArgumentError(
+                    f"Lambda names the key {key!r}, which is not a volume of the batch"
+                )
+            if key in self._inputs.channels:
+                batch = self._batches[key]
+                self._batches[key] = self._converted(key, batch, arithmetic_type(batch.spec.dtype))
+            src = self._own(key)
+            answers = [
+                _answer(step, part) for _, part, _ in parts(src, src.spec.shape[:, 1:], False)
+            ]
+            self._batches[key] = joined(answers, src, src.spec.shape[:, 1:], False)
+
+    def _is_own(self, key: str) -> bool:
+        return self._batches[key] is not self._inputs.batches[key]
+
+    def _own(self, key: str) -> Batch:
+        """The key's batch, in memory that may be changed."""
+        if not self._is_own(key):
+            given = self._batches[key]
+            gather(given, copy := result(given, None))
+            self._batches[key] = copy
+        return self._batches[key]
+
+    def _converted(self, key: str, batch: Batch, dtype: DType) -> Batch:
+        if batch.spec.dtype == dtype:
+            return batch
+        converted = result(batch, None, dtype=dtype)
+        if key in self._labels:
+            relabel(batch, converted, (), np.zeros((1, 0), np.int64))
+        else:
+            run_chain(batch, converted, [])
+        return converted
+
+
+def _part(values: Drawn, rows: slice, channels: slice) -> Drawn:
+    return {
+        k: v[rows, channels] if v.ndim > 1 and v.shape[1] > 1 else v[rows]
+        for k, v in values.items()
+    }
+
+
+def _answer(step: Lambda, given: Batch) -> Batch:
+    answer = as_batch(
+        step.function(given.value), given.spec.layout, "the result of a Lambda's function"
+    )
+    if (
+        answer.spec.place is not given.spec.place
+        or answer.spec.user_shape() != given.spec.user_shape()
+    ):
+        raise ArgumentError(
+            f"a Lambda's function got shape {given.spec.user_shape()} on {given.spec.place.device} "
+            f"and gave {answer.spec.user_shape()} on {answer.spec.place.device}; it must keep both, "
+            "and the framework"
+        )
+    return readable(answer)

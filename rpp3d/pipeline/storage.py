@@ -1,0 +1,106 @@
+"""Steps as plain values, and those as TOML."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rpp3d import transforms
+from rpp3d.errors import ArgumentError, ArgumentTypeError, unknown, within
+from rpp3d.transforms.control import Lambda
+from rpp3d.transforms.distributions import Distribution, Uniform
+from rpp3d.transforms.settings import Settings
+from rpp3d.transforms.step import Step
+
+_TYPES = {
+    name: kind for name in transforms.__all__ if isinstance(kind := getattr(transforms, name), type)
+}
+_MAX_DEPTH = 32
+
+
+def to_plain(value: Any) -> Any:
+    if isinstance(value, Uniform):
+        return [value.low, value.high]
+    if isinstance(value, Lambda):
+        raise ArgumentError("a Lambda holds code, which a file cannot; pickle the pipeline instead")
+    if isinstance(value, Settings):
+        return {"type": type(value).__name__, **to_plain(value._chosen())}
+    if isinstance(value, Mapping):
+        return {key: to_plain(item) for key, item in value.items()}
+    return [to_plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+def check_keys(given: Iterable[Any], known: Iterable[str]) -> None:
+    names = list(known)
+    for key in given:
+        if key not in names:
+            raise ArgumentError(unknown("key", key, names))
+
+
+def read_steps(tables: Any, depth: int = 0) -> list[Any]:
+    if not isinstance(tables, list | tuple):
+        raise ArgumentTypeError(
+            "steps must be a list of tables; in TOML, begin each with [[steps]]"
+        )
+    if depth > _MAX_DEPTH:
+        raise ArgumentError(f"steps are nested more than {_MAX_DEPTH} deep")
+    steps = []
+    for number, table in enumerate(tables, 1):
+        with within(f"step {number}"):
+            steps.append(_read(table, Step, depth))
+    return steps
+
+
+def _read(table: Any, base: type, depth: int) -> Any:
+    known = {
+        name: kind for name, kind in _TYPES.items() if issubclass(kind, base) and kind is not Lambda
+    }
+    if not isinstance(table, Mapping) or "type" not in table:
+        raise ArgumentError(
+            f"{table!r} has no key 'type', which must name one of {', '.join(known)}"
+        )
+    values = dict(table)
+    if not isinstance(name := values.pop("type"), str) or name not in known:
+        raise ArgumentError(unknown("type", name, known))
+    fields = dataclasses.fields(known[name])
+    with within(name):
+        check_keys(values, (field.name for field in fields))
+        for field in fields:
+            if field.name not in values and field.default is dataclasses.MISSING:
+                raise ArgumentError(f"the key {field.name!r} is missing")
+        for key, value in values.items():
+            with within(key):
+                values[key] = read_steps(value, depth + 1) if key == "steps" else _value(value)
+    return known[name](**values)
+
+
+def _value(value: Any, nested: bool = False) -> Any:
+    if not isinstance(value, Mapping):
+        return value
+    if "type" in value:
+        return _read(value, Distribution, 0)
+    return value if nested else {key: _value(item, True) for key, item in value.items()}
+
+
+def to_toml(record: dict[str, Any]) -> str:
+    """The standard library reads TOML but does not write it."""
+    tables = [{k: v for k, v in record.items() if k != "steps" or not v}, *record["steps"]]
+    return "\n[[steps]]\n".join("".join(f"{line}\n" for line in _pairs(table)) for table in tables)
+
+
+def _pairs(table: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{k if re.fullmatch(r'[A-Za-z0-9_-]+', k) else _toml(k)} = {_toml(v)}"
+        for k, v in table.items()
+    ]
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return f"{{ {', '.join(_pairs(value))} }}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_toml, value))}]"
+    if isinstance(value, str | bool):
+        return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return repr(value)

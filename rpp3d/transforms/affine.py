@@ -1,0 +1,200 @@
+"""Steps that mirror, turn and deform."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rpp3d.errors import ArgumentError
+from rpp3d.geometry.layouts import SPATIAL
+from rpp3d.transforms.boxes import Bordered, Size, read_interpolation, read_size
+from rpp3d.transforms.dice import Dice, Floats
+from rpp3d.transforms.distributions import RandomByAxis, random_by_axis, sample_axes
+from rpp3d.transforms.fields import (
+    FINITE,
+    NOT_NEGATIVE,
+    POSITIVE,
+    PROBABILITY,
+    each,
+    flag,
+    is_sequence,
+    letters,
+    one_or_each,
+    optional,
+    swaps,
+    triple,
+    whole,
+)
+from rpp3d.transforms.settings import setting
+from rpp3d.transforms.step import Drawn, Move, Scene, Spatial, axis_map
+
+
+@dataclass(frozen=True, repr=False)
+class RandomFlip(Spatial):
+    """Mirrors each of `axes` with probability `p`.
+
+    `swap_labels={"W": [(1, 2)]}` exchanges those labels in a sample that is mirrored along W.
+    """
+
+    axes: str = setting(letters, SPATIAL)
+    p: float = setting(PROBABILITY, 0.5)
+    swap_labels: Mapping[str, Sequence[Sequence[int]]] | None = setting(swaps, None, kw_only=True)
+
+    def _check(self) -> None:
+        if stray := set(self.swap_labels or ()) - set(self.axes):
+            raise ArgumentError(f"swap_labels names {stray.pop()}, which is not among the axes")
+
+    def _draw(self, dice: Dice, scene: Scene) -> Drawn:
+        return {"flags": dice.uniform(3) < [self.p * (axis in self.axes) for axis in SPATIAL]}
+
+    def _move(self, drawn: Drawn, scene: Scene) -> Move:
+        flags = drawn["flags"]
+        return Move(axis_map(1 - 2 * flags, flags * (scene.shape - 1)), scene.shape, scene.spacing)
+
+
+def _planes(value: Any, argument: str) -> tuple[str, ...]:
+    planes = tuple(each(letters)(value if is_sequence(value) else [value], argument))
+    if any(len(plane) != 2 for plane in planes):
+        raise ArgumentError(f"{argument} is {value!r}; a plane is two letters, such as 'HW'")
+    return planes
+
+
+@dataclass(frozen=True, repr=False)
+class RandomRot90(Spatial):
+    """numpy.rot90 in `plane`, or in one of several, by `k` turns, or by one of several."""
+
+    plane: str | Sequence[str] = setting(_planes, "HW")
+    k: int | Sequence[int] = setting(one_or_each(whole(-4, 4)), (0, 1, 2, 3))
+    p: float = setting(PROBABILITY, 1, kw_only=True)
+
+    @property
+    def _chance(self) -> float:
+        return self.p
+
+    def _draw(self, dice: Dice, scene: Scene) -> Drawn:
+        turns = np.atleast_1d(self.k)
+        return {"plane": dice.integers(len(self.plane)), "k": turns[dice.integers(len(turns))]}
+
+    def _move(self, drawn: Drawn, scene: Scene) -> Move:
+        turns = np.tile(np.eye(3, dtype=np.int64), (len(self.plane), 4, 1, 1))
+        for matrices, plane in zip(turns, self.plane, strict=True):
+            a, b = map(SPATIAL.index, plane)
+            for matrix, (cos, sin) in zip(
+                matrices, ((1, 0), (0, 1), (-1, 0), (0, -1)), strict=True
+            ):
+                matrix[a, a], matrix[a, b], matrix[b, a], matrix[b, b] = cos, sin, -sin, cos
+        linear = turns[drawn["plane"] % len(turns), drawn["k"] % 4]
+        matrix = axis_map(None, (linear < 0).any(axis=2) * (scene.shape - 1))
+        matrix[:, :3, :3] = linear
+        spacing = None if scene.spacing is None else (scene.spacing[:, None] @ abs(linear))[:, 0]
+        return Move(matrix, (scene.shape[:, None] @ abs(linear))[:, 0], spacing)
+
+
+# Where a turn about each axis has its cosines, its sine and its negative sine, among 27 numbers.
+_COSINES, _SINES, _NEGATIVE_SINES = [[4, 9, 18], [8, 17, 22]], [7, 11, 21], [5, 15, 19]
+_NO_TURNS = np.tile(np.eye(3).ravel(), 3)[None]
+
+
+def _rotation(degrees: Floats) -> Floats:
+    angles, turns = np.radians(degrees), _NO_TURNS.repeat(len(degrees), 0)
+    sines = np.sin(angles)
+    turns[:, _COSINES], turns[:, _SINES], turns[:, _NEGATIVE_SINES] = (
+        np.cos(angles)[:, None],
+        sines,
+        -sines,
+    )
+    first, second, third = turns.reshape(-1, 3, 3, 3).swapaxes(0, 1)
+    return np.asarray(third @ second @ first)
+
+
+@dataclass(frozen=True, repr=False)
+class RandomAffine(Bordered):
+    """Output voxel o reads R · shear · scale · (o − output's centre) + input's centre + shift.
+
+    R = R_W · R_H · R_D turns by `degrees` about each axis. As this is the map from output to
+    input, a `scale` above 1 shrinks objects. With the batch's spacing it acts on millimetres,
+    unless `use_spacing` is false; `shift` is always in voxels.
+
+    The step applies with probability `p`, and within that turns with `p_rotate` and scales with
+    `p_scale`. Where it only shifts or does nothing, `size` is cut at n // 2 − size // 2.
+    """
+
+    degrees: RandomByAxis = setting(random_by_axis(FINITE), 0)
+    scale: RandomByAxis = setting(random_by_axis(POSITIVE), 1)
+    shear: RandomByAxis = setting(random_by_axis(FINITE), 0)
+    shift: RandomByAxis = setting(random_by_axis(FINITE), 0)
+    p: float = setting(PROBABILITY, 1, kw_only=True)
+    p_rotate: float = setting(PROBABILITY, 1, kw_only=True)
+    p_scale: float = setting(PROBABILITY, 1, kw_only=True)
+    scale_axes: str = setting(letters, SPATIAL, kw_only=True)
+    size: Size | None = setting(optional(read_size), None, kw_only=True)
+    use_spacing: bool = setting(flag, True, kw_only=True)
+    interpolation: str = setting(read_interpolation, "linear", kw_only=True)
+    _exact = False
+
+    @property
+    def _fixes_size(self) -> bool:  # type: ignore[override]
+        return self.size is not None
+
+    def _draw(self, dice: Dice, scene: Scene) -> Drawn:
+        chances = dice.uniform(3) < (self.p, self.p_rotate, self.p_scale)
+        applies = chances[:, :1]
+        chances = chances & applies
+        scales = chances[:, 2:] & [axis in self.scale_axes for axis in SPATIAL]
+        drawn = {
+            "degrees": np.where(chances[:, 1:2], sample_axes(self.degrees, dice, 0.0, True), 0.0),
+            "scale": np.where(scales, sample_axes(self.scale, dice, 1.0, False), 1.0),
+        }
+        for name, parameter in (("shear", self.shear), ("shift", self.shift)):
+            if parameter != 0:
+                drawn[name] = np.where(applies, sample_axes(parameter, dice, 0.0, True), 0.0)
+        return drawn
+
+    def _move(self, drawn: Drawn, scene: Scene) -> Move:
+        shape = scene.shape
+        size = shape if self.size is None else np.array([self.size])
+        degrees, scale = drawn["degrees"], drawn["scale"]
+        offset = np.zeros(scale.shape) + (shape // 2 - size // 2)
+        changed = ((degrees != 0) | (scale != 1) | (drawn.get("shear", 0) != 0)).any(
+            axis=1, keepdims=True
+        )
+        if not changed.any():
+            return Move(axis_map(None, offset + drawn.get("shift", 0)), size, scene.spacing)
+        linear = _rotation(degrees)
+        if "shear" in drawn:  # each axis gains that much of the next, and W of D
+            shear = np.tile(np.eye(3), (len(linear), 1, 1))
+            shear[:, [0, 1, 2], [1, 2, 0]] = drawn["shear"]
+            linear = linear @ shear
+        linear *= scale[:, None]
+        if self.use_spacing and scene.spacing is not None:
+            linear *= scene.spacing[:, None] / scene.spacing[:, :, None]
+        centred = (shape - 1 - (linear @ (size - 1)[:, :, None])[:, :, 0]) / 2
+        matrix = axis_map(None, np.where(changed, centred, offset) + drawn.get("shift", 0))
+        matrix[:, :3, :3] = linear
+        return Move(matrix, size, scene.spacing)
+
+
+@dataclass(frozen=True, repr=False)
+class RandomElastic(Bordered):
+    """Displaces voxels by a cubic B-spline with `grid` control points along each axis.
+
+    Each point moves by up to `magnitude` voxels along each axis, evenly, and no voxel moves further.
+    """
+
+    magnitude: RandomByAxis = setting(random_by_axis(NOT_NEGATIVE))
+    grid: Size = setting(triple(whole(4, 32)), 7)
+    p: float = setting(PROBABILITY, 1, kw_only=True)
+    interpolation: str = setting(read_interpolation, "linear", kw_only=True)
+    _exact = False
+
+    @property
+    def _chance(self) -> float:
+        return self.p
+
+    def _draw(self, dice: Dice, scene: Scene) -> Drawn:
+        magnitude = sample_axes(self.magnitude, dice, 0.0, False)[:, None, None, None]
+        return {"points": (2 * dice.uniform(*np.array(self.grid).tolist(), 3) - 1) * magnitude}
+
+    def _move(self, drawn: Drawn, scene: Scene) -> Move:
+        return Move(np.eye(4)[None], scene.shape, scene.spacing)

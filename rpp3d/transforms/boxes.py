@@ -1,0 +1,147 @@
+"""Steps that change a volume's size and keep its orientation."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rpp3d.errors import ArgumentError
+from rpp3d.geometry.parameters import Ints
+from rpp3d.ops.gather import BORDERS
+from rpp3d.transforms.dice import Dice, Floats
+from rpp3d.transforms.fields import POSITIVE, PROBABILITY, fills, one_of, optional, triple, whole
+from rpp3d.transforms.settings import setting
+from rpp3d.transforms.step import Drawn, Move, Scene, Spatial, axis_map
+
+Size = int | Sequence[int]
+read_size = triple(whole(1))
+read_interpolation = one_of(("nearest", "linear", "cubic"))
+
+
+@dataclass(frozen=True, repr=False)
+class Bordered(Spatial):
+    border: str = setting(one_of(BORDERS), "constant", kw_only=True)
+    fill: float | Mapping[str, float] = setting(fills, 0, kw_only=True)
+
+    def _leaves(self, shape: Ints) -> bool:
+        return True
+
+
+@dataclass(frozen=True, repr=False)
+class _Crop(Bordered):
+    size: Size = setting(read_size)
+    _fixes_size = True
+
+    def _leaves(self, shape: Ints) -> bool:
+        return bool((shape < self.size).any())
+
+
+@dataclass(frozen=True, repr=False)
+class CenterCrop(_Crop):
+    """The box of `size` that starts at n // 2 − size // 2."""
+
+    def _move(self, drawn: Drawn, scene: Scene) -> Move:
+        size = np.array([self.size])
+        return Move(axis_map(None, scene.shape // 2 - size // 2), size, scene.spacing)
+
+
+@dataclass(frozen=True, repr=False)
+class RandomCrop(_Crop):
+    """A box of `size` anywhere in the volume. A shorter axis lies in the middle of the box.
+
+    With probability `foreground` it is centred, as far as it fits, on a random voxel of a random
+    class that is present. With `components`, it lies instead around or within one of that many
+    largest connected components of the class.
+    """
+
+    foreground: float = setting(PROBABILITY, 0)
+    components: int | None = setting(optional(whole(1)), None, kw_only=True)
+
+    def _draw(self, dice: Dice, scene: Scene) -> Drawn:
+        room = scene.shape - self.size
+        start = dice.integers(room + 1, 3)
+        if self.foreground:
+            numbers = dice.uniform(6)
+            for sample in (numbers[:, 0] < self.foreground).nonzero()[0].tolist():
+                if (chosen := self._near_foreground(scene, sample, numbers[sample])) is not None:
+                    start[sample] = np.minimum(chosen, room[sample % len(room)]).clip(0)
+        return {"start": np.where(room < 0, -(-room // 2), start)}
+
+    def _near_foreground(self, scene: Scene, sample: int, numbers: Floats) -> Floats | None:
+        classes, matrix = scene.foreground(sample, self.components)
+        present = [classes[key] for key in sorted(classes) if len(classes[key])]
+        if not present:
+            return None
+        places = present[int(numbers[1] * len(present))]
+        place = np.array(places[int(numbers[2] * len(places))], float).reshape(-1, 3)
+        place[1:] -= 1  # a box's last voxel
+        if matrix is not None:
+            back = np.linalg.inv(matrix)
+            middle = back[:3, :3] @ place.mean(axis=0) + back[:3, 3]
+            half = abs(back[:3, :3]) @ (place[-1] - place[0]) / 2
+            place = np.rint([middle - half, middle + half][: len(place)])
+        size = np.array(self.size)
+        if len(place) == 1:
+            return np.asarray(place[0] - size // 2)
+        flush = place[0], place[1] + 1 - size  # with either end of the box
+        low, high = np.minimum(*flush).clip(0), np.maximum(*flush)
+        high = np.minimum(high, scene.shape[sample % len(scene.shape)] - size)
+        return np.asarray(low + np.floor(numbers[3:] * (high - low + 1)))
+
+    def _move(self, drawn: Drawn, scene: Scene) -> Move:
+        return Move(axis_map(None, drawn["start"]), np.array([self.size]), scene.spacing)
+
+
+@dataclass(frozen=True, repr=False)
+class Pad(Bordered):
+    """Adds `before` and `after` voxels, as many after as before unless given.
+
+    Or pads to at least `size`, then to a `multiple`, evenly; an odd voxel goes after.
+    """
+
+    before: Size = setting(triple(whole(0)), 0)
+    after: Size | None = setting(optional(triple(whole(0))), None)
+    size: Size = setting(read_size, 1, kw_only=True)
+    multiple: Size = setting(read_size, 1, kw_only=True)
+
+    def _move(self, drawn: Drawn, scene: Scene) -> Move:
+        least = scene.shape + self.before + (self.after or self.before)
+        shape = -(-np.maximum(least, self.size) // self.multiple) * self.multiple
+        return Move(axis_map(None, -((shape - least) // 2) - self.before), shape, scene.spacing)
+
+
+@dataclass(frozen=True, repr=False)
+class Stretching(Spatial):
+    """Keeps the faces of the volume where they are, and clamps at the edge, as `resize` does."""
+
+    interpolation: str = setting(read_interpolation, "linear", kw_only=True)
+    _exact = False
+
+    def _stretch(self, scene: Scene, shape: Ints) -> Move:
+        scale = scene.shape / shape
+        spacing = None if scene.spacing is None else scene.spacing * scale
+        return Move(axis_map(scale, (scale - 1) / 2), shape, spacing)
+
+
+@dataclass(frozen=True, repr=False)
+class Resize(Stretching):
+    """Resamples to `size`."""
+
+    size: Size = setting(read_size)
+    _fixes_size = True
+
+    def _move(self, drawn: Drawn, scene: Scene) -> Move:
+        return self._stretch(scene, np.array([self.size]))
+
+
+@dataclass(frozen=True, repr=False)
+class Resample(Stretching):
+    """Resamples to the size whose voxels are nearest to `spacing`."""
+
+    spacing: float | Sequence[float] = setting(triple(POSITIVE))
+
+    def _move(self, drawn: Drawn, scene: Scene) -> Move:
+        if scene.spacing is None:
+            raise ArgumentError("it needs the input's spacing: call the pipeline with spacing=")
+        shape = np.rint(scene.shape * scene.spacing / self.spacing).clip(1, 2**40)
+        return self._stretch(scene, shape.astype(np.int64))

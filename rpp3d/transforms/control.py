@@ -1,0 +1,64 @@
+"""Steps that hold other steps, or the user's own code."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rpp3d.errors import ArgumentError, ArgumentTypeError
+from rpp3d.transforms.dice import Dice
+from rpp3d.transforms.distributions import check_weights, choose
+from rpp3d.transforms.fields import NOT_NEGATIVE, PROBABILITY, each, optional, text
+from rpp3d.transforms.settings import setting
+from rpp3d.transforms.step import Drawn, Intensity, Scene, Spatial, Step
+
+
+def read_step(value: Any, argument: str) -> Step:
+    if not isinstance(value, Step):
+        raise ArgumentTypeError(
+            f"{argument} is {value!r}; expected a step made from rpp3d.transforms, such as "
+            "RandomFlip(), or Lambda(function) for a function of your own"
+        )
+    return value
+
+
+@dataclass(frozen=True, repr=False)
+class OneOf(Step):
+    """With probability `p`, each sample takes one of `steps`, which then applies with its own."""
+
+    steps: Sequence[Step] = setting(each(read_step, 256))
+    weights: Sequence[float] | None = setting(optional(each(NOT_NEGATIVE)), None)
+    p: float = setting(PROBABILITY, 1, kw_only=True)
+
+    def _check(self) -> None:
+        check_weights(self.weights, len(self.steps))
+        for step in self.steps:
+            if not isinstance(step, Spatial | Intensity | OneOf):
+                raise ArgumentError(
+                    f"{type(step).__name__} acts on a whole batch, so samples cannot choose it; "
+                    "use spatial and intensity steps"
+                )
+
+    @property
+    def _chance(self) -> float:
+        return self.p
+
+    def _draw(self, dice: Dice, scene: Scene) -> Drawn:
+        return {"choice": choose(dice.uniform(), self.weights, len(self.steps))}
+
+
+def _function(value: Any, argument: str) -> Any:
+    if not callable(value):
+        raise ArgumentTypeError(f"{argument} is {value!r}; expected a function")
+    return value
+
+
+@dataclass(frozen=True, repr=False)
+class Lambda(Step):
+    """Replaces each image, or the value of each of `keys`, by `function` of it.
+
+    The function gets a 5-D batch in the pipeline's layout, which it may change, and returns one of
+    the same shape on the same device. Samples of different sizes come one at a time.
+    """
+
+    function: Callable[[Any], Any] = setting(_function)
+    keys: Sequence[str] | None = setting(optional(each(text)), None, kw_only=True)

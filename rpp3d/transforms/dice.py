@@ -1,0 +1,46 @@
+"""Uniform numbers that depend only on a sample's key, the step and how many it has taken."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rpp3d.ops.seeds import Keys, mix
+
+Floats = NDArray[np.float64]
+
+_GOLDEN, _SPARE_BITS = np.uint64(0x9E3779B97F4A7C15), np.uint64(11)
+
+
+def counters(steps: NDArray[np.int64], begin: int, end: int) -> Keys:
+    """What is added to a key for each step's numbers from `begin` to `end`."""
+    return ((steps[:, None] << 32) + np.arange(begin, end)).astype(np.uint64) * _GOLDEN
+
+
+def uniforms(keys: Keys, counts: Keys) -> Floats:
+    """(steps, N, numbers), from 0 up to but not including 1."""
+    return (mix(keys[:, None] + counts[:, None]) >> _SPARE_BITS) * 2.0**-53
+
+
+class Dice:
+    """One step's numbers. The first few are given, as they were made for all steps at once."""
+
+    __slots__ = ("_first", "_keys", "_step", "_taken", "count")
+
+    def __init__(self, keys: Keys, step: int, first: Floats, taken: int = 0) -> None:
+        self._keys, self._step, self._first, self._taken = keys, step, first, taken
+        self.count = len(keys)
+
+    def uniform(self, *shape: int) -> Floats:
+        """(N, *shape) more numbers."""
+        begin = self._taken
+        end = self._taken = begin + math.prod(shape)
+        if end <= self._first.shape[1]:
+            numbers = self._first[:, begin:end]
+        else:
+            numbers = uniforms(self._keys, counters(np.array([self._step]), begin, end))[0]
+        return numbers if len(shape) == 1 else numbers.reshape(self.count, *shape)
+
+    def integers(self, limit: NDArray[np.int64] | int, *shape: int) -> NDArray[np.int64]:
+        """From 0 up to but not including `limit`."""
+        return (self.uniform(*shape) * limit).astype(np.int64)

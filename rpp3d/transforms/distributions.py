@@ -1,0 +1,183 @@
+"""Random parameters: a number, (low, high), a distribution, or one of those for each axis."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rpp3d.errors import ArgumentError
+from rpp3d.geometry.layouts import SPATIAL
+from rpp3d.transforms.dice import Dice, Floats
+from rpp3d.transforms.fields import (
+    FINITE,
+    NOT_NEGATIVE,
+    Domain,
+    Reader,
+    each,
+    is_sequence,
+    keyed,
+    optional,
+)
+from rpp3d.transforms.settings import Settings, setting
+
+_NORMAL_REACH = 6  # standard deviations
+
+
+class Distribution(Settings, abc.ABC):
+    @abc.abstractmethod
+    def _sample(self, dice: Dice, shape: tuple[int, ...]) -> Floats: ...
+
+    @abc.abstractmethod
+    def _bounds(self) -> tuple[float, float]: ...
+
+    def _check(self) -> None:
+        low, high = self._bounds()
+        if low > high:
+            raise ArgumentError(f"low is {low}, which is above high, {high}")
+
+
+@dataclass(frozen=True, repr=False)
+class Uniform(Distribution):
+    """Evenly from `low` to `high`. A pair `(low, high)` means the same."""
+
+    low: float = setting(FINITE)
+    high: float = setting(FINITE)
+
+    def _sample(self, dice: Dice, shape: tuple[int, ...]) -> Floats:
+        return dice.uniform(*shape) * (self.high - self.low) + self.low
+
+    def _bounds(self) -> tuple[float, float]:
+        return self.low, self.high
+
+
+@dataclass(frozen=True, repr=False)
+class Split(Distribution):
+    """Evenly from `low` to `middle` half of the time, and otherwise from `middle` to `high`."""
+
+    low: float = setting(FINITE)
+    high: float = setting(FINITE)
+    middle: float = setting(FINITE, 1)
+
+    def _check(self) -> None:
+        if not self.low <= self.middle <= self.high:
+            raise ArgumentError(f"middle, {self.middle}, must lie from low to high")
+
+    def _sample(self, dice: Dice, shape: tuple[int, ...]) -> Floats:
+        return np.interp(dice.uniform(*shape), (0, 0.5, 1), (self.low, self.middle, self.high))
+
+    def _bounds(self) -> tuple[float, float]:
+        return self.low, self.high
+
+
+@dataclass(frozen=True, repr=False)
+class Normal(Distribution):
+    """Normal, clipped to `low` and `high`, which by default lie six `std` from the mean."""
+
+    mean: float = setting(FINITE)
+    std: float = setting(NOT_NEGATIVE)
+    low: float | None = setting(optional(FINITE), None, kw_only=True)
+    high: float | None = setting(optional(FINITE), None, kw_only=True)
+
+    def _sample(self, dice: Dice, shape: tuple[int, ...]) -> Floats:
+        radius = np.sqrt(-2 * np.log1p(-dice.uniform(*shape)))
+        values = self.mean + self.std * radius * np.cos(2 * np.pi * dice.uniform(*shape))
+        return values.clip(*self._bounds())
+
+    def _bounds(self) -> tuple[float, float]:
+        reach = _NORMAL_REACH * self.std
+        return (
+            self.mean - reach if self.low is None else self.low,
+            self.mean + reach if self.high is None else self.high,
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Choice(Distribution):
+    """One of `values`, all equally likely unless they have `weights`."""
+
+    values: Sequence[float] = setting(each(FINITE))
+    weights: Sequence[float] | None = setting(optional(each(NOT_NEGATIVE)), None)
+
+    def _check(self) -> None:
+        check_weights(self.weights, len(self.values))
+
+    def _sample(self, dice: Dice, shape: tuple[int, ...]) -> Floats:
+        return np.take(self.values, choose(dice.uniform(*shape), self.weights, len(self.values)))
+
+    def _bounds(self) -> tuple[float, float]:
+        return min(self.values), max(self.values)
+
+
+def check_weights(weights: Sequence[float] | None, count: int) -> None:
+    if weights is not None and (len(weights) != count or not any(weights)):
+        raise ArgumentError(f"weights is {weights}; expected {count} of them, not all zero")
+
+
+def choose(uniform: Floats, weights: Sequence[float] | None, count: int) -> Any:
+    edges = np.cumsum(weights or [1] * count)
+    return np.searchsorted(edges / edges[-1], uniform, "right")
+
+
+Random = float | Sequence[float] | Distribution
+RandomByAxis = Random | Mapping[str, Random]
+
+
+def random(domain: Domain) -> Reader:
+    def read(value: Any, argument: str) -> float | Distribution:
+        if is_sequence(value):
+            if len(value) != 2:
+                raise ArgumentError(
+                    f"{argument} is {value!r}; expected a number, (low, high), a distribution or, "
+                    "for a value that has axes, a mapping such as {'D': 0, 'H': (1, 2)}"
+                )
+            low, high = each(domain)(value, argument)
+            if low > high:
+                raise ArgumentError(f"{argument} is {value!r}; the lower end comes first")
+            return Uniform(low, high)
+        if not isinstance(value, Distribution):
+            return domain(value, argument)
+        # A normal's tails are clipped to the domain, when it is drawn.
+        for bound in (value.mean,) if isinstance(value, Normal) else value._bounds():
+            domain(bound, f"a value of {argument}")
+        if isinstance(value, Normal):
+            low, high = value._bounds()
+            if low < domain.low or high > domain.high:
+                return Normal(
+                    value.mean, value.std, low=max(low, domain.low), high=min(high, domain.high)
+                )
+        return value
+
+    return read
+
+
+def random_by_axis(domain: Domain) -> Reader:
+    def read(value: Any, argument: str) -> Any:
+        reader = keyed(SPATIAL, random(domain)) if isinstance(value, Mapping) else random(domain)
+        return reader(value, argument)
+
+    return read
+
+
+def sample(parameter: Any, dice: Dice, *shape: int) -> Floats:
+    """(N, *shape) values."""
+    if type(parameter) is float:
+        return np.full((dice.count, *shape), parameter)
+    values: Floats = parameter._sample(dice, shape)
+    return values
+
+
+def sample_axes(parameter: Any, dice: Dice, neutral: float, apart: bool, *shape: int) -> Floats:
+    """(N, *shape, 3) values. One range gives each axis its own only if they are drawn `apart`."""
+    if isinstance(parameter, dict):
+        return np.stack([sample(parameter.get(a, neutral), dice, *shape) for a in SPATIAL], -1)
+    if apart or type(parameter) is float:
+        return sample(parameter, dice, *shape, 3)
+    return sample(parameter, dice, *shape, 1).repeat(3, -1)
+
+
+def highest(parameter: Any) -> float:
+    if isinstance(parameter, dict):
+        return max(map(highest, parameter.values()), default=0.0)
+    return float(parameter if type(parameter) is float else parameter._bounds()[1])

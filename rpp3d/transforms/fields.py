@@ -1,0 +1,166 @@
+"""Readers for the arguments of steps. Each checks a value and gives it its one stored form."""
+
+import math
+import numbers
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rpp3d.errors import ArgumentError, ArgumentTypeError, unknown
+from rpp3d.geometry.layouts import SPATIAL
+from rpp3d.geometry.parameters import integer, integers
+
+Reader = Callable[[Any, str], Any]
+ROLES = ("image", "label", "map")
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+class Domain(NamedTuple):
+    name: str
+    low: float
+    high: float
+
+    def __call__(self, value: Any, argument: str) -> float:
+        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+            raise ArgumentTypeError(f"{argument} is {value!r}; expected a number")
+        if not self.low <= value <= self.high:  # type: ignore[operator]
+            raise ArgumentError(f"{argument} is {value}; it must be {self.name}")
+        return float(value)
+
+
+FINITE = Domain("finite", -_LARGEST, _LARGEST)
+POSITIVE = Domain("positive", 1e-30, _LARGEST)
+NOT_NEGATIVE = Domain("zero or more", 0, _LARGEST)
+PROBABILITY = Domain("from 0 to 1", 0, 1)
+FRACTION = Domain("above 0 and at most 1", 1e-30, 1)
+EXTENDED = Domain("a number or infinite", -math.inf, math.inf)
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+
+
+def optional(reader: Reader) -> Reader:
+    return lambda value, argument: None if value is None else reader(value, argument)
+
+
+def each(reader: Reader, most: int = 2**16) -> Reader:
+    def read(value: Any, argument: str) -> tuple[Any, ...]:
+        if not is_sequence(value):
+            raise ArgumentTypeError(f"{argument} is {value!r}; expected a list")
+        if not 1 <= len(value) <= most:
+            raise ArgumentError(f"{argument} has {len(value)} items; expected 1 to {most}")
+        return tuple(reader(item, f"{argument}[{n}]") for n, item in enumerate(value))
+
+    return read
+
+
+def one_or_each(reader: Reader) -> Reader:
+    return lambda value, argument: (each(reader) if is_sequence(value) else reader)(value, argument)
+
+
+def triple(reader: Reader) -> Reader:
+    """One value for D, H and W, or one for each."""
+
+    def read(value: Any, argument: str) -> tuple[Any, ...]:
+        if not is_sequence(value):
+            return (reader(value, argument),) * 3
+        if len(value) != 3:
+            raise ArgumentError(
+                f"{argument} is {value!r}; expected one value, or three for D, H, W"
+            )
+        return tuple(each(reader)(value, argument))
+
+    return read
+
+
+def whole(low: int, high: int | None = None) -> Reader:
+    def read(value: Any, argument: str) -> int:
+        number = integer(value, argument, low)
+        if high is None:
+            return int(integers(number, argument))
+        if number > high:
+            raise ArgumentError(f"{argument} is {number}; it must be at most {high}")
+        return number
+
+    return read
+
+
+label_value = whole(-(2**63), 2**63 - 1)
+
+
+def flag(value: Any, argument: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ArgumentTypeError(f"{argument} is {value!r}; expected true or false")
+    return bool(value)
+
+
+def text(value: Any, argument: str) -> str:
+    if not isinstance(value, str):
+        raise ArgumentTypeError(f"{argument} is {value!r}; expected a string")
+    return value
+
+
+def one_of(names: Iterable[str]) -> Reader:
+    known = tuple(names)
+
+    def read(value: Any, argument: str) -> str:
+        if text(value, argument) not in known:
+            raise ArgumentError(f"{argument}: {unknown('name', value, known)}")
+        return str(value)
+
+    return read
+
+
+def letters(value: Any, argument: str) -> str:
+    chosen = text(value, argument).upper()
+    if len(set(chosen) & set(SPATIAL)) != len(chosen):
+        raise ArgumentError(f"{argument} is {value!r}; expected each of D, H, W at most once")
+    return chosen
+
+
+def keyed(names: Iterable[str], reader: Reader) -> Reader:
+    known = tuple(names)
+
+    def read(value: Any, argument: str) -> dict[str, Any]:
+        if not isinstance(value, Mapping):
+            raise ArgumentTypeError(f"{argument} is {value!r}; expected a mapping from {known}")
+        if wrong := [key for key in value if key not in known]:
+            raise ArgumentError(f"{argument}: {unknown('key', wrong[0], known)}")
+        return {key: reader(value[key], f"{argument}[{key!r}]") for key in known if key in value}
+
+    return read
+
+
+def pair(value: Any, argument: str) -> tuple[int, ...]:
+    if not is_sequence(value) or len(value) != 2:
+        raise ArgumentError(f"{argument} is {value!r}; expected a pair of integers")
+    return tuple(each(label_value)(value, argument))
+
+
+def _disjoint_pairs(value: Any, argument: str) -> tuple[tuple[int, int], ...]:
+    pairs = tuple(each(pair)(value, argument))
+    if len({number for both in pairs for number in both}) != 2 * len(pairs):
+        raise ArgumentError(f"{argument} is {value!r}; a number may be in only one pair")
+    return pairs
+
+
+swaps = optional(keyed(SPATIAL, _disjoint_pairs))
+
+
+def _fill_value(value: Any, argument: str) -> float:
+    if isinstance(value, numbers.Integral):  # a large label must stay exact
+        return int(value)
+    return float(value) if value != value else EXTENDED(value, argument)
+
+
+def fills(value: Any, argument: str) -> float | dict[str, float]:
+    """One value for all roles, or a mapping in which a missing role gets 0."""
+    if isinstance(value, Mapping):
+        return dict(keyed(ROLES, _fill_value)(value, argument))
+    return _fill_value(value, argument)
+
+
+def fill_for(fill: float | Mapping[str, float], role: str) -> float:
+    return fill.get(role, 0) if isinstance(fill, Mapping) else fill

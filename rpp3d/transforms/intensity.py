@@ -1,0 +1,218 @@
+"""Steps that change each voxel of an image on its own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rpp3d.errors import ArgumentError
+from rpp3d.ops import stages
+from rpp3d.ops.stages import Stage
+from rpp3d.transforms.dice import Dice, Floats
+from rpp3d.transforms.distributions import (
+    Random,
+    RandomByAxis,
+    random,
+    random_by_axis,
+    sample,
+    sample_axes,
+)
+from rpp3d.transforms.fields import (
+    EXTENDED,
+    FINITE,
+    NOT_NEGATIVE,
+    POSITIVE,
+    flag,
+    one_or_each,
+    optional,
+    whole,
+)
+from rpp3d.transforms.settings import setting
+from rpp3d.transforms.step import Drawn, Intensity, Scene
+
+ByChannel = float | Sequence[float] | None
+
+
+def _by_channel(value: Any, argument: str, dice: Dice, scene: Scene) -> Floats:
+    """A fixed value, or one for each channel, in the form of a drawn one."""
+    row = np.array(value, float, ndmin=2)
+    if type(value) is tuple and len(value) != scene.channels:
+        raise ArgumentError(f"{argument} has {len(value)} values, for {scene.channels} channels")
+    return row.repeat(dice.count, 0)
+
+
+@dataclass(frozen=True, repr=False)
+class Normalize(Intensity):
+    """As `rpp3d.normalize`. `mean` and `std` are not random: a list has one for each channel."""
+
+    mean: ByChannel = setting(optional(one_or_each(FINITE)), None)
+    std: ByChannel = setting(optional(one_or_each(POSITIVE)), None)
+    nonzero: bool = setting(flag, False, kw_only=True)
+
+    def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
+        given = {"mean": self.mean, "std": self.std}
+        return {k: _by_channel(v, k, dice, scene) for k, v in given.items() if v is not None}
+
+    def _actions(self, drawn: Drawn, shape: Sequence[int]) -> list[Stage]:
+        return [stages.standardize(drawn.get("mean"), drawn.get("std"), self.nonzero)]
+
+
+@dataclass(frozen=True, repr=False)
+class Clip(Intensity):
+    """As `rpp3d.clip`. The bounds are not random: a list has one for each channel."""
+
+    low: ByChannel = setting(optional(one_or_each(EXTENDED)), None)
+    high: ByChannel = setting(optional(one_or_each(EXTENDED)), None)
+
+    def _check(self) -> None:
+        if self.low is None or self.high is None:
+            return
+        low, high = np.array(self.low), np.array(self.high)
+        if (low.ndim and high.ndim and low.size != high.size) or (low > high).any():
+            raise ArgumentError(
+                f"low is {self.low} and high {self.high}; each low needs a high above it"
+            )
+
+    def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
+        given = {"low": self.low, "high": self.high}
+        largest = FINITE.high  # keeps a recorded draw within JSON's numbers
+        return {
+            k: _by_channel(v, k, dice, scene).clip(-largest, largest)
+            for k, v in given.items()
+            if v is not None
+        }
+
+    def _actions(self, drawn: Drawn, shape: Sequence[int]) -> list[Stage]:
+        return [stages.clip(drawn.get("low", -np.inf), drawn.get("high", np.inf))]
+
+
+@dataclass(frozen=True, repr=False)
+class Brightness(Intensity):
+    """Multiplies by `factor`."""
+
+    factor: Random = setting(random(FINITE))
+
+    def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
+        return {"factor": sample(self.factor, dice, columns)}
+
+    def _actions(self, drawn: Drawn, shape: Sequence[int]) -> list[Stage]:
+        return [stages.scale_shift(drawn["factor"], 0)]
+
+
+@dataclass(frozen=True, repr=False)
+class Shift(Intensity):
+    """Adds `offset`."""
+
+    offset: Random = setting(random(FINITE))
+
+    def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
+        return {"offset": sample(self.offset, dice, columns)}
+
+    def _actions(self, drawn: Drawn, shape: Sequence[int]) -> list[Stage]:
+        return [stages.scale_shift(1, drawn["offset"])]
+
+
+@dataclass(frozen=True, repr=False)
+class Contrast(Intensity):
+    """As `rpp3d.contrast`."""
+
+    factor: Random = setting(random(FINITE))
+
+    def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
+        return {"factor": sample(self.factor, dice, columns)}
+
+    def _actions(self, drawn: Drawn, shape: Sequence[int]) -> list[Stage]:
+        return [stages.contrast(drawn["factor"])]
+
+
+@dataclass(frozen=True, repr=False)
+class Gamma(Intensity):
+    """As `rpp3d.gamma`."""
+
+    exponent: Random = setting(random(POSITIVE))
+    keep_stats: bool = setting(flag, False, kw_only=True)
+    invert: bool = setting(flag, False, kw_only=True)
+
+    def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
+        return {"exponent": sample(self.exponent, dice, columns)}
+
+    def _actions(self, drawn: Drawn, shape: Sequence[int]) -> list[Stage]:
+        curve = stages.gamma(drawn["exponent"], self.invert)
+        return [curve, stages.RESTORE_STATISTICS] if self.keep_stats else [curve]
+
+
+@dataclass(frozen=True, repr=False)
+class _Noise(Intensity):
+    std: Random = setting(random(NOT_NEGATIVE))
+
+    def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
+        return {"seed": dice.integers(2**53, 1), "std": sample(self.std, dice, columns)}
+
+
+@dataclass(frozen=True, repr=False)
+class GaussianNoise(_Noise):
+    """As `rpp3d.gaussian_noise`."""
+
+    mean: Random = setting(random(FINITE), 0, kw_only=True)
+
+    def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
+        return super()._parameters(dice, columns, scene) | {
+            "mean": sample(self.mean, dice, columns)
+        }
+
+    def _actions(self, drawn: Drawn, shape: Sequence[int]) -> list[Stage]:
+        seeds = drawn["seed"][:, 0].view(np.uint64)
+        return [stages.gaussian_noise(seeds, drawn["std"], drawn["mean"])]
+
+
+@dataclass(frozen=True, repr=False)
+class RicianNoise(_Noise):
+    """The magnitude of x + a + bi, where a and b are normal with `std`."""
+
+    def _actions(self, drawn: Drawn, shape: Sequence[int]) -> list[Stage]:
+        return [stages.rician_noise(drawn["seed"][:, 0].view(np.uint64), drawn["std"])]
+
+
+@dataclass(frozen=True, repr=False)
+class BiasField(Intensity):
+    """Multiplies by e to a cubic of the coordinates, which run from −1 to 1.
+
+    The cubic has no constant term, and its other coefficients lie evenly within ±`strength`.
+    """
+
+    strength: Random = setting(random(NOT_NEGATIVE), 0.2)
+
+    def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
+        strength = sample(self.strength, dice, columns, 1)
+        coefficients = (2 * dice.uniform(columns, stages.BIAS_TERMS) - 1) * strength
+        coefficients[:, :, 0] = 0
+        return {"coefficients": coefficients}
+
+    def _actions(self, drawn: Drawn, shape: Sequence[int]) -> list[Stage]:
+        return [stages.bias_field(shape, drawn["coefficients"])]
+
+
+@dataclass(frozen=True, repr=False)
+class Cutout(Intensity):
+    """Sets `count` boxes inside the volume to `fill`. Each side is drawn from `size`, in voxels.
+
+    An axis that a mapping leaves out is covered whole.
+    """
+
+    size: RandomByAxis = setting(random_by_axis(NOT_NEGATIVE))
+    count: int = setting(whole(1, 16), 1)
+    fill: Random = setting(random(FINITE), 0, kw_only=True)
+
+    def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
+        shape = scene.shape[:, None, None]
+        size = sample_axes(self.size, dice, np.inf, True, columns, self.count)
+        sides = np.minimum(np.rint(size), shape).astype(np.int64)
+        start = dice.integers(shape - sides + 1, columns, self.count, 3)
+        return {"start": start, "size": sides, "fill": sample(self.fill, dice, columns)}
+
+    def _actions(self, drawn: Drawn, shape: Sequence[int]) -> list[Stage]:
+        start, size = drawn["start"], drawn["size"]
+        return [
+            stages.cutout(start[:, :, k], size[:, :, k], drawn["fill"]) for k in range(self.count)
+        ]

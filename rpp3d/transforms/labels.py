@@ -1,0 +1,71 @@
+"""Steps on labels. None is random."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rpp3d.errors import ArgumentError
+from rpp3d.transforms.fields import (
+    FINITE,
+    FRACTION,
+    each,
+    is_sequence,
+    label_value,
+    optional,
+    pair,
+    text,
+    triple,
+    whole,
+)
+from rpp3d.transforms.settings import setting
+from rpp3d.transforms.step import Step
+
+
+def _mapping(value: Any, argument: str) -> tuple[tuple[int, int], ...]:
+    if isinstance(value, Mapping):  # whose keys are strings if it comes from a file
+        value = [
+            (int(k) if re.fullmatch(r"-?[0-9]{1,19}", str(k)) else k, v) for k, v in value.items()
+        ]
+    pairs = tuple(each(pair)(value, argument))
+    if len(dict(pairs)) != len(pairs):
+        raise ArgumentError(f"{argument} gives a label two new values")
+    return pairs
+
+
+@dataclass(frozen=True, repr=False)
+class RemapLabels(Step):
+    """Replaces labels by `mapping`, or by (old, new) pairs, all at once. Others stay."""
+
+    mapping: Mapping[int, int] | Sequence[Sequence[int]] = setting(_mapping)
+
+
+def _region(value: Any, argument: str) -> tuple[int, ...]:
+    values = sorted(value) if isinstance(value, set | frozenset) else value
+    return tuple(each(label_value)(values if is_sequence(values) else [values], argument))
+
+
+@dataclass(frozen=True, repr=False)
+class Regions(Step):
+    """Turns labels into bool channels, one for each region. A region is a label or several."""
+
+    regions: Sequence[Any] = setting(each(_region, 1024))
+
+
+@dataclass(frozen=True, repr=False)
+class MaskImage(Step):
+    """Sets `channels` of the images, by default all, to `fill` where the label `key` is negative."""
+
+    channels: Sequence[int] | None = setting(optional(each(whole(0))), None)
+    fill: float = setting(FINITE, 0, kw_only=True)
+    key: str = setting(text, "label", kw_only=True)
+
+
+@dataclass(frozen=True, repr=False)
+class DeepSupervision(Step):
+    """Adds `label_scales`: the label resized by nearest to each of `scales`, finest first.
+
+    A scale is a number, or three for D, H and W. This must be the last step.
+    """
+
+    scales: Sequence[float | Sequence[float]] = setting(each(triple(FRACTION), 32))

@@ -1,0 +1,37 @@
+"""The base of steps and distributions: frozen values whose fields check themselves."""
+
+import dataclasses
+from typing import Any
+
+from rpp3d.errors import within
+from rpp3d.transforms.fields import Reader
+
+
+def setting(reader: Reader, default: Any = dataclasses.MISSING, *, kw_only: bool = False) -> Any:
+    return dataclasses.field(default=default, kw_only=kw_only, metadata={"reader": reader})
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Settings:
+    def __post_init__(self) -> None:
+        with within(type(self).__name__):
+            for field in dataclasses.fields(self):
+                value = field.metadata["reader"](getattr(self, field.name), field.name)
+                object.__setattr__(self, field.name, value)
+            self._check()
+
+    def _check(self) -> None:
+        """Checks the fields against each other."""
+
+    def _chosen(self) -> dict[str, Any]:
+        """The fields that are not at their defaults."""
+        return {
+            field.name: getattr(self, field.name)
+            for field in sorted(dataclasses.fields(self), key=lambda field: bool(field.kw_only))
+            if field.default is dataclasses.MISSING
+            or getattr(self, field.name) != field.metadata["reader"](field.default, field.name)
+        }
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value!r}" for name, value in self._chosen().items())
+        return f"{type(self).__name__}({fields})"

@@ -1,0 +1,111 @@
+"""What a pipeline asks of each kind of step."""
+
+import abc
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rpp3d.arrays.spec import Spec
+from rpp3d.geometry.parameters import Ints
+from rpp3d.ops.passes import Epilogue, Pass
+from rpp3d.ops.stages import Stage
+from rpp3d.transforms.dice import Dice, Floats
+from rpp3d.transforms.fields import PROBABILITY, flag
+from rpp3d.transforms.settings import Settings, setting
+
+# What a step drew, by name. Each array has a row for each sample.
+Drawn = dict[str, NDArray[Any]]
+# Where a class lies in a sample: (K,3) voxels, or (K,6) boxes as start and end.
+Locations = Mapping[Any, Ints]
+
+
+class Scene(NamedTuple):
+    """The batch as a step finds it. `shape` and `spacing` have one row, or one for each sample."""
+
+    channels: int  # of all images together
+    shape: Ints
+    spacing: Floats | None
+    # (sample, components): its foreground, and the map from here to the indices that that is in
+    foreground: Callable[[int, int | None], tuple[Locations, Floats | None]]
+
+
+class Step(Settings):
+    @property
+    def _chance(self) -> float:
+        """How likely the step is to apply to a sample at all."""
+        return 1.0
+
+    def _draw(self, dice: Dice, scene: Scene) -> Drawn:
+        return {}
+
+
+class Move(NamedTuple):
+    """A map from the indices after a step to those before it."""
+
+    matrix: Floats  # (1,4,4) or (N,4,4)
+    shape: Ints
+    spacing: Floats | None
+
+
+class Spatial(Step, abc.ABC):
+    _exact: ClassVar[bool] = True  # whether it only ever moves whole voxels
+    _fixes_size: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def _move(self, drawn: Drawn, scene: Scene) -> Move: ...
+
+    def _leaves(self, shape: Ints) -> bool:
+        """Whether it may read beyond a volume of this shape. It then has `border` and `fill`."""
+        return False
+
+
+_IDENTITY = np.eye(4)[None]
+
+
+def axis_map(scale: Any, offset: Any) -> Floats:
+    """The maps index · scale + offset. The offset has a row for each."""
+    matrix = _IDENTITY.repeat(len(offset), 0)
+    if scale is not None:
+        matrix.reshape(-1, 16)[:, :15:5] = scale
+    matrix[:, :3, 3] = offset
+    return matrix
+
+
+class Filter(NamedTuple):
+    """An action that reads neighbours, and so needs a pass of its own."""
+
+    plan: Callable[[Spec, Spec, Epilogue], Pass]
+    parameters: tuple[NDArray[Any], ...]  # each (N, 1 or C, 3)
+
+
+@dataclass(frozen=True, repr=False)
+class Intensity(Step, abc.ABC):
+    """Applies to a sample with probability `p`, and then to each channel with `p_channel`.
+
+    Its parameters are drawn once for a sample, or with `per_channel` for each channel. All that
+    it draws has the channels, or a single column, as its second axis.
+    """
+
+    p: float = setting(PROBABILITY, 1, kw_only=True)
+    p_channel: float = setting(PROBABILITY, 1, kw_only=True)
+    per_channel: bool = setting(flag, False, kw_only=True)
+
+    @property
+    def _chance(self) -> float:
+        return self.p
+
+    def _draw(self, dice: Dice, scene: Scene) -> Drawn:
+        drawn = self._parameters(dice, scene.channels if self.per_channel else 1, scene)
+        if self.p_channel < 1:
+            drawn["channels"] = dice.uniform(scene.channels) < self.p_channel
+        return drawn
+
+    @abc.abstractmethod
+    def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn: ...
+
+    @abc.abstractmethod
+    def _actions(self, drawn: Drawn, shape: Sequence[int]) -> Sequence[Stage | Filter]:
+        """Always of the same kinds, whatever was drawn."""
