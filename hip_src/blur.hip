@@ -1,0 +1,14 @@
+// A Gaussian blur along all three axes in one pass. A block steps through its box along D. It
+// blurs each slice along W and H, and keeps as many of those as the blur along D needs.
+//
+//   RADIUS  the most that a job may have; a multiple of 4
+//
+// Taps beyond a job's own radius are skipped: a weight of zero would still spread a NaN.
+#include "gaussian.h"
+
+#if RPP3D_CPU
+#include "blur_cpu.h"
+#else
+#include "blur_gpu.h"
+#endif
+#include "entry.h"

@@ -1,0 +1,186 @@
+"""Ops that mix each voxel with its neighbours."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
+from rpp3d.arrays.ghost import GhostPlace
+from rpp3d.arrays.results import empty_result, result
+from rpp3d.arrays.spec import Spec, remembered
+from rpp3d.backends.launch import Table
+from rpp3d.errors import ArgumentError, ArgumentTypeError
+from rpp3d.geometry.dtypes import as_dtype
+from rpp3d.geometry.parameters import host_array, integers
+from rpp3d.ops import stages
+from rpp3d.ops.blur_pass import MAX_RADIUS, Blur, radius_class
+from rpp3d.ops.elements import arithmetic_type, fill_pattern
+from rpp3d.ops.gather import BORDERS
+from rpp3d.ops.low_resolution_pass import LowResolution
+from rpp3d.ops.passes import Epilogue
+from rpp3d.ops.planes import Planes
+from rpp3d.ops.typed import run_aligned, write_out
+
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+def gaussian_blur(
+    x: Any,
+    sigma: Any,
+    *,
+    truncate: float = 3.0,
+    radius: Any = None,
+    border: str = "reflect",
+    fill: float = 0,
+    dtype: Any = None,
+    layout: str = "NCDHW",
+    out: Any = None,
+) -> Any:
+    """Blurs each channel, as scipy.ndimage.gaussian_filter does.
+
+    `sigma` is in voxels: a scalar, (3,), (N,3) or (N,C,3); 0 leaves an axis alone. The filter
+    reaches `radius` voxels to each side, by default int(truncate · sigma + 0.5), and at most 512.
+    `border` takes numpy.pad's names, so "reflect" is SciPy's "mirror".
+    """
+    if not isinstance(border, str) or border not in BORDERS:
+        raise ArgumentError(f"border is {border!r}; expected one of {', '.join(BORDERS)}")
+    reach = _numbers(truncate, "truncate")
+    if reach.ndim or not 0 <= float(reach) <= _LARGEST:
+        raise ArgumentError(f"truncate is {truncate!r}; it must be one finite number, 0 or more")
+    if is_empty_list(x):
+        return empty_result(out, layout)
+    src = as_batch(x, layout)
+    fill_pattern(fill, arithmetic_type(src.spec.dtype))
+    outside = float(fill) if border == "constant" else 0.0
+    sigmas = _by_plane(_numbers(sigma, "sigma"), "sigma", src.spec)
+    _require(sigmas, (sigmas >= 0) & (sigmas <= _LARGEST), "sigma", "finite, and 0 or more")
+    if radius is None:
+        radii, argument = np.floor(sigmas * reach + 0.5), "the radius, truncate · sigma,"
+    else:
+        radii = _by_plane(integers(radius, "radius", 0), "radius", src.spec) * (sigmas > 0)
+        argument = "radius"
+    most = int(radii.max(initial=0))
+    if most > MAX_RADIUS:
+        limit = f"at most {MAX_RADIUS}, so lower it, or shrink the volume first"
+        _require(radii, radii <= MAX_RADIUS, argument, limit)
+
+    def run(src: Batch, dst: Batch) -> None:
+        settings = radius_class(most), border, math.nan if math.isnan(outside) else outside
+        _plan(dst.spec, src.spec, Blur, *settings)(src, dst, sigmas, radii)
+
+    return _filter(run, src, dtype, out)
+
+
+def low_resolution(
+    x: Any, scale: Any, *, dtype: Any = None, layout: str = "NCDHW", out: Any = None
+) -> Any:
+    """Shrinks each axis to max(1, round(size · scale)) voxels, and enlarges it again.
+
+    `scale` is above 0 and at most 1: a scalar, (3,), (N,3) or (N,C,3). The way down is torch's
+    nearest-exact, and the way up its trilinear with align_corners=False.
+    """
+    if is_empty_list(x):
+        return empty_result(out, layout)
+    src = as_batch(x, layout)
+    scales = _by_plane(_numbers(scale, "scale"), "scale", src.spec)
+    _require(scales, (scales > 0) & (scales <= 1), "scale", "above 0 and at most 1")
+
+    def run(src: Batch, dst: Batch) -> None:
+        _plan(dst.spec, src.spec, LowResolution)(src, dst, scales)
+
+    return _filter(run, src, dtype, out)
+
+
+def _filter(run: Callable[[Batch, Batch], None], src: Batch, dtype: Any, out: Any) -> Any:
+    wanted = None if dtype is None else as_dtype(dtype)
+    if (wanted or src.spec.dtype).name == "bool":
+        raise ArgumentTypeError("bool cannot hold a weighted mean; pass dtype='float32'")
+    dst = result(src, out, dtype=wanted)
+    if out is None:
+        run_aligned(src, dst, run)
+    else:
+        write_out(run, src, dst)
+    return dst.value
+
+
+class _Plan:
+    """A pass over all planes of a batch."""
+
+    def __init__(self, dst: Spec, src: Spec, kind: Any, *settings: Any) -> None:
+        self._pass, self._planes = kind(src, dst, None, *settings), Planes(dst)
+        self._lanes: Table = np.zeros(self._planes.sample.size, self._pass.lane_type)
+        self._lanes["plane"] = np.arange(len(self._lanes))
+        for name, spec in (("src", src), ("dst", dst)):
+            self._lanes[name] = self._planes.offsets(spec, spec.offsets)[:, 0]
+
+    def __call__(self, src: Batch, dst: Batch, *parameters: NDArray[Any]) -> None:
+        lanes = self._lanes
+        for name, batch in (("src", src), ("dst", dst)):
+            if batch.offsets is not None:
+                lanes = lanes.copy()
+                lanes[name] = self._planes.offsets(batch.spec, batch.offsets)[:, 0]
+        self._pass((src, dst), lanes, *map(self._rows, parameters))
+
+    def _rows(self, values: NDArray[Any]) -> Any:
+        count, channels, _ = values.shape
+        if count * channels == 1 or (channels > 1 and count * channels == len(self._lanes)):
+            return values.reshape(-1, 3)
+        return values[self._planes.sample[:, 0] % count, self._planes.channel[:, 0] % channels]
+
+
+@remembered
+def _plan(dst: Spec, src: Spec, kind: Any, *settings: Any) -> _Plan:
+    return _Plan(dst, src, kind, *settings)
+
+
+def _numbers(value: Any, argument: str) -> NDArray[np.float64]:
+    array = host_array(value, argument)
+    if array.dtype.kind not in "iuf":
+        raise ArgumentTypeError(f"{argument} must be a number or numbers, not {value!r}")
+    return array.astype(np.float64, copy=False)
+
+
+def _by_plane(array: NDArray[Any], argument: str, spec: Spec) -> NDArray[Any]:
+    """A scalar, (3,), (N,3) or (N,C,3) as an array that broadcasts to (N, C, 3)."""
+    if array.ndim == 0:
+        return np.full((1, 1, 3), array)
+    if array.shape == (3,):
+        return array[None, None]
+    if array.shape == (spec.count, 3):
+        return array[:, None]
+    channels = spec.shape[:, 0]
+    fits = array.ndim == 3 and len(array) in (1, spec.count) and array.shape[2] == 3
+    if fits and (array.shape[1] == 1 or (channels == array.shape[1]).all()):
+        return array
+    raise ArgumentError(
+        f"{argument} has shape {array.shape}; expected a scalar, (3,) for D, H and W, "
+        f"({spec.count}, 3) by sample, or ({spec.count}, {channels[0]}, 3) by sample and channel"
+    )
+
+
+def _require(values: NDArray[Any], good: NDArray[np.bool_], argument: str, rule: str) -> None:
+    if not good.all():
+        sample, channel, axis = np.argwhere(~good)[0]
+        whose = f" of sample {sample}" * (len(values) > 1)
+        whose += f" in channel {channel}" * (values.shape[1] > 1)
+        raise ArgumentError(
+            f"{argument} is {values[sample, channel, axis]:g} along {'DHW'[axis]}{whose}; "
+            f"it must be {rule}"
+        )
+
+
+def rehearse(place: GhostPlace) -> None:
+    x = place.array((2, 2, 8, 8, 8), "float32")
+    ragged = [place.array((8, 8, 8 + n), "float64") for n in range(64)]
+    gaussian_blur(x, 1)
+    gaussian_blur(ragged, 2)
+    gaussian_blur(x, 4)
+    low_resolution(x, 0.5)
+    low_resolution(place.array((1300, 1300, 1312), "uint8"), 0.5, dtype="float16")
+    spec = as_batch(x, "NCDHW").spec
+    epilogue = Epilogue(stages.chain_macros([stages.contrast(1).kind], "f32"), 0)
+    Blur(spec, spec, epilogue, 3, "reflect")
+    LowResolution(spec, spec, epilogue)
