@@ -1,7 +1,7 @@
 // A Gaussian blur along all three axes in one pass. A block steps through its box along D. It
 // blurs each slice along W and H, and keeps as many of those as the blur along D needs.
 //
-//   RADIUS  the most that a job may have; a multiple of 4
+//   RADIUS  the most that a job may have
 //
 // Taps beyond a job's own radius are skipped: a weight of zero would still spread a NaN.
 #include "gaussian.h"

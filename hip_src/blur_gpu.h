@@ -8,13 +8,15 @@ struct alignas(16) Quad {
 };
 
 constexpr int QUADS = TILE_W / 4, ROWS = TILE_H * QUADS / THREADS;
-constexpr int PADDED_H = TILE_H + 2 * RADIUS, PADDED_W = TILE_W + 2 * RADIUS;
+constexpr int MARGIN = (RADIUS + 3) / 4 * 4;  // along W, in whole quads
+constexpr int PADDED_H = TILE_H + 2 * RADIUS, PADDED_W = TILE_W + 2 * MARGIN;
 constexpr int LOADS = (PADDED_H * PADDED_W + THREADS - 1) / THREADS;
 static_assert(LOADS <= 64 && ROWS * THREADS == TILE_H * QUADS, "the tile does not suit the block");
 
 // A thread's share of each slice. Borders and strides are worked out once, for all slices.
 struct Share {
-  Offset offset[LOADS];
+  Address lowest;       // in slice 0
+  Index offset[LOADS];  // from there; a signed one would take two registers
   typename Bits<LOADS <= 32 ? 4 : 8>::type inside;  // a bit for each value that is not the fill
   SRC value[LOADS];
   bool filled;
@@ -24,19 +26,22 @@ struct Share {
     __shared__ Offset along[PADDED_H + PADDED_W];
     for (i32 i = threadIdx.x; i < PADDED_H + PADDED_W; i += THREADS) {
       const bool is_row = i < PADDED_H;
-      const i32 k = (is_row ? i : i - PADDED_H) - RADIUS, radius = is_row ? radius_h : radius_w;
+      const i32 k = is_row ? i - RADIUS : i - PADDED_H - MARGIN, radius = is_row ? radius_h : radius_w;
       const i32 index = follow((is_row ? box.h : box.w) + k, is_row ? box.geometry.size[1] : box.geometry.size[2], shared.border).index;
       const bool used = index >= 0 && k >= -radius && k < (is_row ? box.height : box.width) + radius;
       along[i] = used ? index * (Offset)(is_row ? box.geometry.src_stride[1] : box.geometry.src_stride[2]) : UNUSED;
     }
     __syncthreads();
-    inside = 0;
+    const Geometry& geometry = box.geometry;
+    const Offset back = least<Offset>((geometry.size[1] - 1) * (Offset)geometry.src_stride[1], 0) +
+                        least<Offset>((geometry.size[2] - 1) * (Offset)geometry.src_stride[2], 0);
+    lowest = box.src + back, inside = 0;
     UNROLL for (int k = 0; k < LOADS; ++k) {
       const u32 i = least<u32>(threadIdx.x + k * THREADS, PADDED_H * PADDED_W - 1);
       const Offset row = along[i / PADDED_W], column = along[PADDED_H + i % PADDED_W];
       const bool used = row != UNUSED && column != UNUSED;
       // What is not used is loaded all the same, from a voxel that the block reads anyway.
-      offset[k] = used ? row + column : along[RADIUS] + along[PADDED_H + RADIUS];
+      offset[k] = (used ? row + column : along[RADIUS] + along[PADDED_H + MARGIN]) - back;
       inside |= (decltype(inside))used << k;
     }
   }
@@ -44,7 +49,7 @@ struct Share {
   DEVICE void fetch(const Shared& shared, const Box& box, i32 d) {
     d = follow(d, box.geometry.size[0], shared.border).index;
     filled = d < 0;
-    const Address slice = box.src + most(d, 0) * (Offset)box.geometry.src_stride[0];
+    const Address slice = lowest + most(d, 0) * (Offset)box.geometry.src_stride[0];
     UNROLL for (int k = 0; k < LOADS; ++k) value[k] = load<SRC>(slice + offset[k]);
   }
 
@@ -62,16 +67,16 @@ DEVICE void blur_along_w(const Quad* tile, Quad* across, const Real* weights, i3
   UNROLL for (int first = 0; first < PADDED_H * QUADS; first += THREADS) {
     const u32 i = first + threadIdx.x;
     if (first + THREADS > PADDED_H * QUADS && i >= PADDED_H * QUADS) break;
-    Real in[4 + 2 * RADIUS];
-    UNROLL for (int q = 0; q <= RADIUS / 2; ++q) {
+    Real in[4 + 2 * MARGIN];
+    UNROLL for (int q = 0; q <= MARGIN / 2; ++q) {
       const Quad quad = tile[i / QUADS * (PADDED_W / 4) + i % QUADS + q];
       UNROLL for (int j = 0; j < 4; ++j) in[4 * q + j] = quad.at[j];
     }
     Quad sum;
-    UNROLL for (int j = 0; j < 4; ++j) sum.at[j] = in[RADIUS + j] * weights[0];
+    UNROLL for (int j = 0; j < 4; ++j) sum.at[j] = in[MARGIN + j] * weights[0];
     UNROLL for (int k = 1; k <= RADIUS; ++k) {
       if (k > radius) break;
-      UNROLL for (int j = 0; j < 4; ++j) sum.at[j] += (in[RADIUS + j - k] + in[RADIUS + j + k]) * weights[k];
+      UNROLL for (int j = 0; j < 4; ++j) sum.at[j] += (in[MARGIN + j - k] + in[MARGIN + j + k]) * weights[k];
     }
     across[i] = sum;
   }
@@ -93,7 +98,7 @@ DEVICE void blur_along_h(const Quad* centre, Quad (&sum)[ROWS], const Real* weig
 }
 
 DEVICE void make_box(const Shared& shared, const Job& job, const Box& box, Tally& tally) {
-  constexpr int TAPS = 2 * RADIUS + 4;  // rounded up to whole quads
+  constexpr int TAPS = (2 * RADIUS + 4) / 4 * 4;  // rounded up to whole quads
   __shared__ Quad tile[LOADS * THREADS / 4], across[PADDED_H * QUADS], weight_quads[3 * TAPS / 4];
   __shared__ Real bells[3][RADIUS + 1];
   const i32 radius_d = radius_of(job, 0), radius_h = radius_of(job, 1), radius_w = radius_of(job, 2);

@@ -15,7 +15,7 @@ from rpp3d.ops.passes import Epilogue
 from rpp3d.ops.statistics import scratch
 
 MAX_RADIUS = 512
-FUSED_RADII = (4, 8)
+FUSED_RADII = (3, 4, 8)
 
 GPU_TILE, CPU_TILE = Tile((16, 32, 64), 1, 32, 4), Tile((32, 64, 128), 32, 128)
 GPU_AXIS_TILE, CPU_AXIS_TILE = Tile((4,), 4, 32), Tile((4,), 16, 256)

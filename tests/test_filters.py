@@ -1,0 +1,238 @@
+import numpy as np
+import pytest
+import scipy.ndimage
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import rpp3d
+from rpp3d.arrays.batch import as_batch
+from rpp3d.ops import stages
+from rpp3d.ops.blur_pass import MAX_RADIUS, Blur
+from rpp3d.ops.low_resolution_pass import LowResolution
+from rpp3d.ops.passes import Epilogue
+
+from support.contract import Contract, Op
+from support.data import assert_same_bits
+from support.targets import BFLOAT16
+
+MODES = {
+    "constant": "constant",
+    "edge": "nearest",
+    "reflect": "mirror",
+    "symmetric": "reflect",
+    "wrap": "wrap",
+}
+SIGMA = np.array([[1, 0.5, 1.2], [0, 1, 0.7], [0.8, 0, 0]])
+SCALE = np.array([[0.5, 0.75, 0.6], [1, 0.3, 0.9], [0.01, 1, 0.5]])
+
+
+def blurred(volume, sigma, radius=None, border="reflect", fill=0, truncate=3):
+    return scipy.ndimage.gaussian_filter(
+        volume.astype("f8"), sigma, mode=MODES[border], cval=fill, truncate=truncate, radius=radius
+    )
+
+
+def coarsened(volume, scale):
+    small = [max(1, round(n * float(s))) for n, s in zip(volume.shape, scale, strict=True)]
+    resize = torch.nn.functional.interpolate
+    down = resize(torch.tensor(volume.astype("f4"))[None, None], small, mode="nearest-exact")
+    return resize(down, volume.shape, mode="trilinear")[0, 0].numpy()
+
+
+def uniform(*shape):
+    return np.random.default_rng(0).random(shape, np.float32)
+
+
+def close(got, expected, tolerance=1e-5):
+    np.testing.assert_allclose(got, expected, tolerance, tolerance)
+
+
+class TestContract(Contract):
+    OPS = (
+        Op(
+            "gaussian_blur",
+            lambda x, rows, **options: rpp3d.gaussian_blur(x, SIGMA[rows], **options),
+            lambda x, n: np.stack([blurred(volume, SIGMA[n]) for volume in x]),
+            lambda x, **options: rpp3d.gaussian_blur(x, -SIGMA, **options),
+            tolerance=2e-5,
+        ),
+        Op(
+            "low_resolution",
+            lambda x, rows, **options: rpp3d.low_resolution(x, SCALE[rows], **options),
+            lambda x, n: np.stack([coarsened(volume, SCALE[n]) for volume in x]),
+            lambda x, **options: rpp3d.low_resolution(x, 2 * SCALE, **options),
+            tolerance=2e-5,
+        ),
+    )
+
+
+@pytest.mark.parametrize("border", MODES)
+@pytest.mark.parametrize("radius", [(3, 1, 3), (4, 2, 4), (5, 8, 7), (9, 40, 21)])
+def test_blur_matches_scipy_at_every_border(target, border, radius):
+    x = uniform(3, 35, 38)
+    got = rpp3d.gaussian_blur(target.put(x), (2, 9, 3), radius=radius, border=border, fill=-2)
+    close(target.get(got), blurred(x, (2, 9, 3), radius, border, -2))
+
+
+@settings(max_examples=15)
+@given(
+    st.tuples(*[st.integers(1, 9)] * 3),
+    st.tuples(*[st.sampled_from([0, 1e-30, 0.1, 0.5, 1.1, 2, 5])] * 3),
+    st.sampled_from([0, 1.5, 4]),
+    st.sampled_from(list(MODES)),
+)
+def test_any_blur_matches_scipy(target, shape, sigma, truncate, border):
+    x = uniform(*shape)
+    got = rpp3d.gaussian_blur(target.put(x), sigma, truncate=truncate, border=border, fill=3)
+    close(target.get(got), blurred(x, sigma, None, border, 3, truncate))
+
+
+@settings(max_examples=25)
+@given(
+    st.tuples(st.integers(1, 20), st.integers(1, 40), st.integers(1, 70)),
+    st.tuples(*[st.sampled_from([0.5, 1]) | st.floats(0.01, 1)] * 3),
+)
+def test_any_low_resolution_matches_torch(target, shape, scale):
+    x = uniform(*shape)
+    close(target.get(rpp3d.low_resolution(target.put(x), scale)), coarsened(x, scale), 2e-5)
+
+
+@pytest.mark.parametrize("shape", [(131, 2, 3), (2, 3, 300)])
+def test_volumes_of_several_boxes(target, shape):
+    x = uniform(*shape)
+    for sigma in (1, 3):
+        close(target.get(rpp3d.gaussian_blur(target.put(x), sigma)), blurred(x, sigma))
+    close(target.get(rpp3d.low_resolution(target.put(x), 0.7)), coarsened(x, [0.7] * 3), 1e-4)
+
+
+def test_many_planes_take_deeper_boxes():
+    x = uniform(1, 20, 150, 2, 3)
+    close(rpp3d.gaussian_blur(x, 1), blurred(x, (0, 0, 1, 1, 1)))
+    close(rpp3d.low_resolution(x, 0.7)[0, 19], coarsened(x[0, 19], [0.7] * 3), 1e-4)
+
+
+def test_each_channel_has_its_own_parameters(target):
+    x, values = uniform(2, 3, 5, 6, 7), np.random.default_rng(1).uniform(0.3, 1, (2, 3, 3))
+    blurs = target.get(rpp3d.gaussian_blur(target.put(x), values))
+    coarse = target.get(rpp3d.low_resolution(target.put(x), values))
+    for plane in np.ndindex(2, 3):
+        close(blurs[plane], blurred(x[plane], values[plane]))
+        close(coarse[plane], coarsened(x[plane], values[plane]))
+
+
+def test_a_large_radius_on_a_list_with_an_empty_sample(target):
+    x = [uniform(2, 3, 4, 5), uniform(1, 0, 4, 5), uniform(1, 6, 2, 9)]
+    got = target.get(rpp3d.gaussian_blur(target.put(x), 3))
+    for one, sample in zip(got, x, strict=True):
+        close(one, blurred(sample, (0, 3, 3, 3)))
+
+
+@pytest.mark.parametrize("radius", [(1, 0, 2), (2, 5, 1), (1, 9, 0)])
+def test_a_nan_spreads_only_as_far_as_the_radius(target, radius):
+    x = uniform(12, 22, 12)
+    x[5, 10, 6] = np.nan
+    got = target.get(rpp3d.gaussian_blur(target.put(x), 2, radius=radius))
+    assert np.isnan(got).sum() == np.prod(2 * np.array(radius) + 1)
+    close(got, blurred(x, 2, radius))
+
+
+def test_neutral_parameters_copy(target):
+    x = uniform(4, 5, 6)
+    x[1, 2, 3], x[2, 2, 2] = np.inf, -np.inf
+    assert_same_bits(target.get(rpp3d.gaussian_blur(target.put(x), 0, radius=600)), x)
+    assert_same_bits(target.get(rpp3d.low_resolution(target.put(x), 1)), x)
+
+
+@pytest.mark.parametrize(
+    ("given", "wanted", "error"), [("u1", None, 0.501), ("f2", "f4", 1e-4), ("f8", None, 1e-12)]
+)
+def test_dtypes(target, given, wanted, error):
+    x = (uniform(4, 5, 8) * 255).astype(given)
+    got = target.get(rpp3d.gaussian_blur(target.put(x), 1, dtype=wanted))
+    assert got.dtype == (wanted or given)
+    assert abs(got - blurred(x, 1)).max() <= error
+    got = target.get(rpp3d.low_resolution(target.put(x), 0.6, dtype=wanted))
+    assert got.dtype == (wanted or given)
+    assert abs(got - coarsened(x, [0.6] * 3)).max() <= max(error, 1e-3)
+
+
+def test_big_endian_to_bfloat16():
+    x = (uniform(4, 5, 8) * 1000).astype(">i2")
+    close(rpp3d.gaussian_blur(x, 1, dtype=BFLOAT16).astype("f4"), blurred(x, 1), 2**-8)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "message"),
+    [
+        ("gaussian_blur", {"sigma": [[1, 1, 1], [1, np.nan, 1]]}, "nan along H of sample 1"),
+        ("gaussian_blur", {"sigma": [1, 1]}, r"sigma has shape \(2,\)"),
+        ("gaussian_blur", {"sigma": np.ones((2, 4, 3))}, r"\(2, 3, 3\) by sample and channel"),
+        ("gaussian_blur", {"sigma": "1"}, "sigma must be a number"),
+        ("gaussian_blur", {"sigma": 1e30}, "at most 512"),
+        ("gaussian_blur", {"sigma": 1, "radius": MAX_RADIUS + 1}, "at most 512"),
+        ("gaussian_blur", {"sigma": 1, "radius": -1}, "radius holds -1"),
+        ("gaussian_blur", {"sigma": 1, "radius": 1.5}, "radius must hold integers"),
+        ("gaussian_blur", {"sigma": 1, "truncate": -1}, "truncate is -1"),
+        ("gaussian_blur", {"sigma": 1, "border": "mirror"}, "expected one of constant"),
+        ("gaussian_blur", {"sigma": 1, "fill": [1, 2]}, "fill must be one number"),
+        ("gaussian_blur", {"sigma": 1, "dtype": bool}, "bool cannot hold"),
+        ("low_resolution", {"scale": 0}, "scale is 0 along D"),
+        ("low_resolution", {"scale": (1, 1, 1.5)}, "scale is 1.5 along W"),
+    ],
+)
+def test_bad_arguments(name, arguments, message):
+    with pytest.raises(rpp3d.Error, match=message):
+        getattr(rpp3d, name)(uniform(2, 3, 4, 4, 4), **arguments)
+
+
+def test_a_pass_refuses_a_radius_that_it_was_not_planned_for():
+    x, out = (as_batch(uniform(4, 4, 4), "NCDHW") for _ in range(2))
+    blur = Blur(x.spec, out.spec, None, 3, "reflect")
+    for radius in (-1, 4):
+        with pytest.raises(rpp3d.Error, match=f"radius is {radius}"):
+            blur((x, out), np.zeros(1, blur.lane_type), np.ones((1, 3)), np.array([[1, radius, 1]]))
+
+
+@pytest.mark.parametrize("radius", [3, 9, None], ids=["blur", "wide-blur", "low_resolution"])
+def test_a_pass_mirrors_applies_its_chain_and_measures(target, radius):
+    x = uniform(1, 4, 18, 35, 13)
+    x[0, 3, :10] = 0
+    planes, mirrors = np.array([3, 0, 2]), [(0, 2), (1,), ()]
+    flipped = x.copy()
+    for plane, axes in zip(planes, mirrors, strict=True):
+        flipped[0, plane] = np.flip(x[0, plane], axes)
+    src, dst = (as_batch(target.put(a), "NCDHW") for a in (flipped, np.full_like(x, 7)))
+    moments = as_batch(target.put(np.zeros((1, 200, 6))), "NCDHW")
+    chain = [stages.scale_shift(2, 0), stages.gaussian_noise(np.array([5], np.uint64), 0.1, 0)]
+    epilogue = Epilogue(stages.chain_macros([stage.kind for stage in chain], "f32"), 48)
+    if radius is None:
+        run, parameters = LowResolution(src.spec, dst.spec, epilogue), (SCALE,)
+    else:
+        run = Blur(src.spec, dst.spec, epilogue, radius, "reflect")
+        parameters = (SIGMA, np.full((3, 3), radius))
+    lanes = np.zeros(3, run.lane_type)
+    lanes["src"] = lanes["dst"] = planes * x[0, 0].nbytes
+    lanes["plane"] = lanes["channel"] = planes
+    lanes["mirror"] = [sum(1 << axis for axis in axes) for axes in mirrors]
+    lanes["on"], lanes["measure"] = [1, 3, 0], [2, 1, 0]
+    lanes["p"] = stages.parameter_table(chain, 1, 1)[0]
+    run((src, dst, moments), lanes, *parameters)
+
+    got = target.get(dst.value)[0]
+    noise = rpp3d.gaussian_noise(np.zeros_like(x), 0.1, seed=[5])[0]
+    assert (got[1] == 7).all()
+    for job, plane in enumerate(planes):
+        volume = x[0, plane]
+        plain = blurred(volume, SIGMA[job], radius) if radius else coarsened(volume, SCALE[job])
+        expected = (2 * plain, 2 * plain + noise[plane], plain)[job]
+        close(got[plane], np.flip(expected, mirrors[job]), 1e-4)
+    rows = target.get(moments.value)[0]
+    assert not rows[0].any()
+    assert not rows[1 + 2 * run.blocks :].any()
+    for job, values in enumerate((got[3][got[3] != 0].astype("f8"), got[0].astype("f8"))):
+        blocks = rows[1 + job * run.blocks :][: run.blocks]
+        count, pivot, total, squares, low, high = blocks[blocks[:, 0] > 0].T
+        assert (count.sum(), low.min(), high.max()) == (values.size, values.min(), values.max())
+        close((total + count * pivot).sum(), values.sum())
+        close((squares + pivot * (2 * total + count * pivot)).sum(), (values**2).sum())
