@@ -1,0 +1,180 @@
+"""Finds, on the host, where the classes of a label lie."""
+
+import importlib
+import shlex
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
+from rpp3d.arrays.results import allocate, dense_blueprint, empty_result
+from rpp3d.arrays.spec import rows_of
+from rpp3d.backends import registry
+from rpp3d.backends.launch import is_gpu
+from rpp3d.errors import ArgumentError, BackendError
+from rpp3d.geometry.parameters import Ints, integer
+from rpp3d.ops.gather import gather
+
+_MAX_VOXELS = 10_000
+_SLAB_VOXELS = 1 << 18
+_SMALL = 1 << 16  # classes below this are counted and sorted in linear time
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+def find_foreground(label: Any, *, components: int | None = None, layout: str = "NCDHW") -> Any:
+    """Where each class lies: a dict for a sample or volume, a list of dicts for a batch or list.
+
+    A dict maps each value above 0 in channel 0 to a (K, 3) array of its voxels (d, h, w). A class
+    of more than 10,000 voxels gives an evenly spread 10,000, always the same. In a bool label,
+    channel c is class c + 1. Classes without a voxel are left out.
+
+    With `components=k`, a class has instead the (K, 6) boxes, start and then exclusive end, of its
+    k connected components with the largest boxes, the largest first. Voxels connect through faces.
+    This needs SciPy.
+
+    The work is done on the host. A label on a GPU is downloaded, which waits for its stream.
+    """
+    if components is not None:
+        components = integer(components, "components", 1)
+    if is_empty_list(label):
+        return empty_result(None, layout)
+    batch = as_batch(label, layout, "label")
+    found = [foreground_of(batch, n, components) for n in range(batch.spec.count)]
+    return found if batch.spec.is_list or batch.spec.rank == 5 else found[0]
+
+
+def foreground_of(batch: Batch, sample: int, components: int | None = None) -> dict[int, Ints]:
+    """What `find_foreground` gives for one sample."""
+    found: dict[int, Ints] = {}
+    for channel, volume in enumerate(_on_host(batch, sample)):
+        counts = _count(volume, sample)
+        places = _boxes(volume, counts, components) if components else _voxels(volume, counts)
+        found |= {value + channel: rows for value, rows in places.items()}
+    return found
+
+
+def _on_host(batch: Batch, sample: int) -> NDArray[Any]:
+    """The channels that hold classes. On the CPU this is a view, unless they are bfloat16."""
+    spec, index = batch.spec, np.array([sample])
+    shape, strides = rows_of(spec.shape, index).copy(), rows_of(spec.strides, index)
+    if not shape.all():
+        return np.zeros((0, 0, 0, 0))
+    if spec.dtype.name != "bool":
+        shape[0, 0] = 1
+    dtype = np.dtype(np.uint16) if spec.dtype.name == "bfloat16" else spec.dtype.numpy()
+    if is_gpu(spec.place):
+        source = batch.take(index).narrow(None, shape)
+        dense = allocate(dense_blueprint(source.spec, shape, spec.dtype, "NCDHW"))
+        gather(source, dense)
+        address, size = dense.base + int(dense.starts()[0]), int(shape.prod()) * dtype.itemsize
+        data = registry.backend(spec.place.device).download(address, size, spec.place.stream())
+        array = np.frombuffer(data, dtype).reshape(shape[0])
+    else:
+        interface = {
+            "version": 3,
+            "data": (batch.base + int(batch.starts()[sample]), True),
+            "shape": tuple(shape[0].tolist()),
+            "strides": tuple(strides[0].tolist()),
+            "typestr": dtype.str,
+        }
+        array = np.asarray(types.SimpleNamespace(__array_interface__=interface))
+    if spec.dtype.name == "bfloat16":
+        return np.left_shift(array, 16, dtype=np.uint32).view(np.float32)
+    return array
+
+
+def _slabs(volume: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
+    """A few slices at a time, flat, each with the number of voxels before it."""
+    area = volume[0].size
+    depth = max(_SLAB_VOXELS // area, 1)
+    for start in range(0, len(volume), depth):
+        yield start * area, volume[start : start + depth].reshape(-1)
+
+
+def _compact(values: NDArray[Any]) -> NDArray[Any]:
+    """Positive whole numbers, in the type that sorts quickest."""
+    top = int(values.max(initial=0))
+    return values.astype(np.min_scalar_type(top), copy=False) if top < _SMALL else values
+
+
+def _tally(values: NDArray[Any]) -> Iterator[tuple[int, int]]:
+    """Each class among compact values, ascending, and its count."""
+    if values.dtype in (np.uint8, np.uint16):
+        counts = np.bincount(values)
+        classes = np.flatnonzero(counts)
+        counts = counts[classes]
+    else:
+        classes, counts = np.unique(values, return_counts=True)
+    return zip(map(int, classes.tolist()), counts.tolist(), strict=True)
+
+
+def _count(volume: NDArray[Any], sample: int) -> dict[int, int]:
+    counts: dict[int, int] = {}
+    for _, slab in _slabs(volume):
+        values = slab[slab > 0]
+        if values.dtype.kind == "f":
+            wrong = values[(values != np.floor(values)) | np.isinf(values)]
+            if len(wrong):
+                raise ArgumentError(
+                    f"sample {sample} of label holds {wrong[0]}; expected whole numbers, "
+                    "so round it first"
+                )
+        for value, count in _tally(_compact(values)):
+            counts[value] = counts.get(value, 0) + count
+    return dict(sorted(counts.items()))
+
+
+def _spread(count: int) -> Ints:
+    """One rank from each of equal stretches. A fixed step could fall in with the rows' length."""
+    if count <= _MAX_VOXELS:
+        return np.arange(count)
+    edges = np.arange(_MAX_VOXELS + 1) * count // _MAX_VOXELS
+    within = np.arange(_MAX_VOXELS) * _GOLDEN % 1 * np.diff(edges)
+    ranks: Ints = edges[:-1] + within.astype(np.int64)
+    return ranks
+
+
+def _voxels(volume: NDArray[Any], counts: dict[int, int]) -> dict[int, Ints]:
+    ranks = {value: _spread(count) for value, count in counts.items()}
+    seen = dict.fromkeys(counts, 0)
+    picked: dict[int, list[Ints]] = {value: [] for value in counts}
+    for before, slab in _slabs(volume):
+        where = np.flatnonzero(slab > 0)
+        values = _compact(slab[where])
+        order, start = np.argsort(values, kind="stable"), 0
+        for value, count in _tally(values):
+            low, high = ranks[value].searchsorted((seen[value], seen[value] + count))
+            positions = ranks[value][low:high] + (start - seen[value])
+            picked[value].append(before + where[order[positions]])
+            seen[value] += count
+            start += count
+    return {
+        value: np.stack(np.unravel_index(np.concatenate(parts), volume.shape), axis=1)
+        for value, parts in picked.items()
+    }
+
+
+def _boxes(volume: NDArray[Any], counts: dict[int, int], most: int) -> dict[int, Ints]:
+    try:
+        ndimage = importlib.import_module("scipy.ndimage")
+    except ImportError:
+        raise BackendError(
+            f"components needs SciPy. Fix: {shlex.quote(sys.executable)} -m pip install scipy"
+        ) from None
+    top, bounds = max(counts, default=0), None
+    if 0 < top < _SMALL:  # each class is then searched only within its own box
+        small = np.zeros(volume.shape, np.min_scalar_type(top))
+        np.copyto(small, volume, casting="unsafe", where=volume > 0)
+        volume, bounds = small, ndimage.find_objects(small)
+    found = {}
+    for value in counts:
+        box = bounds[value - 1] if bounds else (slice(0, None),) * 3
+        parts = ndimage.find_objects(ndimage.label(volume[box] == volume.dtype.type(value))[0])
+        boxes = np.array([[s.start for s in part] + [s.stop for s in part] for part in parts])
+        largest = np.argsort(-(boxes[:, 3:] - boxes[:, :3]).prod(axis=1), kind="stable")[:most]
+        found[value] = boxes[largest] + [s.start for s in box] * 2
+    return found
