@@ -3,10 +3,17 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from rpp3d.backends import checking, cpu
+
 from support import needs, targets
 
 os.environ.setdefault("RPP3D_CACHE_DIR", str(needs.ROOT / ".pytest_cache" / "rpp3d"))
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(needs.ROOT), os.getenv("PYTHONPATH")]))
+
+if checking.is_on():
+    # Checked kernels make the same accesses however they are optimised, and this builds them in a
+    # third of the time. test_checked_mode.py has the usual flags when the variable is not set.
+    cpu._FLAGS += ["-Og", "-nostdlib"]
 
 settings.register_profile(
     "quick",
@@ -19,7 +26,17 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
-@pytest.fixture(scope="session", params=targets.MAKERS)
+def is_worth_trying(name):
+    """False for a GPU that is absent and not required, which test_targets.py skips once."""
+    if name in needs.GPUS - needs.PROMISED:
+        try:
+            targets.open_target(name)
+        except pytest.skip.Exception:
+            return False
+    return True
+
+
+@pytest.fixture(scope="session", params=list(filter(is_worth_trying, targets.MAKERS)))
 def target(request):
     """Each framework on each device that this machine has."""
     return targets.open_target(request.param)

@@ -122,7 +122,8 @@ def _read_numbers(numbers: tuple[int, ...], letters: str) -> str:
 def rehearse(place: GhostPlace) -> None:
     for dtype in ("uint8", "float16", "float32"):  # moving depends only on the size
         for width in (32, 33):
-            for count in (2, 64, 4096):  # the flags travel in three ways
+            # The flags travel in three ways, the last only for thousands of samples.
+            for count in (2, 64, 4096) if dtype == "float32" else (2, 64):
                 flip(place.array((count, 2, 8, 8, width), dtype), np.ones((count, 3), bool))
             for channels in (3, 4):
                 flip(place.array((2, 8, 8, width, channels), dtype), "W", layout="NDHWC")

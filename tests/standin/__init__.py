@@ -18,6 +18,8 @@ from rpp3d.backends import registry
 
 HERE = Path(__file__).parent
 BUILD = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-fno-strict-aliasing", "-fno-gnu-unique"]
+# Most kernels run on a few voxels, so it is building them that takes the time.
+BUILD_KERNEL = [*BUILD, "-Og", "-pipe", "-fno-exceptions", "-nostdlib", "-Wl,-Bsymbolic"]
 
 
 class State(ctypes.Structure):
@@ -32,12 +34,12 @@ class HostBuild:
 
     gpu = True
     prelude = (HERE / "prelude.h").read_text()
-    identity = f"stand-in {BUILD} {prelude}"
+    identity = f"stand-in {BUILD_KERNEL} {prelude}"
 
     def compile(self, source):
         with tempfile.TemporaryDirectory() as folder:
             text = f"{self.prelude}{source}\nSTANDIN_ENTRY\n"
-            command = [*BUILD, "-Wl,-Bsymbolic", "-x", "c++", "-", "-o", f"{folder}/k.so"]
+            command = [*BUILD_KERNEL, "-x", "c++", "-", "-o", f"{folder}/k.so"]
             subprocess.run(command, input=text.encode(), check=True)
             library = Path(folder, "k.so").read_bytes()
         return len(library).to_bytes(8, "little") + library
@@ -58,6 +60,13 @@ class Array:
         self.host, self.device = host, types.SimpleNamespace(id=device)
         self.shape, self.strides, self.dtype = host.shape, host.strides, host.dtype
         self.data = types.SimpleNamespace(ptr=host.ctypes.data)
+
+    def __getitem__(self, index):
+        """Basic indexing. As in CuPy, an index for every axis gives a 0-D array."""
+        index = index if type(index) is tuple else (index,)
+        if not all(i is None or i is ... or isinstance(i, int | np.integer | slice) for i in index):
+            raise IndexError(f"the stand-in has only basic indexing, not {index}")
+        return Array(self.host[index if ... in index else (*index, ...)], self.device.id)
 
     def transpose(self, order):
         return Array(self.host.transpose(order), self.device.id)
