@@ -1,0 +1,58 @@
+// Resamples planes: each result comes from the source at a mapped position, and then goes through
+// a chain of stages (chain.h).
+//
+//   SRC, DST       element types
+//   INTERPOLATION  NEAREST, LINEAR, CUBIC or LABEL
+//   LANES          channels in a job, which share positions and weights
+//   OFFSET         the integer type that holds offsets within a plane
+//   ELASTIC        whether a B-spline of control points in buffer 3 may be added to the matrix
+//   DISPLACED      whether a field of FIELD values in buffer 3 is added to it
+//   SCALED         whether the matrix is a resize's diagonal, to be applied in float32 as torch does
+//   TILE_D, _H, _W the results of a block; warp_gpu.h has GROUP_ and FOOT_, which divide it further
+#include "border.h"
+#include "chain.h"
+
+struct Shared {
+  i64 moments;
+  u64 fill;  // the bits of a DST
+  i32 border;
+  i32 grid[3];  // control points
+};
+
+struct Job {
+  i64 first_block;
+  f64 matrix[3][4];
+  u64 by_tiles[2];
+  u32 tiles[2];  // along H and W
+  OFFSET src_stride[3], dst_stride[3];
+  i32 size[3];    // of the result
+  i32 box[2][3];  // the start and size of what counts as the volume
+  u32 exact;      // whether the matrix is whole numbers
+#if ELASTIC
+  i64 points;
+  f32 to_grid[3][4];
+  u32 bends;
+#endif
+#if DISPLACED
+  i64 field, field_stride[4];
+#endif
+  Lane lane[LANES];
+};
+
+struct Triple {
+  i32 at[3];
+};
+
+DEVICE Triple tile_origin(const Job& job, u32 block) {
+  i32 w = peel(block, job.tiles[1], job.by_tiles[1]), h = peel(block, job.tiles[0], job.by_tiles[0]);
+  return {{(i32)block * TILE_D, h * TILE_H, w * TILE_W}};
+}
+
+#include "warp_map.h"
+#include "warp_sample.h"
+#if RPP3D_CPU
+#include "warp_cpu.h"
+#else
+#include "warp_gpu.h"
+#endif
+#include "entry.h"

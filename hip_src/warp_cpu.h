@@ -1,0 +1,213 @@
+// The CPU's walk through a tile, a row at a time. Positions and weights are worked out in loops
+// that vectorise, once for all lanes; only the loads go voxel by voxel.
+#pragma once
+
+static_assert(TILE_W <= RUN, "a row of a tile is one run");
+
+struct Row {
+  Triple first;
+  int count;
+};
+
+template <class T> DEVICE void store_row(const T (&values)[RUN], int count, Address at, i64 step) {
+  if (step == sizeof(DST)) EACH_VALUE store(at + k * sizeof(DST), convert<DST>(values[k]));
+  else EACH_VALUE store(at + k * step, convert<DST>(values[k]));
+}
+
+// Takes a lane's values through its chain, measures them and stores them.
+template <class T>
+DEVICE void finish(const Launch& launch, const Job& job, const Lane& lane, const Row& row, const T (&values)[RUN], Moments& moments) {
+  const int count = row.count;
+  const i32* first = row.first.at;
+  Address at = launch.buffer[1] + lane.dst;
+  for (int a = 0; a < 3; ++a) at += (i64)first[a] * job.dst_stride[a];
+  const bool chained = SLOTS > 0 && lane.on, measured = MEASURE && lane.measure;
+  if (!chained) store_row(values, count, at, job.dst_stride[2]);
+  if (!chained && !measured) return;
+  Real x[RUN];
+  EACH_VALUE x[k] = convert<Real>(values[k]);
+  apply_chain(launch, lane, x, count, [&](int k) { return voxel_at(lane, job.size, first[0], first[1], first[2] + k); });
+  if (chained) store_row(x, count, at, job.dst_stride[2]);
+  if (measured) add_values(moments, x, count, lane.measure == 2);
+}
+
+DEVICE Taken take(const Shared& shared, Address box, const Tap& tap) {
+  return tap.real ? convert<Taken>(load<SRC>(box + tap.offset)) : fill_of<Taken>(shared);
+}
+
+// A row of an exact map is a line of voxels, of which those from `begin` to `end` lie in the box.
+DEVICE void copy_row(const Launch& launch, const Shared& shared, const Job& job, const WholeMap& map, const Row& row, Moments* moments) {
+  const Triple first = map(row.first);
+  i64 begin = 0, end = row.count, offset = 0, step = 0;
+  for (int a = 0; a < 3; ++a) {
+    const i64 n = job.box[1][a], pace = (i32)map.entry[a][2], speed = pace < 0 ? -pace : pace;
+    const i64 from = pace < 0 ? n - 1 - first.at[a] : first.at[a];
+    if (from < 0) begin = most(begin, speed ? (speed - 1 - from) / speed : RUN);
+    if (from + (row.count - 1) * speed >= n) end = least(end, from < n ? (n - 1 - from) / speed + 1 : 0);
+    offset += (u64)first.at[a] * job.src_stride[a], step += (u64)pace * job.src_stride[a];
+  }
+  if (begin >= end) begin = end = 0;
+  for (int l = 0; l < LANES; ++l) {
+    const Address box = box_of(launch, job, job.lane[l]), at = box + offset;
+    Taken values[RUN];
+    auto copy = [&](i64 by) { for (i64 k = begin; k < end; ++k) values[k] = convert<Taken>(load<SRC>(at + k * by)); };
+    auto extend = [&](int low, int high) {
+      if (shared.border == CONSTANT || shared.border == HARD) for (int k = low; k < high; ++k) values[k] = fill_of<Taken>(shared);
+      else for (int k = low; k < high; ++k) values[k] = take(shared, box, tap_at(shared, job, map({{row.first.at[0], row.first.at[1], row.first.at[2] + k}})));
+    };
+    if (step == (i64)sizeof(SRC)) copy(sizeof(SRC));
+    else if (step == -(i64)sizeof(SRC)) copy(-(i64)sizeof(SRC));
+    else copy(step);
+    extend(0, begin), extend(end, row.count);
+    finish(launch, job, job.lane[l], row, values, moments[l]);
+  }
+}
+
+DEVICE void place_row(const Launch& launch, const Shared& shared, const Job& job, const Row& row, f64 (&x)[3][RUN]) {
+  const i32 d = row.first.at[0], h = row.first.at[1], w = row.first.at[2], count = row.count;
+  UNROLL for (int a = 0; a < 3; ++a) EACH_VALUE x[a][k] = affine(job, a, d, h, w + k);
+#if DISPLACED
+  for (int a = 0; a < 3; ++a) EACH_VALUE x[a][k] += displacement(launch, job, a, d, h, w + k);
+#elif ELASTIC
+  if (!job.bends) return;
+  // A row that runs along the grid's W stays in one cell of D and H, which is then summed only once.
+  const bool along = job.to_grid[0][2] == 0 && job.to_grid[1][2] == 0;
+  const Cell deep = cell_at(shared, job, 0, d, h, w), high = cell_at(shared, job, 1, d, h, w);
+  Point columns[32];
+  for (int c = 0; along && c < shared.grid[2]; ++c) columns[c] = column_at(launch, shared, job, deep, high, c);
+  EACH_VALUE {
+    Point by = {};
+    if (along) {
+      const Cell wide = cell_at(shared, job, 2, d, h, w + k);
+      UNROLL for (int j = 0; j < 4; ++j) add_scaled(by, wide.weight[j], columns[wide.first + j]);
+    } else {
+      by = bend(launch, shared, job, d, h, w + k);
+    }
+    UNROLL for (int a = 0; a < 3; ++a) x[a][k] += by.at[a];
+  }
+#endif
+}
+
+DEVICE void take_row(const Launch& launch, const Shared& shared, const Job& job, const Row& row, const f64 (&x)[3][RUN], Moments* moments) {
+  const int count = row.count;
+  i32 index[3][RUN];
+  for (int a = 0; a < 3; ++a) EACH_VALUE index[a][k] = nearest_index(x[a][k], job.box[0][a], job.box[1][a], shared.border);
+  Tap taps[RUN];
+  EACH_VALUE taps[k] = tap_at(shared, job, {{index[0][k], index[1][k], index[2][k]}});
+  for (int l = 0; l < LANES; ++l) {
+    const Address box = box_of(launch, job, job.lane[l]);
+    Taken values[RUN];
+    EACH_VALUE values[k] = take(shared, box, taps[k]);
+    finish(launch, job, job.lane[l], row, values, moments[l]);
+  }
+}
+
+// The positions of a row, split.
+struct Splits {
+  i32 index[3][RUN];
+  Real part[3][RUN];
+  Offset offset[RUN];  // of an inner position's first neighbour, and 0 for the others
+  i32 inner[RUN], outside[RUN];
+};
+
+struct Pair {
+  SRC at[2];
+};
+
+// Right for the inner positions, of which there must be one.
+template <class T> DEVICE void interpolate_inner(const Job& job, Address box, const Splits& s, int begin, int end, T (&values)[RUN]) {
+  const i64 deep = job.src_stride[0], high = job.src_stride[1], wide = job.src_stride[2];
+  if constexpr (INTERPOLATION == CUBIC) {
+    for (int k = begin; k < end; ++k) {
+      if (!s.inner[k]) continue;
+      Taps taps[3];
+      UNROLL for (int a = 0; a < 3; ++a) taps[a] = inner_taps({s.index[a][k], s.part[a][k]}, job.src_stride[a]);
+      interpolate<1>(values + k, &box, taps, T{});
+    }
+  } else {
+    SRC pairs[4][2 * RUN];
+    const Address rows[4] = {box, box + high, box + deep, box + deep + high};
+    if (wide == sizeof(SRC)) {
+      for (int k = begin; k < end; ++k) UNROLL for (int r = 0; r < 4; ++r) {
+        const Pair pair = load<Pair>(rows[r] + s.offset[k]);
+        COPY_BYTES(pairs[r] + 2 * k, &pair, sizeof pair);
+      }
+    } else {
+      for (int k = begin; k < end; ++k) UNROLL for (int j = 0; j < 8; ++j) pairs[j / 2][2 * k + j % 2] = load<SRC>(rows[j / 2] + s.offset[k] + j % 2 * wide);
+    }
+    u8 settled[RUN];
+    for (int k = begin; k < end; ++k) {
+      T x[8];
+      UNROLL for (int j = 0; j < 8; ++j) x[j] = convert<T>(pairs[j / 2][2 * k + j % 2]);
+      if constexpr (INTERPOLATION == LINEAR) values[k] = trilinear(x, s.part[0][k], s.part[1][k], s.part[2][k]);
+      else values[k] = x[0], settled[k] = all_agree(x);
+    }
+    for (int k = begin; INTERPOLATION == LABEL && k < end; ++k) {
+      if (settled[k]) continue;
+      T x[8];
+      UNROLL for (int j = 0; j < 8; ++j) x[j] = convert<T>(pairs[j / 2][2 * k + j % 2]);
+      values[k] = vote(x, s.part[0][k], s.part[1][k], s.part[2][k]);
+    }
+  }
+}
+
+template <class T>
+DEVICE void interpolate_row(const Launch& launch, const Shared& shared, const Job& job, const Row& row, const f64 (&x)[3][RUN], Moments* moments) {
+  const int count = row.count;
+  Splits s;
+  EACH_VALUE s.offset[k] = 0, s.inner[k] = 1, s.outside[k] = 0;
+  for (int a = 0; a < 3; ++a) {
+    const i32 start = job.box[0][a], n = job.box[1][a];
+    const Offset stride = job.src_stride[a];
+    EACH_VALUE {
+      const Split along = split(x[a][k], start);
+      s.index[a][k] = along.index, s.part[a][k] = along.part;
+      s.inner[k] &= has_all_taps(along.index, n);
+      s.offset[k] = s.inner[k] ? s.offset[k] + along.index * stride : 0;
+    }
+  }
+  int inner = 0, begin = 0, end = count;
+  EACH_VALUE inner += s.inner[k];
+  while (begin < end && !s.inner[begin]) ++begin;
+  while (begin < end && !s.inner[end - 1]) --end;
+  for (int a = 0; inner < count && a < 3; ++a) {
+    const i32 n = job.box[1][a], border = shared.border;
+    EACH_VALUE s.outside[k] |= is_outside({s.index[a][k], s.part[a][k]}, n, border);
+  }
+  Address box[LANES];
+  T values[LANES][RUN];
+  for (int l = 0; l < LANES; ++l) {
+    box[l] = box_of(launch, job, job.lane[l]);
+    interpolate_inner(job, box[l], s, begin, end, values[l]);
+  }
+  const T fill = fill_of<T>(shared);
+  if (inner < count) EACH_VALUE {
+    if (s.inner[k]) continue;
+    T results[LANES];
+    if (!s.outside[k]) interpolate_anywhere<LANES>(shared, job, results, box, {{s.index[0][k], s.part[0][k]}, {s.index[1][k], s.part[1][k]}, {s.index[2][k], s.part[2][k]}});
+    UNROLL for (int l = 0; l < LANES; ++l) values[l][k] = s.outside[k] ? fill : results[l];
+  }
+  for (int l = 0; l < LANES; ++l) finish(launch, job, job.lane[l], row, values[l], moments[l]);
+}
+
+DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 block) {
+  const Triple origin = tile_origin(job, block);
+  const WholeMap map(job);
+  Moments moments[LANES];
+  for (Moments& m : moments) m = no_values<f64>();
+  for (i32 d = origin.at[0]; d < least(origin.at[0] + TILE_D, job.size[0]); ++d) {
+    for (i32 h = origin.at[1]; h < least(origin.at[1] + TILE_H, job.size[1]); ++h) {
+      const Row row = {{{d, h, origin.at[2]}}, least(TILE_W, job.size[2] - origin.at[2])};
+      if (is_exact(job)) {
+        copy_row(launch, shared, job, map, row, moments);
+        continue;
+      }
+      f64 x[3][RUN];
+      place_row(launch, shared, job, row, x);
+      if constexpr (INTERPOLATION == NEAREST) take_row(launch, shared, job, row, x, moments);
+      else interpolate_row<Value>(launch, shared, job, row, x, moments);
+    }
+  }
+  for (int l = 0; MEASURE && l < LANES; ++l)
+    if (job.lane[l].measure) store_moments(moments_address(launch, shared.moments, job.first_block + block, LANES, l), moments[l]);
+}

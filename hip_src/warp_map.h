@@ -1,0 +1,103 @@
+// Where in the source a result lies. Positions are float64, so that they are as good at the far
+// end of a large volume as at its origin, and do not depend on how the work is divided.
+#pragma once
+
+struct Position {
+  f64 at[3];
+};
+
+DEVICE bool is_exact(const Job& job) {
+#if ELASTIC
+  if (job.bends) return false;
+#endif
+  return !DISPLACED && !SCALED && job.exact;
+}
+
+// A position that an i32 can hold. NaN lies far before the volume.
+DEVICE f64 bounded(f64 x) {
+  x = x > -0x1p30 ? x : -0x1p30;
+  return x < 0x1p30 ? x : 0x1p30;
+}
+
+DEVICE f64 affine(const Job& job, int axis, i32 d, i32 h, i32 w) {
+  const f64* row = job.matrix[axis];
+  if (SCALED) return round_down(((f32)(axis == 0 ? d : axis == 1 ? h : w) + 0.5f) * (f32)row[axis]);
+  return row[3] + row[0] * d + row[1] * h + row[2] * w;
+}
+
+// An exact matrix, relative to the box. Its sums may wrap: indices are checked before they are used.
+struct WholeMap {
+  u32 entry[3][4];
+
+  DEVICE WholeMap(const Job& job) {
+    UNROLL for (int a = 0; a < 3; ++a) {
+      UNROLL for (int k = 0; k < 4; ++k) entry[a][k] = (i32)bounded(job.matrix[a][k]);
+      entry[a][3] -= job.box[0][a];
+    }
+  }
+
+  DEVICE Triple operator()(const Triple& voxel) const {
+    const i32 d = voxel.at[0], h = voxel.at[1], w = voxel.at[2];
+    Triple index;
+    UNROLL for (int a = 0; a < 3; ++a) index.at[a] = entry[a][3] + entry[a][0] * d + entry[a][1] * h + entry[a][2] * w;
+    return index;
+  }
+};
+
+#if DISPLACED
+DEVICE f64 displacement(const Launch& launch, const Job& job, int axis, i32 d, i32 h, i32 w) {
+  const i64* stride = job.field_stride;
+  return convert<f64>(load<FIELD>(launch.buffer[3] + job.field + axis * stride[0] + d * stride[1] + h * stride[2] + w * stride[3]));
+}
+#endif
+
+#if ELASTIC
+struct alignas(16) Point {
+  f32 at[4];  // the last is padding
+};
+
+DEVICE void add_scaled(Point& sum, f32 weight, const Point& point) {
+  UNROLL for (int a = 0; a < (RPP3D_CPU ? 4 : 3); ++a) sum.at[a] += weight * point.at[a];
+}
+
+// The first of the four control points that act along an axis, and their weights.
+struct Cell {
+  i32 first;
+  f32 weight[4];
+};
+
+DEVICE Cell cell_at(const Shared& shared, const Job& job, int axis, i32 d, i32 h, i32 w) {
+  const f32* row = job.to_grid[axis];
+  f32 g = row[3] + row[0] * d + row[1] * h + row[2] * w;
+  g = least<f32>(g > 0 ? g : 0, shared.grid[axis] - 3);
+  i32 first = least((i32)g, shared.grid[axis] - 4);
+  f32 t = g - first, u = 1 - t, sixth = 1.0f / 6;
+  return {first, {u * u * u * sixth, (t * 0.5f - 1) * t * t + 4 * sixth, (u * 0.5f - 1) * u * u + 4 * sixth, t * t * t * sixth}};
+}
+
+// The spline over D and H, in one column of the control points.
+DEVICE Point column_at(const Launch& launch, const Shared& shared, const Job& job, const Cell& d, const Cell& h, i32 column) {
+  Point sum = {};
+  UNROLL for (int i = 0; i < 4; ++i) {
+    Point part = {};
+    UNROLL for (int j = 0; j < 4; ++j) {
+      u32 index = ((d.first + i) * shared.grid[1] + h.first + j) * shared.grid[2] + column;
+      add_scaled(part, h.weight[j], load<Point>(launch.buffer[3] + job.points + index * (u32)sizeof(Point)));
+    }
+    add_scaled(sum, d.weight[i], part);
+  }
+  return sum;
+}
+
+DEVICE Point bend(const Launch& launch, const Shared& shared, const Job& job, i32 d, i32 h, i32 w) {
+  const Cell deep = cell_at(shared, job, 0, d, h, w), high = cell_at(shared, job, 1, d, h, w);
+  Cell wide = cell_at(shared, job, 2, d, h, w);
+  Point sum = {};
+  // The weights move up in turn, so that the loop needs neither unrolling nor an indexed array.
+  _Pragma("unroll 1") for (int k = 0; k < 4; ++k) {
+    add_scaled(sum, wide.weight[0], column_at(launch, shared, job, deep, high, wide.first + k));
+    UNROLL for (int j = 0; j < 3; ++j) wide.weight[j] = wide.weight[j + 1];
+  }
+  return sum;
+}
+#endif

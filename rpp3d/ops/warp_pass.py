@@ -1,0 +1,174 @@
+"""Plans and runs warp.hip: one resample of each plane, with a chain of stages after it."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rpp3d.arrays.batch import Batch
+from rpp3d.arrays.ghost import GhostPlace
+from rpp3d.arrays.spec import Spec
+from rpp3d.backends import registry
+from rpp3d.backends.kernel import kernel
+from rpp3d.backends.launch import Launch, Table, block_threads, is_gpu, reciprocal
+from rpp3d.geometry.parameters import Ints
+from rpp3d.ops import gather
+from rpp3d.ops.elements import arithmetic_type, ctype, fill_pattern
+from rpp3d.ops.passes import Epilogue
+from rpp3d.ops.planes import Planes
+from rpp3d.ops.stages import chain_macros
+from rpp3d.ops.statistics import scratch
+
+INTERPOLATIONS = ("nearest", "linear", "cubic", "label")
+_BORDERS = (*gather.BORDERS, "hard")  # as numbered in warp_sample.h
+
+# Boxes of results, as D, H, W in powers of two; each holds a whole number of the one before.
+FOOT = (1, 2, 16)  # of 32 neighbouring threads
+GROUP = (4, 4, 16)  # of 256 threads at one time
+TILE = (8, 8, 32)  # of a block, so that each of 256 threads has 8 voxels
+CPU_TILE = (16, 16, 256)
+MOST_LANES = 4
+_MEASURED_TILE_BYTES = 8192  # keeps a block's moments under 1% of its results
+
+Floats = NDArray[np.floating[Any]]
+Flags = NDArray[np.bool_]
+Elastic = tuple[Flags, Floats, Floats]
+
+
+class Warp:
+    """A `Pass` whose src and dst may differ in size and dtype. Every call has all the planes.
+
+    `fill` is a value of dst's dtype. The border "hard" gives the fill beyond the outer faces of
+    the outer voxels, and repeats the edge within them. `grid` is the number of control points on
+    each axis, from 4 to 32, if calls may be elastic. `field` is the spec of displacements, which
+    are then buffer 3. With `scaled`, the matrices' diagonals are a resize's ratios, and voxels are
+    chosen as by torch's nearest-exact.
+    """
+
+    def __init__(
+        self,
+        src: Spec,
+        dst: Spec,
+        interpolation: str,
+        border: str,
+        fill: float | int,
+        epilogue: Epilogue | None,
+        grid: tuple[int, int, int] | None = None,
+        *,
+        field: Spec | None = None,
+        scaled: bool = False,
+    ) -> None:
+        most = MOST_LANES if interpolation in ("nearest", "linear") else 1
+        self.lanes = max(n for n in range(1, most + 1) if not (dst.shape[:, 0] % n).any())
+        self.planes, self._dst = Planes(dst, self.lanes), dst
+        chain, moments = epilogue or Epilogue(
+            chain_macros((), ctype(arithmetic_type(src.dtype, dst.dtype)))
+        )
+        tile = _tile(dst, moments is not None)
+        boxes = {"TILE": tile} | ({"GROUP": GROUP, "FOOT": FOOT} if is_gpu(dst.place) else {})
+        macros: dict[str, Any] = {
+            f"{name}_{axis}": n
+            for name, box in boxes.items()
+            for axis, n in zip("DHW", box, strict=True)
+        }
+        src_stride, dst_stride = (s.strides[:, 1:] * (s.shape[:, 1:] > 1) for s in (src, dst))
+        reach = max(int((abs(s.strides) * s.shape)[:, 1:].sum(axis=1).max()) for s in (src, dst))
+        program = kernel(
+            "warp",
+            SRC=ctype(src.dtype),
+            DST=ctype(dst.dtype),
+            INTERPOLATION=interpolation.upper(),
+            LANES=self.lanes,
+            OFFSET="i64" if reach >= 2**31 else "i32",
+            ELASTIC=grid is not None,
+            DISPLACED=field is not None,
+            FIELD=ctype(field.dtype) if field else "f32",
+            SCALED=scaled,
+            MEASURE=moments is not None,
+            WIDE=dst.shape[:, 1:].prod(axis=1).max() >= 2**31,
+            **macros,
+            **chain,
+        )
+        tiles = -(-dst.shape[:, 1:] // tile)
+        fields = {
+            "tiles": tiles[:, 1:],
+            "by_tiles": reciprocal(tiles[:, 1:]),
+            "src_stride": src_stride,
+            "dst_stride": dst_stride,
+            "size": dst.shape[:, 1:],
+            "box": src.shape[:, None, 1:] * np.array([[0], [1]]),
+        }
+        if grid is not None:
+            fields["points"] = np.arange(dst.count) * 16 * int(np.prod(grid))
+        if field is not None:
+            fields["field_stride"] = field.strides
+        jobs = self.planes.table(program, src, dst, fields)
+        shared = {"moments": moments or 0, "border": _BORDERS.index(border), "grid": grid or 0}
+        shared["fill"] = fill_pattern(fill, dst.dtype)
+        blocks = self.planes.by_job(tiles.prod(axis=1))
+        self.blocks = int(blocks.max())
+        self.template: Table = jobs["lane"].copy().reshape(-1)
+        # The sample of each job, which needs no look-up where a job is a whole sample.
+        whole = (dst.shape[:, 0] == self.lanes).all()
+        self._samples = slice(None) if whole else self.planes.sample[:, 0]
+        # Lanes are copied as bytes, since NumPy copies structs field by field.
+        self._lane_bytes = np.dtype((np.void, self.template.itemsize))
+        self._lane_slots = np.dtype(
+            {
+                "names": ["lane"],
+                "formats": [(self._lane_bytes, (self.lanes,))],
+                "offsets": [(jobs.dtype.fields or {})["lane"][1]],
+                "itemsize": jobs.itemsize,
+            }
+        )
+        threads = block_threads(dst, "warp", int(np.prod(tile)))
+        self._launch = Launch(dst.place, program, shared, jobs, blocks, threads)
+        self._launch.load()
+
+    def __call__(
+        self,
+        buffers: tuple[Batch, ...],
+        lanes: Table,
+        matrices: Floats,
+        exact: Flags,
+        box: Ints | None = None,
+        elastic: Elastic | None = None,
+        *,
+        field_offsets: Ints | None = None,
+    ) -> None:
+        """All arguments after `lanes` have a row for each sample.
+
+        `matrices` are (3, 4), from an index of dst to one of src, and `exact` says which are whole
+        numbers. `box` is the start and size of the part of src that counts as the volume.
+        `elastic` is whether a sample bends, a (3, 4) map from an index of dst to the grid, and the
+        control points (D, H, W, 3), whose uniform cubic B-spline is added to the index of src.
+        """
+        jobs, samples = self._launch.table(), self._samples
+        jobs.view(self._lane_slots)["lane"] = lanes.view(self._lane_bytes).reshape(-1, self.lanes)
+        jobs["matrix"], jobs["exact"] = matrices[samples], exact[samples]
+        if box is not None:
+            jobs["box"] = box[samples]
+        if field_offsets is not None:
+            jobs["field"] = field_offsets[samples]
+        if elastic is not None and elastic[0].any():
+            jobs["bends"], jobs["to_grid"] = elastic[0][samples], elastic[1][samples]
+            buffers = (*(*buffers, buffers[1])[:3], self._uploaded(elastic[2]))
+        self._launch(*buffers, jobs=jobs)
+
+    def _uploaded(self, points: Floats) -> Batch:
+        """The control points on the device, each padded to 16 bytes."""
+        padded = np.zeros((*points.shape[:-1], 4), np.float32)
+        padded[..., :3] = points
+        memory, place = scratch(self._dst, padded.nbytes), self._dst.place
+        if not isinstance(place, GhostPlace):
+            registry.backend(place.device).upload(padded.tobytes(), memory.base, place.stream())
+        return memory
+
+
+def _tile(dst: Spec, measures: bool) -> tuple[int, int, int]:
+    if not is_gpu(dst.place):
+        return CPU_TILE
+    depth, height, width = TILE
+    if measures:
+        depth = max(depth, _MEASURED_TILE_BYTES // (height * width * dst.dtype.size))
+    return depth, height, width
