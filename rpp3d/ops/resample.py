@@ -1,0 +1,290 @@
+"""Resampling through a matrix, through a field of displacements, or to another size."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
+from rpp3d.arrays.ghost import GhostPlace
+from rpp3d.arrays.results import Blueprint, adopt, allocate, blueprint, empty_result
+from rpp3d.arrays.spec import Spec, remembered, rows_key
+from rpp3d.errors import ArgumentError, ArgumentTypeError
+from rpp3d.geometry.dtypes import DType, as_dtype
+from rpp3d.geometry.layouts import MAX_EXTENT, SPATIAL
+from rpp3d.geometry.parameters import host_array, integers
+from rpp3d.ops import stages
+from rpp3d.ops.antialias import RADII, resize_filtered
+from rpp3d.ops.crop import _check_alike, _check_extensible, _rows, _stacked
+from rpp3d.ops.elements import fill_pattern
+from rpp3d.ops.flip import with_channels
+from rpp3d.ops.gather import BORDERS, apart
+from rpp3d.ops.passes import Epilogue
+from rpp3d.ops.typed import readable, write_out
+from rpp3d.ops.warp_pass import INTERPOLATIONS, Flags, Floats, Warp
+
+
+def warp_affine(
+    x: Any,
+    matrix: Any,
+    shape: Any = None,
+    *,
+    interpolation: str = "linear",
+    border: str = "constant",
+    fill: Any = 0,
+    dtype: Any = None,
+    layout: str = "NCDHW",
+    out: Any = None,
+) -> Any:
+    """out[i] = x[matrix @ (*i, 1)] for each index i = (d, h, w), as SciPy's affine_transform.
+
+    `matrix` is (3,4), (4,4) or a stack with one for each sample. `shape` is the result's size, a
+    scalar, (3,) or (N,3), and that of x if None; a list with one `shape` gives one batch.
+    `interpolation` is "nearest", "linear", "cubic" or "label".
+    """
+    if is_empty_list(x):
+        return empty_result(out, layout)
+    batch = as_batch(x, layout)
+    wanted = _wanted(batch, shape, dtype, interpolation)
+    fill = _checked_fill(batch.spec, wanted.spec, border, fill)
+    matrices = _matrices(matrix, batch.spec.count)
+
+    def run(src: Batch, dst: Batch) -> None:
+        plan = _plan(dst.spec, src.spec, interpolation, border, fill, repr(fill))
+        _run(plan, (src, dst), matrices, _are_whole(matrices, dst.spec))
+
+    return _deliver(run, batch, wanted, out)
+
+
+def warp(
+    x: Any,
+    displacement: Any,
+    *,
+    interpolation: str = "linear",
+    border: str = "constant",
+    fill: Any = 0,
+    dtype: Any = None,
+    layout: str = "NCDHW",
+    out: Any = None,
+) -> Any:
+    """out[i] = x[i + displacement[i]], with displacements in voxels along D, H and W.
+
+    `displacement` lies on x's device and is (N,3,D,H,W) in either layout, (3,D,H,W) for all
+    samples alike, or a list with a (3,D,H,W) for each.
+    """
+    if is_empty_list(x):
+        return empty_result(out, layout)
+    batch = as_batch(x, layout)
+    wanted = _wanted(batch, None, dtype, interpolation)
+    fill = _checked_fill(batch.spec, wanted.spec, border, fill)
+    if is_empty_list(displacement):
+        raise ArgumentError("displacement is an empty list; pass a (3,D,H,W) for each sample")
+    given, count = as_batch(displacement, "NCDHW", "displacement"), batch.spec.count
+    _check_field(given.spec, batch.spec)
+
+    def run(src: Batch, dst: Batch) -> None:
+        field = readable(given if out is None else apart(given, dst))
+        plan = _plan(dst.spec, src.spec, interpolation, border, fill, repr(fill), field.spec)
+        offsets = field.starts() if field.spec.count == count else field.starts().repeat(count)
+        matrices, exact = np.eye(3, 4)[None].repeat(count, 0), np.zeros(count, bool)
+        _run(plan, (src, dst, dst, field), matrices, exact, field_offsets=offsets)
+
+    return _deliver(run, batch, wanted, out)
+
+
+def resize(
+    x: Any,
+    shape: Any,
+    *,
+    interpolation: str = "linear",
+    antialias: bool = False,
+    dtype: Any = None,
+    layout: str = "NCDHW",
+    out: Any = None,
+) -> Any:
+    """Each volume at another `shape`, as torch's interpolate with align_corners=False.
+
+    `shape` is a scalar, (3,) or (N,3); a list with one `shape` gives one batch. "nearest" is
+    torch's nearest-exact. `antialias` widens the linear or cubic filter on axes that shrink.
+    """
+    if is_empty_list(x):
+        return empty_result(out, layout)
+    if shape is None:
+        raise ArgumentTypeError("shape is None; pass the size of the result, such as (64, 96, 96)")
+    batch = as_batch(x, layout)
+    wanted = _wanted(batch, shape, dtype, interpolation)
+    if not isinstance(antialias, bool | np.bool_):
+        raise ArgumentTypeError(f"antialias must be True or False, not {antialias!r}")
+    if antialias and interpolation not in RADII:
+        raise ArgumentError(
+            f"antialias mixes voxels, which interpolation {interpolation!r} must not; "
+            "use 'linear' or 'cubic', or antialias=False"
+        )
+    matrices, exact = _scaling(wanted.spec, batch.spec, interpolation == "nearest")
+
+    def run(src: Batch, dst: Batch) -> None:
+        if antialias and not exact.all():
+            resize_filtered(src, dst, interpolation)
+        else:
+            plan = _plan(
+                dst.spec, src.spec, interpolation, "edge", 0, "0", None, interpolation == "nearest"
+            )
+            _run(plan, (src, dst), matrices, exact)
+
+    return _deliver(run, batch, wanted, out)
+
+
+def _wanted(src: Batch, shape: Any, dtype: Any, interpolation: str) -> Blueprint:
+    if not isinstance(interpolation, str) or interpolation not in INTERPOLATIONS:
+        raise ArgumentError(
+            f"interpolation is {interpolation!r}; expected one of {', '.join(INTERPOLATIONS)}"
+        )
+    like, key = src.spec, None
+    element: DType = like.dtype if dtype is None else as_dtype(dtype)
+    if element.name == "bool" and interpolation in RADII:
+        raise ArgumentTypeError(
+            f"bool cannot hold the result of {interpolation} interpolation; "
+            "pass interpolation='label' or dtype='float32'"
+        )
+    if shape is not None:
+        sizes = integers(shape, "shape", 0)
+        rows = with_channels(like.shape[:, 0], _rows(sizes, "shape", src))
+        like = _stacked(like) if like.is_list and sizes.ndim < 2 else like
+        if len(rows) > 1 and not like.is_list:
+            _check_alike(rows)
+        key = rows_key(rows)
+    return blueprint(like, key, element)
+
+
+def _checked_fill(src: Spec, dst: Spec, border: str, fill: Any) -> Any:
+    """The fill as a Python number."""
+    if not isinstance(border, str) or border not in BORDERS:
+        raise ArgumentError(f"border is {border!r}; expected one of {', '.join(BORDERS)}")
+    if border != "constant" and not src.shape.all():
+        _check_extensible(src, dst.shape, border)
+    fill_pattern(fill, dst.dtype)
+    return fill if type(fill) is int else host_array(fill, "fill").item()
+
+
+def _matrices(matrix: Any, count: int) -> Floats:
+    array = host_array(matrix, "matrix")
+    if array.dtype.kind not in "iuf":
+        raise ArgumentTypeError(f"matrix must hold real numbers, not {array.dtype}")
+    if array.shape[-2:] not in ((3, 4), (4, 4)) or array.shape[:-2] not in ((), (1,), (count,)):
+        raise ArgumentError(
+            f"matrix has shape {array.shape}; expected (3, 4) or (4, 4) with the shift in the "
+            f"last column, or a stack of {count} such, one for each sample"
+        )
+    array = array.reshape(-1, *array.shape[-2:]).astype(np.float64, copy=False)
+    if array.shape[1] == 4:
+        affine = (abs(array[:, 3] - (0, 0, 0, 1)) <= 1e-6).all(axis=1)  # allows for an inversion
+        if not affine.all():
+            sample = int(affine.argmin())
+            raise ArgumentError(
+                f"the matrix of sample {sample} has the last row {array[sample, 3].tolist()}; "
+                "an affine map has [0, 0, 0, 1], so perhaps it needs transposing"
+            )
+    return array[:, :3] if len(array) == count else array[:, :3].repeat(count, axis=0)
+
+
+def _are_whole(matrices: Floats, dst: Spec) -> Flags:
+    """Whole numbers, and small enough that no index leaves 32 bits."""
+    limit = _entry_limits(dst)
+    whole: Flags = (np.rint(np.minimum(np.maximum(matrices, -limit), limit)) == matrices).all(
+        (1, 2)
+    )
+    return whole
+
+
+@remembered
+def _entry_limits(dst: Spec) -> Floats:
+    return (MAX_EXTENT // 4 // np.append(dst.shape[:, 1:].max(axis=0), 1)).astype(np.float64)
+
+
+@remembered
+def _check_field(field: Spec, src: Spec) -> None:
+    if field.place is not src.place:
+        raise ArgumentError(
+            f"displacement is a {field.place.framework} array on {field.place.device}; like x, it "
+            f"must be a {src.place.framework} array on {src.place.device}"
+        )
+    if field.dtype.name == "bool":
+        raise ArgumentTypeError("displacement is bool; it must hold numbers of voxels")
+    if field.count not in (1, src.count):
+        raise ArgumentError(
+            f"displacement has {field.count} samples; expected {src.count} like x, or one for all"
+        )
+    expected = with_channels(3, src.shape[:, 1:])
+    wrong = (field.shape != expected).any(axis=1)
+    if wrong.any():
+        row = int(wrong.argmax())
+        raise ArgumentError(
+            f"displacement has shape {field.user_shape(row)}; sample {row} needs "
+            f"{tuple(expected[row % len(expected)].tolist())}, with the shifts along D, H and W "
+            "first in either layout"
+        )
+
+
+@remembered
+def _scaling(dst: Spec, src: Spec, nearest: bool) -> tuple[Floats, Flags]:
+    """The matrices that align voxel centres, and which of them change nothing."""
+    old, new = (np.broadcast_to(spec.shape[:, 1:], (dst.count, 3)) for spec in (src, dst))
+    lacking = (old == 0) & dst.shape.all(axis=1, keepdims=True)
+    if lacking.any():
+        sample, axis = np.argwhere(lacking)[0]
+        raise ArgumentError(
+            f"sample {sample} is empty along {SPATIAL[axis]}, so it cannot be resized; pad it first"
+        )
+    ratio = np.divide(old, np.maximum(new, 1), dtype=np.float32 if nearest else np.float64)
+    matrices = ratio[:, :, None] * np.eye(3, 4)
+    matrices[:, :, 3] = (ratio - 1) / 2
+    return matrices, (old == new).all(axis=1)
+
+
+@remembered
+def _plan(
+    dst: Spec,
+    src: Spec,
+    interpolation: str,
+    border: str,
+    fill: float,
+    fill_text: str,  # tells -0.0 from 0.0, which are one key
+    field: Spec | None = None,
+    scaled: bool = False,
+) -> Warp:
+    return Warp(src, dst, interpolation, border, fill, None, field=field, scaled=scaled)
+
+
+def _run(plan: Warp, buffers: tuple[Batch, ...], *maps: Any, **options: Any) -> None:
+    lanes = plan.template
+    if buffers[0].offsets is not None or buffers[1].offsets is not None:
+        lanes = lanes.copy()
+        for name, batch in zip(("src", "dst"), buffers, strict=False):
+            lanes[name] = plan.planes.offsets(batch.spec, batch.starts()).reshape(-1)
+    plan(buffers, lanes, *maps, **options)
+
+
+def _deliver(run: Callable[[Batch, Batch], None], src: Batch, wanted: Blueprint, out: Any) -> Any:
+    if out is not None:
+        write_out(run, src, adopt(out, wanted.spec))
+        return out
+    dst = allocate(wanted)
+    if not dst.spec.is_empty:
+        run(readable(src), dst)
+    return dst.value
+
+
+def rehearse(place: GhostPlace) -> None:
+    image, labels = (place.array((2, 4, 16, 16, 16), dtype) for dtype in ("float32", "uint8"))
+    warp_affine(image, np.eye(4))
+    warp_affine(labels, np.eye(4), interpolation="label", dtype="int16")
+    resize(place.array((1300, 1300, 1312), "uint8"), 8, interpolation="nearest")
+    many, fields = (place.array((40, channels, 8, 8, 8), "float16") for channels in (1, 3))
+    warp(many, fields, interpolation="cubic")
+    resize(image, (8, 16, 16), antialias=True)
+    src, dst = (
+        as_batch(place.array((2, 2, 16, 16, 16), dtype), "NCDHW").spec
+        for dtype in ("int16", "float32")
+    )
+    epilogue = Epilogue(stages.chain_macros([stages.scale_shift(1, 0).kind], "f32"), 0)
+    Warp(src, dst, "linear", "hard", 0, epilogue, (4, 4, 4))
