@@ -1,8 +1,6 @@
 """3D augmentation at the speed of a memory copy, on AMD GPUs, NVIDIA GPUs and the CPU."""
 
 from rpp3d import presets, rpp, transforms
-from rpp3d.pipeline.draw import Draw
-from rpp3d.pipeline.pipeline import Pipeline
 from rpp3d.arrays.describe import describe
 from rpp3d.errors import Error
 from rpp3d.geometry.descriptor import Descriptor
@@ -10,6 +8,7 @@ from rpp3d.geometry.roi import ROI
 from rpp3d.geometry.window import Window
 from rpp3d.ops.concat import concat
 from rpp3d.ops.crop import crop, pad, pad_to
+from rpp3d.ops.filters import gaussian_blur, low_resolution
 from rpp3d.ops.flip import flip
 from rpp3d.ops.intensity import (
     clip,
@@ -26,17 +25,18 @@ from rpp3d.ops.mirror_average import mirror_average
 from rpp3d.ops.patches import Stitcher, extract_patches
 from rpp3d.ops.permute import permute, rot90
 from rpp3d.ops.pool import avg_pool, max_pool
+from rpp3d.ops.resample import resize, warp, warp_affine
 from rpp3d.ops.select import select
+from rpp3d.pipeline.draw import Draw
+from rpp3d.pipeline.pipeline import Pipeline
 
 __version__ = "0.1.0"
 __all__ = [
-    "Draw",
-    "Pipeline",
-    "presets",
-    "transforms",
     "ROI",
     "Descriptor",
+    "Draw",
     "Error",
+    "Pipeline",
     "Stitcher",
     "Window",
     "avg_pool",
@@ -49,17 +49,24 @@ __all__ = [
     "extract_patches",
     "flip",
     "gamma",
+    "gaussian_blur",
     "gaussian_noise",
     "log",
     "log1p",
+    "low_resolution",
     "max_pool",
     "mirror_average",
     "normalize",
     "pad",
     "pad_to",
     "permute",
+    "presets",
+    "resize",
     "rot90",
     "rpp",
     "scale_shift",
     "select",
+    "transforms",
+    "warp",
+    "warp_affine",
 ]

@@ -12,7 +12,7 @@ from rpp3d.errors import ArgumentError, BoundsError
 from rpp3d.geometry.dtypes import DType, as_dtype
 from rpp3d.ops import labels
 from rpp3d.ops.flip import with_channels
-from rpp3d.ops.resize import resize
+from rpp3d.ops.resample import resize
 
 _BOOL = as_dtype("bool")
 
