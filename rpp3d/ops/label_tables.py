@@ -11,6 +11,7 @@ Bits = NDArray[np.unsignedinteger[Any]]
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _ATTEMPTS = 2048
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 class Keys(NamedTuple):
@@ -36,7 +37,7 @@ def encode(numbers: NDArray[Any], dtype: DType) -> tuple[Bits, NDArray[np.bool_]
     else:
         cast = numbers.astype(dtype.name)
         held = cast == numbers
-    bits = cast.view(f"u{dtype.size}")
+    bits = cast.view(_UNSIGNED[dtype.size])
     return bits.byteswap() if dtype.swapped else bits, held
 
 

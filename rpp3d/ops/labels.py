@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpp3d.arrays.batch import Batch, as_batch
+from rpp3d.arrays.batch import Batch, as_batch, overlap
 from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.arrays.spec import Spec, remembered
 from rpp3d.backends import registry
@@ -43,13 +43,13 @@ def relabel(src: Batch, dst: Batch, keys: tuple[int, ...], values: Ints) -> None
     dtype = dst.spec.dtype
     _check_relabel(dst.spec, src.spec, keys, values.shape)
     bits, held = encode(values, dtype)
-    if not held.all():
+    if np.count_nonzero(held) < held.size:
         row, column = np.argwhere(~held)[0]
         raise ArgumentError(
             f"label {keys[column]}{f' of sample {row}' * (len(values) > 1)} is to become "
             f"{values[row, column]}, which {dtype} cannot hold; use a wider dtype"
         )
-    if src is not dst and not _is_same_view(src, dst):
+    if src is not dst and overlap(src, dst) and not _is_same_view(src, dst):
         src = apart(src, dst)
     run_aligned(src, dst, functools.partial(_relabel, keys, bits))
 
@@ -91,7 +91,7 @@ def _launch(
     if dst.offsets is not None:
         jobs["dst"] = dst.offsets[plan.sample] + plan.dst_within
     if values is not None and plan.keys.multiplier:
-        jobs["value"][:, : values.shape[1]] = values if len(values) == 1 else values[rows]
+        jobs["value"][:, : values.shape[1]] = values if len(values) == 1 else values.take(rows, 0)
     elif values is not None:
         buffers.append(_long_table(dst.spec, plan.keys, values, rows, jobs))
     plan.launch(*buffers, jobs=jobs)
