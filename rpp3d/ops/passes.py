@@ -24,4 +24,6 @@ class Pass(Protocol):
     lanes: int
     blocks: int  # of each job; job j leaves its moments as blocks j * blocks and on
 
-    def __call__(self, buffers: tuple[Batch, ...], lanes: Table, *parameters: Any) -> None: ...
+    def __call__(
+        self, buffers: tuple[Batch, ...], lanes: Table, *own: Any, **more: Any
+    ) -> None: ...

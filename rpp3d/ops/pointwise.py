@@ -105,7 +105,7 @@ class Pointwise:
         self.lanes, self.blocks = walk.planes.lanes, int(blocks[0])
         self.template = self._launch.table()["lane"].ravel()
 
-    def __call__(self, buffers: tuple[Batch, ...], lanes: Table, *parameters: Any) -> None:
+    def __call__(self, buffers: tuple[Batch, ...], lanes: Table) -> None:
         jobs = self._launch.table(len(lanes) // self.lanes)
         jobs["lane"] = lanes.reshape(-1, self.lanes)
         self._launch(*buffers, jobs=jobs)

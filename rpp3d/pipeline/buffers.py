@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -23,9 +24,8 @@ def new_batch(like: Spec, shape: Shape, dtype: DType) -> Batch:
 @remembered
 def _like(like: Spec, shape: Shape, dtype: DType) -> Blueprint:
     last = like.layout == "NDHWC" or has_channels_last(like)
-    return _blueprint(
-        like.place, like.count, int(like.shape[0, 0]), shape, dtype, like.layout, last
-    )
+    place: Any = like.place
+    return _blueprint(place, like.count, int(like.shape[0, 0]), shape, dtype, like.layout, last)
 
 
 @functools.lru_cache(maxsize=256)

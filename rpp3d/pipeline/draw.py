@@ -65,7 +65,8 @@ class Draw:
 def check_version(version: Any, newest: int, what: str) -> None:
     if integer(version, "version", 1) > newest:
         raise ArgumentError(
-            f"this {what} has version {version}, and this release reads up to {newest}; upgrade rpp3d"
+            f"this {what} has version {version}, and this release reads up to {newest}; "
+            "upgrade rpp3d"
         )
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,7 +69,7 @@ class Drawer:
     ) -> Trace:
         first = uniforms(keys, self._counters)
         chosen = first[:, :, 0] < self._chances
-        wanted = chosen.any(axis=1).tolist()
+        wanted: Any = chosen.any(axis=1).tolist()
 
         def values(index: int, scene: Scene, earlier: list[Drawn]) -> Drawn:
             if not (wanted[index] or self._certain[index]):

@@ -204,7 +204,7 @@ def run_image(
 def _fill_in(
     group: Group, lanes: Table, drawn: dict[int, Drawn], shape: list[int]
 ) -> tuple[Ints, dict[int, tuple[Any, ...]]]:
-    """Writes the stages' parameters. Returns each plane's actions as bits, and the filters' parameters."""
+    """Writes the stages' parameters. Returns each plane's actions as bits, and the filters'."""
     bits, table, filters = np.zeros(lanes.shape, np.int64), lanes["p"], {}
     for index, values in drawn.items():
         number, column = group.positions[index]

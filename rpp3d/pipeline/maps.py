@@ -14,6 +14,7 @@ from rpp3d.transforms.dice import Floats
 from rpp3d.transforms.step import axis_map
 
 _IDENTITY = np.eye(4)[None]
+_LARGEST_WHOLE = np.array([1, 1, 1, 2**29])
 Swaps = dict[str, Any]  # from an axis's letter to pairs
 
 
@@ -43,7 +44,8 @@ def composed(trace: Trace, steps: list[int], count: int) -> Floats:
 def snapped(matrices: Floats) -> Placement:
     """Maps that are whole numbers but for rounding, as a quarter turn is, become exactly so."""
     whole = np.rint(matrices)
-    exact = abs(matrices - whole).max(axis=(1, 2), initial=0) < 1e-9
+    # The second term rules out whole numbers so large that an index might leave 32 bits.
+    exact = (abs(matrices - whole) + (abs(whole) > _LARGEST_WHOLE)).max(axis=(1, 2)) < 1e-9
     return Placement(np.where(exact[:, None, None], whole, matrices), exact)
 
 
@@ -65,7 +67,7 @@ def place(one: Map, nodes: tuple[Node, ...], trace: Trace, count: int) -> Placem
 
 
 def _kept(matrices: Floats, shape: Ints) -> tuple[Ints, Ints]:
-    """The first voxel of the input that exact maps onto this shape reach, and the one after the last."""
+    """The start and end of the box of the input that exact maps onto this shape read."""
     first = matrices[:, :3, 3]
     last = first + (matrices[:, :3, :3] @ (shape - 1)[:, :, None])[:, :, 0]
     return np.minimum(first, last).astype(np.int64), np.maximum(first, last).astype(np.int64) + 1

@@ -30,7 +30,13 @@ from rpp3d.transforms.step import Step
 _VERSION = 1
 _MAX_STEPS = 1024
 _MAX_FILE_BYTES = 16 << 20
-_DEFAULTS = {"seed": None, "layout": "NCDHW", "dtype": None, "fuse": True, "roles": {}}
+_DEFAULTS: dict[str, Any] = {
+    "seed": None,
+    "layout": "NCDHW",
+    "dtype": None,
+    "fuse": True,
+    "roles": {},
+}
 
 
 class Pipeline:
@@ -113,12 +119,13 @@ class Pipeline:
         return self._drawer.record(self._draw(inputs, ids, epoch, spacing, locations), inputs.count)
 
     def apply(self, draw: Draw, batch: Any) -> Any:
-        """Runs the steps with the values of a draw, on a batch of the shape that it was drawn for."""
+        """Runs the steps with the values of a draw, on a batch like the one it was drawn for."""
         inputs, trace = self._read(batch), self._replay(draw)
         _check_shapes(inputs, len(draw.shapes), trace.scenes[0].shape, "was made for")
         if inputs.channels and inputs.total_channels != draw.channels:
             raise ArgumentError(
-                f"the draw was made for {draw.channels} image channels, and the batch has {inputs.total_channels}"
+                f"the draw was made for {draw.channels} image channels, "
+                f"and the batch has {inputs.total_channels}"
             )
         return self._run(inputs, trace)
 

@@ -243,7 +243,7 @@ def _answer(step: Lambda, given: Batch) -> Batch:
     ):
         raise ArgumentError(
             f"a Lambda's function got shape {given.spec.user_shape()} on {given.spec.place.device} "
-            f"and gave {answer.spec.user_shape()} on {answer.spec.place.device}; it must keep both, "
-            "and the framework"
+            f"and gave {answer.spec.user_shape()} on {answer.spec.place.device}; it must "
+            "keep both, and the framework"
         )
     return readable(answer)

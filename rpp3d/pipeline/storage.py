@@ -53,7 +53,7 @@ def read_steps(tables: Any, depth: int = 0) -> list[Any]:
 
 
 def _read(table: Any, base: type, depth: int) -> Any:
-    known = {
+    known: dict[str, Any] = {
         name: kind for name, kind in _TYPES.items() if issubclass(kind, base) and kind is not Lambda
     }
     if not isinstance(table, Mapping) or "type" not in table:

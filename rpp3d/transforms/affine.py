@@ -1,7 +1,6 @@
 """Steps that mirror, turn and deform."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -30,16 +29,17 @@ from rpp3d.transforms.settings import setting
 from rpp3d.transforms.step import Drawn, Move, Scene, Spatial, axis_map
 
 
-@dataclass(frozen=True, repr=False)
 class RandomFlip(Spatial):
     """Mirrors each of `axes` with probability `p`.
 
     `swap_labels={"W": [(1, 2)]}` exchanges those labels in a sample that is mirrored along W.
     """
 
-    axes: str = setting(letters, SPATIAL)
-    p: float = setting(PROBABILITY, 0.5)
-    swap_labels: Mapping[str, Sequence[Sequence[int]]] | None = setting(swaps, None, kw_only=True)
+    axes: str = setting(letters, default=SPATIAL)
+    p: float = setting(PROBABILITY, default=0.5)
+    swap_labels: Mapping[str, Sequence[Sequence[int]]] | None = setting(
+        swaps, default=None, kw_only=True
+    )
 
     def _check(self) -> None:
         if stray := set(self.swap_labels or ()) - set(self.axes):
@@ -60,13 +60,12 @@ def _planes(value: Any, argument: str) -> tuple[str, ...]:
     return planes
 
 
-@dataclass(frozen=True, repr=False)
 class RandomRot90(Spatial):
     """numpy.rot90 in `plane`, or in one of several, by `k` turns, or by one of several."""
 
-    plane: str | Sequence[str] = setting(_planes, "HW")
-    k: int | Sequence[int] = setting(one_or_each(whole(-4, 4)), (0, 1, 2, 3))
-    p: float = setting(PROBABILITY, 1, kw_only=True)
+    plane: str | Sequence[str] = setting(_planes, default="HW")
+    k: int | Sequence[int] = setting(one_or_each(whole(-4, 4)), default=(0, 1, 2, 3))
+    p: float = setting(PROBABILITY, default=1, kw_only=True)
 
     @property
     def _chance(self) -> float:
@@ -108,7 +107,6 @@ def _rotation(degrees: Floats) -> Floats:
     return np.asarray(third @ second @ first)
 
 
-@dataclass(frozen=True, repr=False)
 class RandomAffine(Bordered):
     """Output voxel o reads R · shear · scale · (o − output's centre) + input's centre + shift.
 
@@ -120,17 +118,17 @@ class RandomAffine(Bordered):
     `p_scale`. Where it only shifts or does nothing, `size` is cut at n // 2 − size // 2.
     """
 
-    degrees: RandomByAxis = setting(random_by_axis(FINITE), 0)
-    scale: RandomByAxis = setting(random_by_axis(POSITIVE), 1)
-    shear: RandomByAxis = setting(random_by_axis(FINITE), 0)
-    shift: RandomByAxis = setting(random_by_axis(FINITE), 0)
-    p: float = setting(PROBABILITY, 1, kw_only=True)
-    p_rotate: float = setting(PROBABILITY, 1, kw_only=True)
-    p_scale: float = setting(PROBABILITY, 1, kw_only=True)
-    scale_axes: str = setting(letters, SPATIAL, kw_only=True)
-    size: Size | None = setting(optional(read_size), None, kw_only=True)
-    use_spacing: bool = setting(flag, True, kw_only=True)
-    interpolation: str = setting(read_interpolation, "linear", kw_only=True)
+    degrees: RandomByAxis = setting(random_by_axis(FINITE), default=0)
+    scale: RandomByAxis = setting(random_by_axis(POSITIVE), default=1)
+    shear: RandomByAxis = setting(random_by_axis(FINITE), default=0)
+    shift: RandomByAxis = setting(random_by_axis(FINITE), default=0)
+    p: float = setting(PROBABILITY, default=1, kw_only=True)
+    p_rotate: float = setting(PROBABILITY, default=1, kw_only=True)
+    p_scale: float = setting(PROBABILITY, default=1, kw_only=True)
+    scale_axes: str = setting(letters, default=SPATIAL, kw_only=True)
+    size: Size | None = setting(optional(read_size), default=None, kw_only=True)
+    use_spacing: bool = setting(flag, default=True, kw_only=True)
+    interpolation: str = setting(read_interpolation, default="linear", kw_only=True)
     _exact = False
 
     @property
@@ -175,17 +173,16 @@ class RandomAffine(Bordered):
         return Move(matrix, size, scene.spacing)
 
 
-@dataclass(frozen=True, repr=False)
 class RandomElastic(Bordered):
     """Displaces voxels by a cubic B-spline with `grid` control points along each axis.
 
-    Each point moves by up to `magnitude` voxels along each axis, evenly, and no voxel moves further.
+    Each point moves by up to `magnitude` voxels along each axis, and no voxel moves further.
     """
 
     magnitude: RandomByAxis = setting(random_by_axis(NOT_NEGATIVE))
-    grid: Size = setting(triple(whole(4, 32)), 7)
-    p: float = setting(PROBABILITY, 1, kw_only=True)
-    interpolation: str = setting(read_interpolation, "linear", kw_only=True)
+    grid: Size = setting(triple(whole(4, 32)), default=7)
+    p: float = setting(PROBABILITY, default=1, kw_only=True)
+    interpolation: str = setting(read_interpolation, default="linear", kw_only=True)
     _exact = False
 
     @property

@@ -1,7 +1,6 @@
 """Steps that change a volume's size and keep its orientation."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,16 +17,14 @@ read_size = triple(whole(1))
 read_interpolation = one_of(("nearest", "linear", "cubic"))
 
 
-@dataclass(frozen=True, repr=False)
 class Bordered(Spatial):
-    border: str = setting(one_of(BORDERS), "constant", kw_only=True)
-    fill: float | Mapping[str, float] = setting(fills, 0, kw_only=True)
+    border: str = setting(one_of(BORDERS), default="constant", kw_only=True)
+    fill: float | Mapping[str, float] = setting(fills, default=0, kw_only=True)
 
     def _leaves(self, shape: Ints) -> bool:
         return True
 
 
-@dataclass(frozen=True, repr=False)
 class _Crop(Bordered):
     size: Size = setting(read_size)
     _fixes_size = True
@@ -36,7 +33,6 @@ class _Crop(Bordered):
         return bool((shape < self.size).any())
 
 
-@dataclass(frozen=True, repr=False)
 class CenterCrop(_Crop):
     """The box of `size` that starts at n // 2 − size // 2."""
 
@@ -45,7 +41,6 @@ class CenterCrop(_Crop):
         return Move(axis_map(None, scene.shape // 2 - size // 2), size, scene.spacing)
 
 
-@dataclass(frozen=True, repr=False)
 class RandomCrop(_Crop):
     """A box of `size` anywhere in the volume. A shorter axis lies in the middle of the box.
 
@@ -54,8 +49,8 @@ class RandomCrop(_Crop):
     largest connected components of the class.
     """
 
-    foreground: float = setting(PROBABILITY, 0)
-    components: int | None = setting(optional(whole(1)), None, kw_only=True)
+    foreground: float = setting(PROBABILITY, default=0)
+    components: int | None = setting(optional(whole(1)), default=None, kw_only=True)
 
     def _draw(self, dice: Dice, scene: Scene) -> Drawn:
         room = scene.shape - self.size
@@ -92,29 +87,27 @@ class RandomCrop(_Crop):
         return Move(axis_map(None, drawn["start"]), np.array([self.size]), scene.spacing)
 
 
-@dataclass(frozen=True, repr=False)
 class Pad(Bordered):
     """Adds `before` and `after` voxels, as many after as before unless given.
 
     Or pads to at least `size`, then to a `multiple`, evenly; an odd voxel goes after.
     """
 
-    before: Size = setting(triple(whole(0)), 0)
-    after: Size | None = setting(optional(triple(whole(0))), None)
-    size: Size = setting(read_size, 1, kw_only=True)
-    multiple: Size = setting(read_size, 1, kw_only=True)
+    before: Size = setting(triple(whole(0)), default=0)
+    after: Size | None = setting(optional(triple(whole(0))), default=None)
+    size: Size = setting(read_size, default=1, kw_only=True)
+    multiple: Size = setting(read_size, default=1, kw_only=True)
 
     def _move(self, drawn: Drawn, scene: Scene) -> Move:
-        least = scene.shape + self.before + (self.after or self.before)
+        least = scene.shape + np.array(self.before) + np.array(self.after or self.before)
         shape = -(-np.maximum(least, self.size) // self.multiple) * self.multiple
         return Move(axis_map(None, -((shape - least) // 2) - self.before), shape, scene.spacing)
 
 
-@dataclass(frozen=True, repr=False)
 class Stretching(Spatial):
     """Keeps the faces of the volume where they are, and clamps at the edge, as `resize` does."""
 
-    interpolation: str = setting(read_interpolation, "linear", kw_only=True)
+    interpolation: str = setting(read_interpolation, default="linear", kw_only=True)
     _exact = False
 
     def _stretch(self, scene: Scene, shape: Ints) -> Move:
@@ -123,7 +116,6 @@ class Stretching(Spatial):
         return Move(axis_map(scale, (scale - 1) / 2), shape, spacing)
 
 
-@dataclass(frozen=True, repr=False)
 class Resize(Stretching):
     """Resamples to `size`."""
 
@@ -134,7 +126,6 @@ class Resize(Stretching):
         return self._stretch(scene, np.array([self.size]))
 
 
-@dataclass(frozen=True, repr=False)
 class Resample(Stretching):
     """Resamples to the size whose voxels are nearest to `spacing`."""
 

@@ -1,7 +1,6 @@
 """Steps that hold other steps, or the user's own code."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from rpp3d.errors import ArgumentError, ArgumentTypeError
@@ -21,13 +20,12 @@ def read_step(value: Any, argument: str) -> Step:
     return value
 
 
-@dataclass(frozen=True, repr=False)
 class OneOf(Step):
     """With probability `p`, each sample takes one of `steps`, which then applies with its own."""
 
     steps: Sequence[Step] = setting(each(read_step, 256))
-    weights: Sequence[float] | None = setting(optional(each(NOT_NEGATIVE)), None)
-    p: float = setting(PROBABILITY, 1, kw_only=True)
+    weights: Sequence[float] | None = setting(optional(each(NOT_NEGATIVE)), default=None)
+    p: float = setting(PROBABILITY, default=1, kw_only=True)
 
     def _check(self) -> None:
         check_weights(self.weights, len(self.steps))
@@ -52,7 +50,6 @@ def _function(value: Any, argument: str) -> Any:
     return value
 
 
-@dataclass(frozen=True, repr=False)
 class Lambda(Step):
     """Replaces each image, or the value of each of `keys`, by `function` of it.
 
@@ -61,4 +58,4 @@ class Lambda(Step):
     """
 
     function: Callable[[Any], Any] = setting(_function)
-    keys: Sequence[str] | None = setting(optional(each(text)), None, kw_only=True)
+    keys: Sequence[str] | None = setting(optional(each(text)), default=None, kw_only=True)

@@ -1,13 +1,14 @@
 """Uniform numbers that depend only on a sample's key, the step and how many it has taken."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rpp3d.ops.seeds import Keys, mix
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating[Any]]
 
 _GOLDEN, _SPARE_BITS = np.uint64(0x9E3779B97F4A7C15), np.uint64(11)
 

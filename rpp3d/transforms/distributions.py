@@ -2,7 +2,6 @@
 
 import abc
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -38,7 +37,6 @@ class Distribution(Settings, abc.ABC):
             raise ArgumentError(f"low is {low}, which is above high, {high}")
 
 
-@dataclass(frozen=True, repr=False)
 class Uniform(Distribution):
     """Evenly from `low` to `high`. A pair `(low, high)` means the same."""
 
@@ -52,13 +50,12 @@ class Uniform(Distribution):
         return self.low, self.high
 
 
-@dataclass(frozen=True, repr=False)
 class Split(Distribution):
     """Evenly from `low` to `middle` half of the time, and otherwise from `middle` to `high`."""
 
     low: float = setting(FINITE)
     high: float = setting(FINITE)
-    middle: float = setting(FINITE, 1)
+    middle: float = setting(FINITE, default=1)
 
     def _check(self) -> None:
         if not self.low <= self.middle <= self.high:
@@ -71,19 +68,18 @@ class Split(Distribution):
         return self.low, self.high
 
 
-@dataclass(frozen=True, repr=False)
 class Normal(Distribution):
     """Normal, clipped to `low` and `high`, which by default lie six `std` from the mean."""
 
     mean: float = setting(FINITE)
     std: float = setting(NOT_NEGATIVE)
-    low: float | None = setting(optional(FINITE), None, kw_only=True)
-    high: float | None = setting(optional(FINITE), None, kw_only=True)
+    low: float | None = setting(optional(FINITE), default=None, kw_only=True)
+    high: float | None = setting(optional(FINITE), default=None, kw_only=True)
 
     def _sample(self, dice: Dice, shape: tuple[int, ...]) -> Floats:
         radius = np.sqrt(-2 * np.log1p(-dice.uniform(*shape)))
         values = self.mean + self.std * radius * np.cos(2 * np.pi * dice.uniform(*shape))
-        return values.clip(*self._bounds())
+        return np.asarray(values.clip(*self._bounds()))
 
     def _bounds(self) -> tuple[float, float]:
         reach = _NORMAL_REACH * self.std
@@ -93,18 +89,18 @@ class Normal(Distribution):
         )
 
 
-@dataclass(frozen=True, repr=False)
 class Choice(Distribution):
     """One of `values`, all equally likely unless they have `weights`."""
 
     values: Sequence[float] = setting(each(FINITE))
-    weights: Sequence[float] | None = setting(optional(each(NOT_NEGATIVE)), None)
+    weights: Sequence[float] | None = setting(optional(each(NOT_NEGATIVE)), default=None)
 
     def _check(self) -> None:
         check_weights(self.weights, len(self.values))
 
     def _sample(self, dice: Dice, shape: tuple[int, ...]) -> Floats:
-        return np.take(self.values, choose(dice.uniform(*shape), self.weights, len(self.values)))
+        chosen = choose(dice.uniform(*shape), self.weights, len(self.values))
+        return np.asarray(np.take(self.values, chosen))
 
     def _bounds(self) -> tuple[float, float]:
         return min(self.values), max(self.values)

@@ -3,7 +3,8 @@
 import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,8 @@ ROLES = ("image", "label", "map")
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-class Domain(NamedTuple):
+@dataclass(frozen=True)
+class Domain:
     name: str
     low: float
     high: float

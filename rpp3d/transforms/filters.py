@@ -1,7 +1,6 @@
 """Steps that mix each voxel of an image with its neighbours."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,6 @@ from rpp3d.transforms.settings import setting
 from rpp3d.transforms.step import Drawn, Filter, Intensity, Scene
 
 
-@dataclass(frozen=True, repr=False)
 class GaussianBlur(Intensity):
     """As `rpp3d.gaussian_blur`, out to a radius of ⌊truncate · σ + rounding⌋.
 
@@ -27,11 +25,11 @@ class GaussianBlur(Intensity):
     """
 
     sigma: RandomByAxis = setting(random_by_axis(NOT_NEGATIVE))
-    per_axis: bool = setting(flag, False, kw_only=True)
-    truncate: float = setting(NOT_NEGATIVE, 3, kw_only=True)
-    rounding: float = setting(NOT_NEGATIVE, 0.5, kw_only=True)
-    border: str = setting(one_of(BORDERS), "reflect", kw_only=True)
-    fill: float = setting(FINITE, 0, kw_only=True)
+    per_axis: bool = setting(flag, default=False, kw_only=True)
+    truncate: float = setting(NOT_NEGATIVE, default=3, kw_only=True)
+    rounding: float = setting(NOT_NEGATIVE, default=0.5, kw_only=True)
+    border: str = setting(one_of(BORDERS), default="reflect", kw_only=True)
+    fill: float = setting(FINITE, default=0, kw_only=True)
 
     def _radius(self, sigma: Any) -> Any:
         return np.floor(self.truncate * sigma + self.rounding)
@@ -54,12 +52,11 @@ class GaussianBlur(Intensity):
         return [Filter(self._plan, (sigma, self._radius(sigma).astype(np.int64)))]
 
 
-@dataclass(frozen=True, repr=False)
 class LowResolution(Intensity):
     """As `rpp3d.low_resolution`. One range gives the same `scale` to all of `axes`."""
 
     scale: RandomByAxis = setting(random_by_axis(FRACTION))
-    axes: str = setting(letters, SPATIAL, kw_only=True)
+    axes: str = setting(letters, default=SPATIAL, kw_only=True)
 
     def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
         scale = sample_axes(self.scale, dice, 1.0, False, columns)

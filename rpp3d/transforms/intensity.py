@@ -1,7 +1,6 @@
 """Steps that change each voxel of an image on its own."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -42,13 +41,12 @@ def _by_channel(value: Any, argument: str, dice: Dice, scene: Scene) -> Floats:
     return row.repeat(dice.count, 0)
 
 
-@dataclass(frozen=True, repr=False)
 class Normalize(Intensity):
     """As `rpp3d.normalize`. `mean` and `std` are not random: a list has one for each channel."""
 
-    mean: ByChannel = setting(optional(one_or_each(FINITE)), None)
-    std: ByChannel = setting(optional(one_or_each(POSITIVE)), None)
-    nonzero: bool = setting(flag, False, kw_only=True)
+    mean: ByChannel = setting(optional(one_or_each(FINITE)), default=None)
+    std: ByChannel = setting(optional(one_or_each(POSITIVE)), default=None)
+    nonzero: bool = setting(flag, default=False, kw_only=True)
 
     def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
         given = {"mean": self.mean, "std": self.std}
@@ -58,12 +56,11 @@ class Normalize(Intensity):
         return [stages.standardize(drawn.get("mean"), drawn.get("std"), self.nonzero)]
 
 
-@dataclass(frozen=True, repr=False)
 class Clip(Intensity):
     """As `rpp3d.clip`. The bounds are not random: a list has one for each channel."""
 
-    low: ByChannel = setting(optional(one_or_each(EXTENDED)), None)
-    high: ByChannel = setting(optional(one_or_each(EXTENDED)), None)
+    low: ByChannel = setting(optional(one_or_each(EXTENDED)), default=None)
+    high: ByChannel = setting(optional(one_or_each(EXTENDED)), default=None)
 
     def _check(self) -> None:
         if self.low is None or self.high is None:
@@ -87,7 +84,6 @@ class Clip(Intensity):
         return [stages.clip(drawn.get("low", -np.inf), drawn.get("high", np.inf))]
 
 
-@dataclass(frozen=True, repr=False)
 class Brightness(Intensity):
     """Multiplies by `factor`."""
 
@@ -100,7 +96,6 @@ class Brightness(Intensity):
         return [stages.scale_shift(drawn["factor"], 0)]
 
 
-@dataclass(frozen=True, repr=False)
 class Shift(Intensity):
     """Adds `offset`."""
 
@@ -113,7 +108,6 @@ class Shift(Intensity):
         return [stages.scale_shift(1, drawn["offset"])]
 
 
-@dataclass(frozen=True, repr=False)
 class Contrast(Intensity):
     """As `rpp3d.contrast`."""
 
@@ -126,13 +120,12 @@ class Contrast(Intensity):
         return [stages.contrast(drawn["factor"])]
 
 
-@dataclass(frozen=True, repr=False)
 class Gamma(Intensity):
     """As `rpp3d.gamma`."""
 
     exponent: Random = setting(random(POSITIVE))
-    keep_stats: bool = setting(flag, False, kw_only=True)
-    invert: bool = setting(flag, False, kw_only=True)
+    keep_stats: bool = setting(flag, default=False, kw_only=True)
+    invert: bool = setting(flag, default=False, kw_only=True)
 
     def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
         return {"exponent": sample(self.exponent, dice, columns)}
@@ -142,7 +135,6 @@ class Gamma(Intensity):
         return [curve, stages.RESTORE_STATISTICS] if self.keep_stats else [curve]
 
 
-@dataclass(frozen=True, repr=False)
 class _Noise(Intensity):
     std: Random = setting(random(NOT_NEGATIVE))
 
@@ -150,11 +142,10 @@ class _Noise(Intensity):
         return {"seed": dice.integers(2**53, 1), "std": sample(self.std, dice, columns)}
 
 
-@dataclass(frozen=True, repr=False)
 class GaussianNoise(_Noise):
     """As `rpp3d.gaussian_noise`."""
 
-    mean: Random = setting(random(FINITE), 0, kw_only=True)
+    mean: Random = setting(random(FINITE), default=0, kw_only=True)
 
     def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
         return super()._parameters(dice, columns, scene) | {
@@ -166,7 +157,6 @@ class GaussianNoise(_Noise):
         return [stages.gaussian_noise(seeds, drawn["std"], drawn["mean"])]
 
 
-@dataclass(frozen=True, repr=False)
 class RicianNoise(_Noise):
     """The magnitude of x + a + bi, where a and b are normal with `std`."""
 
@@ -174,14 +164,13 @@ class RicianNoise(_Noise):
         return [stages.rician_noise(drawn["seed"][:, 0].view(np.uint64), drawn["std"])]
 
 
-@dataclass(frozen=True, repr=False)
 class BiasField(Intensity):
     """Multiplies by e to a cubic of the coordinates, which run from −1 to 1.
 
     The cubic has no constant term, and its other coefficients lie evenly within ±`strength`.
     """
 
-    strength: Random = setting(random(NOT_NEGATIVE), 0.2)
+    strength: Random = setting(random(NOT_NEGATIVE), default=0.2)
 
     def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
         strength = sample(self.strength, dice, columns, 1)
@@ -193,7 +182,6 @@ class BiasField(Intensity):
         return [stages.bias_field(shape, drawn["coefficients"])]
 
 
-@dataclass(frozen=True, repr=False)
 class Cutout(Intensity):
     """Sets `count` boxes inside the volume to `fill`. Each side is drawn from `size`, in voxels.
 
@@ -201,8 +189,8 @@ class Cutout(Intensity):
     """
 
     size: RandomByAxis = setting(random_by_axis(NOT_NEGATIVE))
-    count: int = setting(whole(1, 16), 1)
-    fill: Random = setting(random(FINITE), 0, kw_only=True)
+    count: int = setting(whole(1, 16), default=1)
+    fill: Random = setting(random(FINITE), default=0, kw_only=True)
 
     def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
         shape = scene.shape[:, None, None]

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from rpp3d.errors import ArgumentError
@@ -33,7 +32,6 @@ def _mapping(value: Any, argument: str) -> tuple[tuple[int, int], ...]:
     return pairs
 
 
-@dataclass(frozen=True, repr=False)
 class RemapLabels(Step):
     """Replaces labels by `mapping`, or by (old, new) pairs, all at once. Others stay."""
 
@@ -45,23 +43,20 @@ def _region(value: Any, argument: str) -> tuple[int, ...]:
     return tuple(each(label_value)(values if is_sequence(values) else [values], argument))
 
 
-@dataclass(frozen=True, repr=False)
 class Regions(Step):
     """Turns labels into bool channels, one for each region. A region is a label or several."""
 
     regions: Sequence[Any] = setting(each(_region, 1024))
 
 
-@dataclass(frozen=True, repr=False)
 class MaskImage(Step):
-    """Sets `channels` of the images, by default all, to `fill` where the label `key` is negative."""
+    """Sets the images' `channels`, by default all, to `fill` where the label `key` is below 0."""
 
-    channels: Sequence[int] | None = setting(optional(each(whole(0))), None)
-    fill: float = setting(FINITE, 0, kw_only=True)
-    key: str = setting(text, "label", kw_only=True)
+    channels: Sequence[int] | None = setting(optional(each(whole(0))), default=None)
+    fill: float = setting(FINITE, default=0, kw_only=True)
+    key: str = setting(text, default="label", kw_only=True)
 
 
-@dataclass(frozen=True, repr=False)
 class DeepSupervision(Step):
     """Adds `label_scales`: the label resized by nearest to each of `scales`, finest first.
 

@@ -1,18 +1,23 @@
 """The base of steps and distributions: frozen values whose fields check themselves."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar, dataclass_transform
 
 from rpp3d.errors import within
 from rpp3d.transforms.fields import Reader
 
 
-def setting(reader: Reader, default: Any = dataclasses.MISSING, *, kw_only: bool = False) -> Any:
+def setting(reader: Reader, *, default: Any = dataclasses.MISSING, kw_only: bool = False) -> Any:
     return dataclasses.field(default=default, kw_only=kw_only, metadata={"reader": reader})
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
+@dataclass_transform(frozen_default=True, field_specifiers=(setting,))
 class Settings:
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(cls, frozen=True, repr=False)
+
     def __post_init__(self) -> None:
         with within(type(self).__name__):
             for field in dataclasses.fields(self):

@@ -2,7 +2,6 @@
 
 import abc
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -81,7 +80,6 @@ class Filter(NamedTuple):
     parameters: tuple[NDArray[Any], ...]  # each (N, 1 or C, 3)
 
 
-@dataclass(frozen=True, repr=False)
 class Intensity(Step, abc.ABC):
     """Applies to a sample with probability `p`, and then to each channel with `p_channel`.
 
@@ -89,9 +87,9 @@ class Intensity(Step, abc.ABC):
     it draws has the channels, or a single column, as its second axis.
     """
 
-    p: float = setting(PROBABILITY, 1, kw_only=True)
-    p_channel: float = setting(PROBABILITY, 1, kw_only=True)
-    per_channel: bool = setting(flag, False, kw_only=True)
+    p: float = setting(PROBABILITY, default=1, kw_only=True)
+    p_channel: float = setting(PROBABILITY, default=1, kw_only=True)
+    per_channel: bool = setting(flag, default=False, kw_only=True)
 
     @property
     def _chance(self) -> float:
