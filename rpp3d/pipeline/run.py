@@ -96,7 +96,12 @@ class Run:
         one, trace, count = group.map, self._trace, self._inputs.count
         placement = place(one, self._nodes, trace, count) if one else None
         shapes = trace.scenes[one.steps[-1] + 1 if one else group.intensity[0]].shape
-        stacks = bool(one and one.fixes_size)
+        # A list becomes a batch at a step that fixes the size, if no later one unfixes it.
+        stacks = bool(
+            one
+            and one.fixes_size
+            and all(len(s.shape) == 1 for s in trace.scenes[one.steps[-1] + 1 :])
+        )
         for key, src in self._batches.items():
             role = self._inputs.roles[key]
             if role == "image" and group.intensity:
