@@ -5,12 +5,17 @@
 //   INTERPOLATION  NEAREST, LINEAR, CUBIC or LABEL
 //   LANES          channels in a job, which share positions and weights
 //   OFFSET         the integer type that holds offsets within a plane
+//   ADJACENT       whether a GPU may rely on the source's voxels lying side by side along W
 //   ELASTIC        whether a B-spline of control points in buffer 3 may be added to the matrix
 //   DISPLACED      whether a field of FIELD values in buffer 3 is added to it
 //   SCALED         whether the matrix is a resize's diagonal, to be applied in float32 as torch does
 //   TILE_D, _H, _W the results of a block; warp_gpu.h has GROUP_ and FOOT_, which divide it further
 #include "border.h"
 #include "chain.h"
+
+// Keeps a loop rolled, to spare registers. The arrays that it walks move up a place in each turn,
+// as an index would put them in scratch memory.
+#define ROLLED _Pragma("unroll 1")
 
 struct Shared {
   i64 moments;
@@ -36,7 +41,7 @@ struct Job {
 #if DISPLACED
   i64 field, field_stride[4];
 #endif
-  Lane lane[LANES];
+  Lane lane[LANES];  // last, where Python copies them to
 };
 
 struct Triple {

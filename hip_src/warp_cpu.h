@@ -4,6 +4,13 @@
 
 static_assert(TILE_W <= RUN, "a row of a tile is one run");
 
+// The rows of a tile are too short for the processor to see them coming.
+constexpr i64 CACHE_LINE = 64, ROWS_AHEAD = 2;
+DEVICE void prefetch(Address one_end, Address other_end) {
+  const Address low = least(one_end, other_end), bytes = least<Address>(most(one_end, other_end) - low, RUN * CACHE_LINE);
+  for (Address k = 0; k < bytes + CACHE_LINE; k += CACHE_LINE) __builtin_prefetch((const void*)(low + k));
+}
+
 struct Row {
   Triple first;
   int count;
@@ -21,6 +28,8 @@ DEVICE void finish(const Launch& launch, const Job& job, const Lane& lane, const
   const i32* first = row.first.at;
   Address at = launch.buffer[1] + lane.dst;
   for (int a = 0; a < 3; ++a) at += (i64)first[a] * job.dst_stride[a];
+  const Address ahead = at + ROWS_AHEAD * job.dst_stride[1];
+  if (job.dst_stride[2] == sizeof(DST)) prefetch(ahead, ahead + (count - 1) * sizeof(DST));
   const bool chained = SLOTS > 0 && lane.on, measured = MEASURE && lane.measure;
   if (!chained) store_row(values, count, at, job.dst_stride[2]);
   if (!chained && !measured) return;
@@ -38,13 +47,14 @@ DEVICE Taken take(const Shared& shared, Address box, const Tap& tap) {
 // A row of an exact map is a line of voxels, of which those from `begin` to `end` lie in the box.
 DEVICE void copy_row(const Launch& launch, const Shared& shared, const Job& job, const WholeMap& map, const Row& row, Moments* moments) {
   const Triple first = map(row.first);
-  i64 begin = 0, end = row.count, offset = 0, step = 0;
+  i64 begin = 0, end = row.count, offset = 0, step = 0, ahead = 0;
   for (int a = 0; a < 3; ++a) {
     const i64 n = job.box[1][a], pace = (i32)map.entry[a][2], speed = pace < 0 ? -pace : pace;
     const i64 from = pace < 0 ? n - 1 - first.at[a] : first.at[a];
     if (from < 0) begin = most(begin, speed ? (speed - 1 - from) / speed : RUN);
     if (from + (row.count - 1) * speed >= n) end = least(end, from < n ? (n - 1 - from) / speed + 1 : 0);
     offset += (u64)first.at[a] * job.src_stride[a], step += (u64)pace * job.src_stride[a];
+    ahead += (u64)(i32)map.entry[a][1] * job.src_stride[a] * ROWS_AHEAD;
   }
   if (begin >= end) begin = end = 0;
   for (int l = 0; l < LANES; ++l) {
@@ -55,6 +65,7 @@ DEVICE void copy_row(const Launch& launch, const Shared& shared, const Job& job,
       if (shared.border == CONSTANT || shared.border == HARD) for (int k = low; k < high; ++k) values[k] = fill_of<Taken>(shared);
       else for (int k = low; k < high; ++k) values[k] = take(shared, box, tap_at(shared, job, map({{row.first.at[0], row.first.at[1], row.first.at[2] + k}})));
     };
+    if (begin < end && -CACHE_LINE < step && step < CACHE_LINE) prefetch(at + ahead + begin * step, at + ahead + (end - 1) * step);
     if (step == (i64)sizeof(SRC)) copy(sizeof(SRC));
     else if (step == -(i64)sizeof(SRC)) copy(-(i64)sizeof(SRC));
     else copy(step);
@@ -114,6 +125,24 @@ struct Pair {
   SRC at[2];
 };
 
+// Lines up the neighbours of the disputed positions, so that their votes vectorise.
+template <class T> DEVICE void settle(const SRC (&pairs)[4][2 * RUN], const Splits& s, const int* disputed, int count, T (&values)[RUN]) {
+  typedef decltype(+widen(T{})) Label;  // no narrower than the weights
+  Label labels[8][RUN], winners[RUN];
+  Real part[3][RUN];
+  for (int b = 0; b < count; ++b) {
+    const int k = disputed[b];
+    UNROLL for (int j = 0; j < 8; ++j) labels[j][b] = widen(convert<T>(pairs[j / 2][2 * k + j % 2]));
+    UNROLL for (int a = 0; a < 3; ++a) part[a][b] = s.part[a][k];
+  }
+  for (int b = 0; b < count; ++b) {
+    Label x[8];
+    UNROLL for (int j = 0; j < 8; ++j) x[j] = labels[j][b];
+    winners[b] = vote(x, part[0][b], part[1][b], part[2][b]);
+  }
+  for (int b = 0; b < count; ++b) values[disputed[b]] = convert<T>(winners[b]);
+}
+
 // Right for the inner positions, of which there must be one.
 template <class T> DEVICE void interpolate_inner(const Job& job, Address box, const Splits& s, int begin, int end, T (&values)[RUN]) {
   const i64 deep = job.src_stride[0], high = job.src_stride[1], wide = job.src_stride[2];
@@ -122,7 +151,7 @@ template <class T> DEVICE void interpolate_inner(const Job& job, Address box, co
       if (!s.inner[k]) continue;
       Taps taps[3];
       UNROLL for (int a = 0; a < 3; ++a) taps[a] = inner_taps({s.index[a][k], s.part[a][k]}, job.src_stride[a]);
-      interpolate<1>(values + k, &box, taps, T{});
+      interpolate<1, true>(values + k, &box, taps, T{});
     }
   } else {
     SRC pairs[4][2 * RUN];
@@ -142,11 +171,10 @@ template <class T> DEVICE void interpolate_inner(const Job& job, Address box, co
       if constexpr (INTERPOLATION == LINEAR) values[k] = trilinear(x, s.part[0][k], s.part[1][k], s.part[2][k]);
       else values[k] = x[0], settled[k] = all_agree(x);
     }
-    for (int k = begin; INTERPOLATION == LABEL && k < end; ++k) {
-      if (settled[k]) continue;
-      T x[8];
-      UNROLL for (int j = 0; j < 8; ++j) x[j] = convert<T>(pairs[j / 2][2 * k + j % 2]);
-      values[k] = vote(x, s.part[0][k], s.part[1][k], s.part[2][k]);
+    if constexpr (INTERPOLATION == LABEL) {
+      int disputed[RUN], count = 0;
+      for (int k = begin; k < end; ++k) disputed[count] = k, count += !settled[k];
+      settle(pairs, s, disputed, count, values);
     }
   }
 }
@@ -160,7 +188,7 @@ DEVICE void interpolate_row(const Launch& launch, const Shared& shared, const Jo
     const i32 start = job.box[0][a], n = job.box[1][a];
     const Offset stride = job.src_stride[a];
     EACH_VALUE {
-      const Split along = split(x[a][k], start);
+      const Split along = split(bounded(x[a][k]), start);
       s.index[a][k] = along.index, s.part[a][k] = along.part;
       s.inner[k] &= has_all_taps(along.index, n);
       s.offset[k] = s.inner[k] ? s.offset[k] + along.index * stride : 0;

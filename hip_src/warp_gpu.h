@@ -100,14 +100,16 @@ DEVICE void interpolate_tile(const Launch& launch, const Shared& shared, const J
     bool inner = true;
     UNROLL for (int a = 0; a < 3; ++a) {
       x[a] = split(position.at[a], job.box[0][a]);
-      inner &= has_all_taps(x[a].index, job.box[1][a]);
+      inner &= (absolute(position.at[a]) < 0x1p30) & has_all_taps(x[a].index, job.box[1][a]);
     }
     T values[LANES];
     if (inner) {
       Taps taps[3];
       UNROLL for (int a = 0; a < 3; ++a) taps[a] = inner_taps(x[a], job.src_stride[a]);
-      interpolate<LANES>(values, box, taps, T{});
+      interpolate<LANES, true>(values, box, taps, T{});
     } else {
+      UNROLL for (int a = 0; a < 3; ++a)
+        if (!(absolute(position.at[a]) < 0x1p30)) x[a] = {(position.at[a] > 0 ? 1 << 30 : -(1 << 30)) - job.box[0][a], 0};
       interpolate_anywhere<LANES>(shared, job, values, box, x);
     }
     UNROLL for (int l = 0; l < LANES; ++l) finish<1, T>(launch, job, job.lane[l], {values[l]}, {voxel}, {true}, sums[l]);

@@ -75,16 +75,22 @@ DEVICE Cell cell_at(const Shared& shared, const Job& job, int axis, i32 d, i32 h
   return {first, {u * u * u * sixth, (t * 0.5f - 1) * t * t + 4 * sixth, (u * 0.5f - 1) * u * u + 4 * sixth, t * t * t * sixth}};
 }
 
+DEVICE f32 next_weight(Cell& cell) {
+  const f32 weight = cell.weight[0];
+  UNROLL for (int k = 0; k < 3; ++k) cell.weight[k] = cell.weight[k + 1];
+  return weight;
+}
+
 // The spline over D and H, in one column of the control points.
-DEVICE Point column_at(const Launch& launch, const Shared& shared, const Job& job, const Cell& d, const Cell& h, i32 column) {
+DEVICE Point column_at(const Launch& launch, const Shared& shared, const Job& job, Cell d, const Cell& h, i32 column) {
   Point sum = {};
-  UNROLL for (int i = 0; i < 4; ++i) {
+  ROLLED for (int i = 0; i < 4; ++i) {
     Point part = {};
     UNROLL for (int j = 0; j < 4; ++j) {
       u32 index = ((d.first + i) * shared.grid[1] + h.first + j) * shared.grid[2] + column;
       add_scaled(part, h.weight[j], load<Point>(launch.buffer[3] + job.points + index * (u32)sizeof(Point)));
     }
-    add_scaled(sum, d.weight[i], part);
+    add_scaled(sum, next_weight(d), part);
   }
   return sum;
 }
@@ -93,11 +99,7 @@ DEVICE Point bend(const Launch& launch, const Shared& shared, const Job& job, i3
   const Cell deep = cell_at(shared, job, 0, d, h, w), high = cell_at(shared, job, 1, d, h, w);
   Cell wide = cell_at(shared, job, 2, d, h, w);
   Point sum = {};
-  // The weights move up in turn, so that the loop needs neither unrolling nor an indexed array.
-  _Pragma("unroll 1") for (int k = 0; k < 4; ++k) {
-    add_scaled(sum, wide.weight[0], column_at(launch, shared, job, deep, high, wide.first + k));
-    UNROLL for (int j = 0; j < 3; ++j) wide.weight[j] = wide.weight[j + 1];
-  }
+  ROLLED for (int k = 0; k < 4; ++k) add_scaled(sum, next_weight(wide), column_at(launch, shared, job, deep, high, wide.first + k));
   return sum;
 }
 #endif

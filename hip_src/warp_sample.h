@@ -31,13 +31,13 @@ struct Split {
   Real part;
 };
 
+// Has a meaning only within the limits of `bounded`.
 DEVICE Split split(f64 x, i32 start) {
-  x = bounded(x);
   if (INTERPOLATION == NEAREST) return {(i32)round_down(x + 0.5) - start, 0};
   f64 shifted = x + 0x1.8p52;  // leaves the nearest integer in the low bits
   Real rest = (Real)(x - (shifted - 0x1.8p52));
   bool below = rest + 1 < 1;
-  return {(i32)bit_cast<u64>(shifted) - below - start, below ? rest + 1 : most<Real>(rest, 0)};
+  return {(i32)((u32)bit_cast<u64>(shifted) - below - start), below ? rest + 1 : most<Real>(rest, 0)};
 }
 
 DEVICE bool has_all_taps(i32 index, i32 n) { return (u32)(index - BEFORE) < (u32)most(n - (TAPS - 1), 0); }
@@ -50,7 +50,7 @@ DEVICE bool is_outside(const Split& x, i32 n, i32 border) {
 }
 
 DEVICE i32 nearest_index(f64 x, i32 start, i32 n, i32 border) {
-  return split(x, start).index - ((border == HARD) & (n > 0) & (x - start == n - 0.5));
+  return split(bounded(x), start).index - ((border == HARD) & (n > 0) & (x - start == n - 0.5));
 }
 
 // Where one voxel lies, unless it is the fill.
@@ -114,6 +114,9 @@ template <class T> DEVICE bool all_agree(const T (&x)[8]) {
   return differences == 0;
 }
 
+// Both are read first, so no compiler makes a branch or an indexed array of it.
+template <class T> DEVICE T choose(bool first, T a, T b) { return first ? a : b; }
+
 // The label with the most weight. Of those that tie, the nearest voxel's, or else the smallest.
 template <class T> DEVICE T vote(const T (&x)[8], Real d, Real h, Real w) {
   Real weight[8], total[8], highest = 0;
@@ -121,19 +124,16 @@ template <class T> DEVICE T vote(const T (&x)[8], Real d, Real h, Real w) {
   UNROLL for (int k = 0; k < 8; ++k) {
     UNROLL for (int j = k + 1; j < 8; ++j) {
       bool same = widen(x[j]) == widen(x[k]);
-      total[k] += same ? weight[j] : 0, total[j] += same ? weight[k] : 0;
+      total[k] += choose<Real>(same, weight[j], 0), total[j] += choose<Real>(same, weight[k], 0);
     }
     highest = most(highest, total[k]);
   }
   const Real tied = highest - (Real)(sizeof(Real) == 4 ? 0x1p-22 : 0x1p-48);  // allows for rounding
-  const int nearest = 4 * (d >= (Real)0.5) + 2 * (h >= (Real)0.5) + (w >= (Real)0.5);
+  const int nearest = (d >= (Real)0.5 ? 4 : 0) + (h >= (Real)0.5 ? 2 : 0) + (w >= (Real)0.5 ? 1 : 0);
   T winner = x[0];
-  bool found = false, settled = false;
-  UNROLL for (int k = 0; k < 8; ++k) {
-    bool leads = (total[k] >= tied) & !settled;
-    winner = leads & (!found | (k == nearest) | (widen(x[k]) < widen(winner))) ? x[k] : winner;
-    found |= leads, settled |= leads & (k == nearest);
-  }
+  UNROLL for (int k = 1; k < 8; ++k) winner = choose(total[k] >= tied, x[k], winner);
+  UNROLL for (int k = 0; k < 7; ++k) winner = choose((total[k] >= tied) & (widen(x[k]) < widen(winner)), x[k], winner);
+  UNROLL for (int k = 0; k < 8; ++k) winner = choose((total[k] >= tied) & (k == nearest), x[k], winner);
   return winner;
 }
 
@@ -142,29 +142,32 @@ template <class T> DEVICE T blend(const T (&x)[8], Real d, Real h, Real w) {
   else return all_agree(x) ? x[0] : vote(x, d, h, w);
 }
 
-template <class T> DEVICE T fetch(Address box, const Taps (&taps)[3], int d, int h, int w, T fill) {
+template <bool INNER, class T> DEVICE T fetch(Address box, const Taps (&taps)[3], int d, int h, int w, T fill) {
   const Tap &deep = taps[0].at[d], &high = taps[1].at[h], &wide = taps[2].at[w];
+  if (INNER && ADJACENT) return convert<T>(load<SRC>(box + (deep.offset + high.offset + taps[2].at[0].offset) + w * sizeof(SRC)));
   return deep.real & high.real & wide.real ? convert<T>(load<SRC>(box + (deep.offset + high.offset + wide.offset))) : fill;
 }
 
 // One position in several planes. All are loaded before the first is used.
-template <int COUNT, class T> DEVICE void interpolate(T* results, const Address* box, const Taps (&taps)[3], T fill) {
+template <int COUNT, bool INNER, class T> DEVICE void interpolate(T* results, const Address* box, const Taps (&taps)[3], T fill) {
   if constexpr (INTERPOLATION == CUBIC) {
     UNROLL for (int l = 0; l < COUNT; ++l) {
-      T planes[4], rows[4], x[4];
-      UNROLL for (int d = 0; d < 4; ++d) {
+      T planes[4] = {}, rows[4], x[4];
+      Taps turned[3] = {taps[0], taps[1], taps[2]};
+      ROLLED for (int d = 0; d < 4; ++d) {
         UNROLL for (int h = 0; h < 4; ++h) {
-          UNROLL for (int w = 0; w < 4; ++w) x[w] = fetch(box[l], taps, d, h, w, fill);
+          UNROLL for (int w = 0; w < 4; ++w) x[w] = fetch<INNER>(box[l], turned, 0, h, w, fill);
           rows[h] = catmull_rom(x, taps[2].part);
         }
-        planes[d] = catmull_rom(rows, taps[1].part);
+        UNROLL for (int k = 0; k < 3; ++k) planes[k] = planes[k + 1], turned[0].at[k] = turned[0].at[k + 1];
+        planes[3] = catmull_rom(rows, taps[1].part);
       }
       results[l] = catmull_rom(planes, taps[0].part);
     }
   } else {
     T x[COUNT][8];
     UNROLL for (int l = 0; l < COUNT; ++l)
-      UNROLL for (int k = 0; k < 8; ++k) x[l][k] = fetch(box[l], taps, k >> 2, k >> 1 & 1, k & 1, fill);
+      UNROLL for (int k = 0; k < 8; ++k) x[l][k] = fetch<INNER>(box[l], taps, k >> 2, k >> 1 & 1, k & 1, fill);
     UNROLL for (int l = 0; l < COUNT; ++l) results[l] = blend(x[l], taps[0].part, taps[1].part, taps[2].part);
   }
 }
@@ -181,5 +184,5 @@ DEVICE void interpolate_anywhere(const Shared& shared, const Job& job, T* result
   }
   Taps taps[3];
   UNROLL for (int a = 0; a < 3; ++a) taps[a] = border_taps(x[a], job.src_stride[a], job.box[1][a], shared.border);
-  interpolate<COUNT>(results, box, taps, fill);
+  interpolate<COUNT, false>(results, box, taps, fill);
 }

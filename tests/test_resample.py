@@ -237,6 +237,14 @@ def test_lists_with_unlike_channels_sizes_or_nothing_in_them(target):
     assert_same_bits(got[1:], [np.full((4, 3, 3, 3), 7, "f4"), np.zeros((2, 0, 1, 1), "f4")])
 
 
+def test_offsets_beyond_32_bits():
+    x = np.zeros((1100, 2048, 2048), np.uint8)  # only the pages that are touched take memory
+    x[-2:, -2:, -2:] = np.arange(8).reshape(2, 2, 2) * 8
+    for shift, expected in ((0.5, 28), (1, 56)):
+        matrix = np.c_[np.eye(3), np.array(x.shape) - 2 + shift]
+        assert rpp3d.warp_affine(x, matrix, 1).item() == expected
+
+
 X = np.zeros((2, 1, 3, 4, 5), np.uint8)
 
 

@@ -184,7 +184,8 @@ def _matrices(matrix: Any, count: int) -> Floats:
                 f"the matrix of sample {sample} has the last row {array[sample, 3].tolist()}; "
                 "an affine map has [0, 0, 0, 1], so perhaps it needs transposing"
             )
-    return array[:, :3] if len(array) == count else array[:, :3].repeat(count, axis=0)
+    matrices: Floats = array[:, :3]
+    return matrices if len(matrices) == count else matrices.repeat(count, axis=0)
 
 
 def _are_whole(matrices: Floats, dst: Spec) -> Flags:

@@ -26,7 +26,7 @@ _BORDERS = (*gather.BORDERS, "hard")  # as numbered in warp_sample.h
 FOOT = (1, 2, 16)  # of 32 neighbouring threads
 GROUP = (4, 4, 16)  # of 256 threads at one time
 TILE = (8, 8, 32)  # of a block, so that each of 256 threads has 8 voxels
-CPU_TILE = (16, 16, 256)
+CPU_TILE = (8, 32, 256)
 MOST_LANES = 4
 _MEASURED_TILE_BYTES = 8192  # keeps a block's moments under 1% of its results
 
@@ -80,6 +80,7 @@ class Warp:
             INTERPOLATION=interpolation.upper(),
             LANES=self.lanes,
             OFFSET="i64" if reach >= 2**31 else "i32",
+            ADJACENT=is_gpu(dst.place) and (src.strides[:, 3] == src.dtype.size).all(),
             ELASTIC=grid is not None,
             DISPLACED=field is not None,
             FIELD=ctype(field.dtype) if field else "f32",
@@ -113,14 +114,8 @@ class Warp:
         self._samples = slice(None) if whole else self.planes.sample[:, 0]
         # Lanes are copied as bytes, since NumPy copies structs field by field.
         self._lane_bytes = np.dtype((np.void, self.template.itemsize))
-        self._lane_slots = np.dtype(
-            {
-                "names": ["lane"],
-                "formats": [(self._lane_bytes, (self.lanes,))],
-                "offsets": [(jobs.dtype.fields or {})["lane"][1]],
-                "itemsize": jobs.itemsize,
-            }
-        )
+        before = np.dtype((np.void, jobs.itemsize - self.lanes * self.template.itemsize))
+        self._lane_slots = np.dtype([("", before), ("lane", self._lane_bytes, (self.lanes,))])
         threads = block_threads(dst, "warp", int(np.prod(tile)))
         self._launch = Launch(dst.place, program, shared, jobs, blocks, threads)
         self._launch.load()
