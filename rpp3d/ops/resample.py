@@ -184,8 +184,8 @@ def _matrices(matrix: Any, count: int) -> Floats:
                 f"the matrix of sample {sample} has the last row {array[sample, 3].tolist()}; "
                 "an affine map has [0, 0, 0, 1], so perhaps it needs transposing"
             )
-    matrices: Floats = array[:, :3]
-    return matrices if len(matrices) == count else matrices.repeat(count, axis=0)
+    matrices: Floats = array[:, :3] if len(array) == count else array[:, :3].repeat(count, axis=0)
+    return matrices
 
 
 def _are_whole(matrices: Floats, dst: Spec) -> Flags:
@@ -199,7 +199,8 @@ def _are_whole(matrices: Floats, dst: Spec) -> Flags:
 
 @remembered
 def _entry_limits(dst: Spec) -> Floats:
-    return (MAX_EXTENT // 4 // np.append(dst.shape[:, 1:].max(axis=0), 1)).astype(np.float64)
+    limits: Floats = MAX_EXTENT / 4 // np.append(dst.shape[:, 1:].max(axis=0), 1)
+    return limits
 
 
 @remembered
