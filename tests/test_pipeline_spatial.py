@@ -151,8 +151,8 @@ def test_a_ball_stays_a_ball_in_millimetres():
 def test_resample_to_a_spacing(target):
     x, spacing = smooth(2, 1, 6, 8, 10), [(3, 1, 1), (1.5, 2, 0.5)]
     got = Pipeline([T.Resample(1)])(target.put(list(x)), spacing=spacing)
-    for sample, given, shape in zip(target.get(got), x, [(18, 8, 10), (9, 16, 5)], strict=True):
-        np.testing.assert_allclose(sample[0], stretched(given[0], shape), atol=1e-4)
+    for sample, before, shape in zip(target.get(got), x, [(18, 8, 10), (9, 16, 5)], strict=True):
+        np.testing.assert_allclose(sample[0], stretched(before[0], shape), atol=1e-4)
     with pytest.raises(rpp3d.Error, match="spacing="):
         Pipeline([T.Resample(1)])(x)
     with pytest.raises(rpp3d.Error, match="pass the samples as a list"):

@@ -1,5 +1,6 @@
 """The batch loop: packs a table of jobs and launches a kernel over it."""
 
+import functools
 import struct
 from typing import Any
 
@@ -38,6 +39,16 @@ def reciprocal(divisor: Ints | int) -> NDArray[np.uint64]:
     """What `divide` in integers.h multiplies by."""
     quotient: NDArray[np.uint64] = np.uint64(2**64 - 1) // np.maximum(divisor, 1).astype(np.uint64)
     return quotient
+
+
+def as_bytes(table: Table) -> Table:
+    """The rows as opaque bytes, which NumPy copies at once and not field by field."""
+    return table.view(_opaque(table.itemsize))
+
+
+@functools.cache
+def _opaque(size: int) -> np.dtype[np.void]:
+    return np.dtype((np.void, size))
 
 
 def block_threads(spec: Spec, family: str, work: int) -> int:

@@ -37,7 +37,7 @@ def crop(
         return empty_result(out, layout)
     src = as_batch(x, layout)
     sizes = integers(size, "size", 0)
-    first, rows = _triples(start, "start", src, -MAX_EXTENT), _rows(sizes, "size", src)
+    first, rows = _triples(start, "start", src, -MAX_EXTENT), read_rows(sizes, "size", src)
     return _box(src, first, rows, border, fill, out, stack=sizes.ndim < 2)
 
 
@@ -96,7 +96,7 @@ def pad_to(
     if shape is not None:
         least = integers(shape, "shape", 0)
         stack = least.ndim < 2
-        size = np.maximum(extent.max(axis=0) if stack else extent, _rows(least, "shape", src))
+        size = np.maximum(extent.max(axis=0) if stack else extent, read_rows(least, "shape", src))
     if multiple is not None:
         size = size + -size % _triples(multiple, "multiple", src, 1)
     ahead = (size - extent) // 2 * (align == "center")
@@ -104,10 +104,10 @@ def pad_to(
 
 
 def _triples(value: Any, argument: str, src: Batch, minimum: int) -> Ints:
-    return _rows(integers(value, argument, minimum), argument, src)
+    return read_rows(integers(value, argument, minimum), argument, src)
 
 
-def _rows(values: Ints, argument: str, src: Batch) -> Ints:
+def read_rows(values: Ints, argument: str, src: Batch) -> Ints:
     rows = per_axis(values, argument, src.spec.count)
     return rows if len(rows) else np.zeros((1, 3), np.int64)
 
@@ -128,11 +128,11 @@ def _box(
         raise ArgumentError(f"border is {border!r}; expected one of {', '.join(BORDERS)}")
     padding = Padding(border, fill_pattern(fill, spec.dtype))
     shift, shape = with_channels(0, start), with_channels(spec.shape[:, 0] + channels, size)
-    like = _stacked(spec) if stack and spec.is_list else spec
+    like = stacked(spec) if stack and spec.is_list else spec
     if len(shape) > 1 and not like.is_list:
-        _check_alike(shape)
+        check_alike(shape)
     if border != "constant" and not spec.shape.all():
-        _check_extensible(spec, shape, border)
+        check_extensible(spec, shape, border)
     plan = blueprint(like, rows_key(shape), None)
     dst = allocate(plan) if out is None else adopt(out, plan.spec)
     if out is not None:
@@ -144,11 +144,11 @@ def _box(
 
 
 @remembered
-def _stacked(samples: Spec) -> Spec:
+def stacked(samples: Spec) -> Spec:
     return replace(samples, rank=5, is_list=False)
 
 
-def _check_alike(shape: Ints) -> None:
+def check_alike(shape: Ints) -> None:
     if row := int((shape != shape[0]).any(axis=1).argmax()):
         raise ArgumentError(
             f"sample {row} would have C, D, H, W = {tuple(shape[row].tolist())} and sample 0 "
@@ -157,7 +157,7 @@ def _check_alike(shape: Ints) -> None:
         )
 
 
-def _check_extensible(src: Spec, shape: Ints, border: str) -> None:
+def check_extensible(src: Spec, shape: Ints, border: str) -> None:
     lacking = (src.shape[:, 1:] == 0) & shape.all(axis=1, keepdims=True)
     if src.count and lacking.any():
         sample, axis = np.argwhere(lacking)[0]

@@ -7,7 +7,7 @@ import numpy as np
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import Spec
 from rpp3d.backends.kernel import MAX_THREADS, kernel
-from rpp3d.backends.launch import Launch, Table, block_threads, is_gpu, reciprocal
+from rpp3d.backends.launch import Launch, Table, as_bytes, block_threads, is_gpu, reciprocal
 from rpp3d.geometry.dtypes import DType
 from rpp3d.ops.elements import FLOAT32, FLOAT64, arithmetic_type, ctype
 from rpp3d.ops.passes import Epilogue
@@ -102,7 +102,7 @@ class FilterPass:
                 launch = deeper
         jobs = launch.table(count)
         if self._has_chain or lanes.dtype == self.lane_type:
-            jobs["lane"] = lanes
+            as_bytes(jobs["lane"])[...] = as_bytes(lanes)
         else:
             for name in ("src", "dst", "mirror"):
                 jobs["lane"][name] = lanes[name]

@@ -17,7 +17,7 @@ from rpp3d.ops.elements import ctype, fill_pattern
 from rpp3d.ops.gather import apart, gather
 from rpp3d.ops.label_tables import Bits, Keys, arrange_keys, encode, short_length
 from rpp3d.ops.planes import Planes
-from rpp3d.ops.pointwise import _is_same_view, choose_walk
+from rpp3d.ops.pointwise import choose_walk, is_same_view
 from rpp3d.ops.statistics import scratch
 from rpp3d.ops.typed import readable, run_aligned
 
@@ -49,7 +49,7 @@ def relabel(src: Batch, dst: Batch, keys: tuple[int, ...], values: Ints) -> None
             f"label {keys[column]}{f' of sample {row}' * (len(values) > 1)} is to become "
             f"{values[row, column]}, which {dtype} cannot hold; use a wider dtype"
         )
-    if src is not dst and overlap(src, dst) and not _is_same_view(src, dst):
+    if src is not dst and overlap(src, dst) and not is_same_view(src, dst):
         src = apart(src, dst)
     run_aligned(src, dst, functools.partial(_relabel, keys, bits))
 

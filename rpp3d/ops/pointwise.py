@@ -9,7 +9,15 @@ import numpy as np
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import Spec, alignment_of, remembered
 from rpp3d.backends.kernel import kernel
-from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, Table, block_threads, is_gpu, reciprocal
+from rpp3d.backends.launch import (
+    CPU_BLOCK_BYTES,
+    Launch,
+    Table,
+    as_bytes,
+    block_threads,
+    is_gpu,
+    reciprocal,
+)
 from rpp3d.geometry.parameters import Ints
 from rpp3d.ops.elements import arithmetic_type, ctype
 from rpp3d.ops.gather import apart
@@ -40,7 +48,7 @@ class _Plan(NamedTuple):
 
 def run_chain(src: Batch, dst: Batch, stages: Sequence[Stage]) -> None:
     """dst = stages(src), for batches of one shape and any dtypes. They may overlap."""
-    if not _is_same_view(src, dst):
+    if not is_same_view(src, dst):
         src = apart(src, dst)
     run_aligned(src, dst, functools.partial(_run, stages))
 
@@ -61,7 +69,7 @@ def _run(stages: Sequence[Stage], src: Batch, dst: Batch) -> None:
             finish(buffers[-1])
 
 
-def _is_same_view(a: Batch, b: Batch) -> bool:
+def is_same_view(a: Batch, b: Batch) -> bool:
     return (
         a.base == b.base
         and a.spec.dtype.size == b.spec.dtype.size
@@ -107,7 +115,7 @@ class Pointwise:
 
     def __call__(self, buffers: tuple[Batch, ...], lanes: Table) -> None:
         jobs = self._launch.table(len(lanes) // self.lanes)
-        jobs["lane"] = lanes.reshape(-1, self.lanes)
+        as_bytes(jobs["lane"])[...] = as_bytes(lanes).reshape(-1, self.lanes)
         self._launch(*buffers, jobs=jobs)
 
 

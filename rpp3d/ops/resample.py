@@ -15,7 +15,7 @@ from rpp3d.geometry.layouts import MAX_EXTENT, SPATIAL
 from rpp3d.geometry.parameters import host_array, integers
 from rpp3d.ops import stages
 from rpp3d.ops.antialias import RADII, resize_filtered
-from rpp3d.ops.crop import _check_alike, _check_extensible, _rows, _stacked
+from rpp3d.ops.crop import check_alike, check_extensible, read_rows, stacked
 from rpp3d.ops.elements import fill_pattern
 from rpp3d.ops.flip import with_channels
 from rpp3d.ops.gather import BORDERS, apart
@@ -148,10 +148,10 @@ def _wanted(src: Batch, shape: Any, dtype: Any, interpolation: str) -> Blueprint
         )
     if shape is not None:
         sizes = integers(shape, "shape", 0)
-        rows = with_channels(like.shape[:, 0], _rows(sizes, "shape", src))
-        like = _stacked(like) if like.is_list and sizes.ndim < 2 else like
+        rows = with_channels(like.shape[:, 0], read_rows(sizes, "shape", src))
+        like = stacked(like) if like.is_list and sizes.ndim < 2 else like
         if len(rows) > 1 and not like.is_list:
-            _check_alike(rows)
+            check_alike(rows)
         key = rows_key(rows)
     return blueprint(like, key, element)
 
@@ -161,7 +161,7 @@ def _checked_fill(src: Spec, dst: Spec, border: str, fill: Any) -> Any:
     if not isinstance(border, str) or border not in BORDERS:
         raise ArgumentError(f"border is {border!r}; expected one of {', '.join(BORDERS)}")
     if border != "constant" and not src.shape.all():
-        _check_extensible(src, dst.shape, border)
+        check_extensible(src, dst.shape, border)
     fill_pattern(fill, dst.dtype)
     return fill if type(fill) is int else host_array(fill, "fill").item()
 

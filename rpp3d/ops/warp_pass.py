@@ -10,7 +10,7 @@ from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.arrays.spec import Spec
 from rpp3d.backends import registry
 from rpp3d.backends.kernel import kernel
-from rpp3d.backends.launch import Launch, Table, block_threads, is_gpu, reciprocal
+from rpp3d.backends.launch import Launch, Table, as_bytes, block_threads, is_gpu, reciprocal
 from rpp3d.geometry.parameters import Ints
 from rpp3d.ops import gather
 from rpp3d.ops.elements import arithmetic_type, ctype, fill_pattern
@@ -112,10 +112,6 @@ class Warp:
         # The sample of each job, which needs no look-up where a job is a whole sample.
         whole = (dst.shape[:, 0] == self.lanes).all()
         self._samples = slice(None) if whole else self.planes.sample[:, 0]
-        # Lanes are copied as bytes, since NumPy copies structs field by field.
-        self._lane_bytes = np.dtype((np.void, self.template.itemsize))
-        before = np.dtype((np.void, jobs.itemsize - self.lanes * self.template.itemsize))
-        self._lane_slots = np.dtype([("", before), ("lane", self._lane_bytes, (self.lanes,))])
         threads = block_threads(dst, "warp", int(np.prod(tile)))
         self._launch = Launch(dst.place, program, shared, jobs, blocks, threads)
         self._launch.load()
@@ -139,7 +135,7 @@ class Warp:
         control points (D, H, W, 3), whose uniform cubic B-spline is added to the index of src.
         """
         jobs, samples = self._launch.table(), self._samples
-        jobs.view(self._lane_slots)["lane"] = lanes.view(self._lane_bytes).reshape(-1, self.lanes)
+        as_bytes(jobs["lane"])[...] = as_bytes(lanes).reshape(-1, self.lanes)
         jobs["matrix"], jobs["exact"] = matrices[samples], exact[samples]
         if box is not None:
             jobs["box"] = box[samples]

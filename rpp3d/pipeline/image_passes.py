@@ -1,10 +1,4 @@
-"""Runs a group on an image.
-
-The first pass applies the map. Each barrier begins another, over only the planes that drew it.
-Every pass carries on through the stages that a plane drew, up to that plane's next barrier, and
-measures its results if that barrier needs statistics. A filter cannot work in place, so a plane
-moves between the result and one spare buffer, starting in whichever makes it end in the result.
-"""
+"""Runs a group on an image, in the passes that schedule.py lays out."""
 
 import functools
 from typing import Any, NamedTuple
@@ -14,7 +8,7 @@ import numpy as np
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import Spec, remembered
 from rpp3d.backends.kernel import kernel
-from rpp3d.backends.launch import Launch, Table
+from rpp3d.backends.launch import Launch, Table, as_bytes
 from rpp3d.geometry.parameters import Ints
 from rpp3d.ops.elements import arithmetic_type, ctype
 from rpp3d.ops.passes import Epilogue, Pass
@@ -26,10 +20,8 @@ from rpp3d.ops.warp_pass import Warp
 from rpp3d.pipeline.maps import Placement
 from rpp3d.pipeline.plan import FILTER, Group, Map, kinds
 from rpp3d.pipeline.resample import located
+from rpp3d.pipeline.schedule import scheduler
 from rpp3d.transforms.step import Drawn, Filter
-
-# The columns of a plane's schedule, which has a row for each pass.
-ACTIVE, ON, MEASURE, SLOT, FROM_SPARE, TO_SPARE = range(6)
 
 
 class _Step(NamedTuple):
@@ -47,31 +39,11 @@ class _Chain:
         self.moments = self.planes * len(self.kinds) * slot_bytes(self.real)
         self.filters = [n for n in group.barriers if self.kinds[n] is FILTER]
         self.measured = [n for n in group.barriers if n not in self.filters]
-        self.schedule = functools.lru_cache(maxsize=4096)(self._schedule)
         self.in_place = functools.cache(
             lambda measures: self.pointwise(dst, self.measured[0], measures)
         )
         self.skips = int(group.reads_input_twice)  # passes after the first that read the input
         self.later = [self.barrier(dst, number) for number in group.barriers[self.skips :]]
-
-    def _schedule(self, drawn: int) -> Ints:
-        """For a plane that drew the actions with a bit in `drawn`."""
-        starts = [-1, *self.group.barriers]
-        active = [n for n in starts if n < 0 or drawn >> n & 1]
-        rows = np.zeros((len(starts), 6), np.int64)
-        for start, end in zip(active, [*active[1:], len(self.kinds)], strict=True):
-            on = drawn & (1 << end) - (1 << max(start, 0))
-            measure = 1 + self.kinds[end].nonzero if end in self.measured else 0
-            to_spare = sum(start < n in self.filters for n in active) % 2
-            rows[starts.index(start)] = (
-                1,
-                on,
-                measure,
-                end,
-                to_spare ^ (start in self.filters),
-                to_spare,
-            )
-        return rows
 
     def epilogue(self, first: int, measures: bool, reads_statistics: bool) -> Epilogue:
         numbers = [n for n in range(first, len(self.kinds)) if n not in self.filters]
@@ -130,6 +102,8 @@ class _Passes:
         else:
             first = chain.pointwise(src, 0, measures)
         self.steps.insert(0, first)
+        lanes = [step.kernel.lanes if step else 1 for step in self.steps]
+        self.scheduler = scheduler(group, tuple(lanes), slot_bytes(chain.real))
         self.template = _lanes(src, dst, chain)
         blocks = max((step.kernel.blocks for step in self.steps if step and step.finish), default=0)
         self.spare = -(-(chain.moments + blocks * chain.planes * MOMENTS_BYTES) // 256) * 256
@@ -163,48 +137,50 @@ def run_image(
     if first_channel:
         lanes["channel"] += first_channel
     bits, parameters = _fill_in(group, grid, drawn, dst.spec.shape[0, 1:].tolist())
-    schedule = np.array([chain.schedule(plane) for plane in bits.ravel().tolist()]).swapaxes(0, 1)
-    needs = schedule.max(axis=1).tolist()
-
+    agenda = passes.scheduler.agenda(bits.ravel().tolist())
     buffers: tuple[Batch, ...] = (src, dst)
-    to_spare = 0
-    if any(row[MEASURE] or row[TO_SPARE] for row in needs):
-        size = passes.spare + passes.result_bytes * any(
-            row[TO_SPARE] for row in needs[chain.skips :]
-        )
+    if agenda.needs_scratch:
+        size = passes.spare + passes.result_bytes * agenda.needs_spare
         buffers += (scratch(dst.spec, size),)
+
+    # The lanes of all passes, one pass after another.
+    lanes = as_bytes(lanes).take(agenda.planes).view(lanes.dtype)
+    lanes["on"], lanes["measure"] = agenda.on, agenda.measure
+    from_input = agenda.from_input
+    sources, targets = lanes["src"], lanes["dst"]
+    sources[from_input:] = targets[from_input:]
+    if agenda.needs_spare:
         to_spare = buffers[2].base + passes.spare - dst.base
-    for number, (step, need) in enumerate(zip(passes.steps, needs, strict=True)):
-        if step is None or not need[ACTIVE]:
-            continue
-        if number == 0 and passes.quick and not need[MEASURE]:
-            step = passes.quick
-        rows = schedule[number]
-        active = rows[:, ACTIVE]
-        if step.kernel.lanes > 1:
-            active = active.reshape(-1, step.kernel.lanes).any(axis=1).repeat(step.kernel.lanes)
-        chosen = active.nonzero()[0]
-        own, rows = lanes.take(chosen), rows.take(chosen, axis=0)
-        own["on"], own["measure"] = rows[:, ON], rows[:, MEASURE]
+        sources[from_input:] += agenda.from_spare[from_input:] * to_spare
+        targets += agenda.to_spare * to_spare
+
+    for number, rows, measured in agenda.passes:
+        step = (
+            passes.quick if number == 0 and passes.quick and not measured else passes.steps[number]
+        )
         if number > chain.skips:
             buffers = (dst, *buffers[1:])
-            own["src"] = own["dst"] + rows[:, FROM_SPARE] * to_spare
-        if need[TO_SPARE]:
-            own["dst"] += rows[:, TO_SPARE] * to_spare
         if number == 0:
-            step.kernel(buffers, own, *(placement or ()))
+            own: Any = placement or ()
         else:
-            values = parameters.get(group.barriers[number - 1], ())
-            samples, channels = np.divmod(chosen, grid.shape[1]) if values else (0, 0)
-            step.kernel(buffers, own, *(v[samples, channels % v.shape[1]] for v in values))
-        if step.finish and need[MEASURE]:
-            _finish(step.finish, buffers[2], chain, chosen, rows)
+            own = [
+                _of_planes(v, grid.shape, agenda.planes[rows]) for v in parameters.get(number, ())
+            ]
+        if step:
+            step.kernel(buffers, lanes[rows], *own)
+        if step and step.finish and measured:
+            _finish(step, buffers[2], *measured)
+
+
+def _of_planes(values: Any, grid: tuple[int, ...], planes: Ints) -> Any:
+    """From (N, 1 or C, 3), a row for each of these planes."""
+    return values.reshape(-1, 3).take(planes if values.shape[1] > 1 else planes // grid[1], axis=0)
 
 
 def _fill_in(
     group: Group, lanes: Table, drawn: dict[int, Drawn], shape: list[int]
 ) -> tuple[Ints, dict[int, tuple[Any, ...]]]:
-    """Writes the stages' parameters. Returns each plane's actions as bits, and the filters'."""
+    """Fills in parameters. Returns each plane's actions as bits, and the filters' by pass."""
     bits, table, filters = np.zeros(lanes.shape, np.int64), lanes["p"], {}
     for index, values in drawn.items():
         number, column = group.positions[index]
@@ -216,7 +192,7 @@ def _fill_in(
         )
         for action in actions:
             if isinstance(action, Filter):
-                filters[number] = action.parameters
+                filters[group.barriers.index(number) + 1] = action.parameters
             else:
                 for value in action.values:
                     table[:, :, column] = value
@@ -224,10 +200,9 @@ def _fill_in(
     return bits, filters
 
 
-def _finish(finish: Launch, memory: Batch, chain: _Chain, planes: Ints, rows: Ints) -> None:
-    measured = rows[:, MEASURE].nonzero()[0]
-    jobs = finish.table(len(measured))
-    jobs["moments"] = finish.jobs["moments"][measured]
-    slots = planes * len(chain.kinds) + rows[:, SLOT]
-    jobs["statistics"] = slots[measured] * slot_bytes(chain.real)
+def _finish(step: _Step, memory: Batch, positions: Ints, slots: Ints) -> None:
+    """`positions` are those of the measured lanes in their pass."""
+    finish: Any = step.finish
+    jobs = finish.table(len(positions))
+    jobs["moments"], jobs["statistics"] = finish.jobs["moments"].take(positions), slots
     finish(memory, jobs=jobs)

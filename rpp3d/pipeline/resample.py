@@ -4,7 +4,7 @@ import numpy as np
 
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import remembered
-from rpp3d.backends.launch import Table
+from rpp3d.backends.launch import Table, as_bytes
 from rpp3d.errors import BoundsError
 from rpp3d.geometry.parameters import Ints, integers
 from rpp3d.ops.elements import fill_pattern
@@ -18,7 +18,7 @@ _warp = remembered(Warp)
 
 def located(template: Table, src: Batch) -> Table:
     """A copy of the lanes, with the addresses of a list's samples."""
-    lanes = template.copy()
+    lanes = as_bytes(template).copy().view(template.dtype)
     if src.offsets is not None:
         lanes["src"] += src.offsets.repeat(len(lanes) // len(src.offsets))
     return lanes

@@ -90,21 +90,24 @@ class RandomRot90(Spatial):
         return Move(matrix, (scene.shape[:, None] @ abs(linear))[:, 0], spacing)
 
 
-# Where a turn about each axis has its cosines, its sine and its negative sine, among 27 numbers.
-_COSINES, _SINES, _NEGATIVE_SINES = [[4, 9, 18], [8, 17, 22]], [7, 11, 21], [5, 15, 19]
-_NO_TURNS = np.tile(np.eye(3).ravel(), 3)[None]
+def _turn_parts() -> Floats:
+    """A turn about an axis is linear in its 1, cosine and sine. (27, 9): R from their products."""
+    parts = np.zeros((3, 3, 3, 3))
+    for axis, (fixed, cosine, sine) in enumerate(parts):
+        a, b = (axis + 1) % 3, (axis + 2) % 3
+        fixed[axis, axis] = cosine[a, a] = cosine[b, b] = sine[b, a] = 1
+        sine[a, b] = -1
+    return np.asarray(np.einsum("kab,jbc,icd->ijkad", parts[2], parts[1], parts[0]).reshape(27, 9))
+
+
+_TURN_PARTS = _turn_parts()
 
 
 def _rotation(degrees: Floats) -> Floats:
-    angles, turns = np.radians(degrees), _NO_TURNS.repeat(len(degrees), 0)
-    sines = np.sin(angles)
-    turns[:, _COSINES], turns[:, _SINES], turns[:, _NEGATIVE_SINES] = (
-        np.cos(angles)[:, None],
-        sines,
-        -sines,
-    )
-    first, second, third = turns.reshape(-1, 3, 3, 3).swapaxes(0, 1)
-    return np.asarray(third @ second @ first)
+    angles, terms = np.radians(degrees), np.ones((len(degrees), 3, 3))
+    terms[:, :, 1], terms[:, :, 2] = np.cos(angles), np.sin(angles)
+    products = terms[:, 0, :, None, None] * terms[:, 1, None, :, None] * terms[:, 2, None, None]
+    return (products.reshape(-1, 1, 27) @ _TURN_PARTS).reshape(-1, 3, 3)
 
 
 class RandomAffine(Bordered):
