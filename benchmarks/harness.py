@@ -24,6 +24,8 @@ class Case:
     target: tuple[str, float] | None = None
     peers: dict[str, Call] = field(default_factory=dict)
     mean_of: int = 0  # for work that varies from call to call: the mean of so many
+    peer_mean_of: int = 0  # the same for the peers
+    peer_target: tuple[str, float] | None = None  # a further target, left out with the peers
 
 
 def cycle(values: Iterable[Any]) -> Call:
@@ -75,21 +77,27 @@ def report(cases: Iterable[Case], gpu: bool, with_peers: bool) -> None:
         ours = seconds(case.ours, gpu, case.mean_of) * scale
         measure, bound = case.target or ("of copy", None)
         peers = {
-            name: seconds(call, gpu, case.mean_of // 10) * scale
+            name: seconds(call, gpu, case.peer_mean_of or case.mean_of // 10) * scale
             for name, call in case.peers.items()
             if with_peers or name in measure
         }
         values = {"of copy": copy / ours, "× copy": ours / copy, unit: ours}
         values |= {f"× faster than {name}": time / ours for name, time in peers.items()}
         values |= {f"× {name}": ours / time for name, time in peers.items()}
-        value, is_floor = values[measure], measure == "of copy" or "faster" in measure
-        goal = ""
-        if bound is not None:
-            met = value >= bound if is_floor else value <= bound
-            goal = f"{'≥' if is_floor else '≤'} {bound:g}{'' if met else ', missed'}"
+        targets = [(measure, bound)]
+        if with_peers and case.peer_target:
+            targets.append(case.peer_target)
+        results = "; ".join(f"{_rounded(values[name])} {name}" for name, _ in targets)
+        goals = "; ".join(_goal(values[name], name, b) for name, b in targets if b is not None)
         others = ", ".join(f"{name} {_rounded(time)}" for name, time in peers.items())
-        cells = (case.name, _rounded(ours), _rounded(copy), f"{_rounded(value)} {measure}", goal)
+        cells = (case.name, _rounded(ours), _rounded(copy), results, goals)
         print(f"| {' | '.join(cells)} | {others} |", flush=True)
+
+
+def _goal(value: float, measure: str, bound: float) -> str:
+    is_floor = measure == "of copy" or "faster" in measure
+    met = value >= bound if is_floor else value <= bound
+    return f"{'≥' if is_floor else '≤'} {bound:g}{'' if met else ', missed'}"
 
 
 def _rounded(value: float) -> str:
