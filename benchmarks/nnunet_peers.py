@@ -88,7 +88,7 @@ def batchgenerators(size: int, samples: int, label_mode: str) -> Recipe:
     from batchgeneratorsv2.transforms.spatial.spatial import SpatialTransform
     from batchgeneratorsv2.transforms.utils.remove_label import RemoveLabelTransform
 
-    np.random.seed(0)  # noqa: NPY002 (it draws from the global state)
+    np.random.seed(0)  # it draws from the global state
     gate, quarter, gamma = _gates(samples, False), BGContrast((0.75, 1.25)), BGContrast((0.7, 1.5))
     spatial = SpatialTransform(
         (size,) * 3,

@@ -123,5 +123,5 @@ def nnunet(gpu: bool) -> Iterator[Case]:
 
 
 def cases(gpu: bool) -> Iterator[Case]:
-    yield chain(gpu)
     yield from nnunet(gpu)
+    yield chain(gpu)
