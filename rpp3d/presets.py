@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from rpp3d import transforms as T
+from rpp3d.errors import within
 from rpp3d.pipeline.pipeline import Pipeline
 from rpp3d.transforms.boxes import Size, read_size
-from rpp3d.transforms.fields import one_of
+from rpp3d.transforms.fields import is_sequence, one_of
 from rpp3d.transforms.step import Step
 
 __all__ = ["brats", "nnunet", "unet3d"]
@@ -28,6 +29,8 @@ def nnunet(
     `mask_channels` are set to 0 where the label is −1 or outside the volume.
     """
     size = read_size(patch_size, "patch_size")
+    with within("mirror_axes"):
+        mirror = T.RandomFlip(mirror_axes)
     in_plane = max(size) / size[0] > 3
     axes = "HW" if in_plane else "DHW"
     outside = {"label": -1}
@@ -52,24 +55,26 @@ def nnunet(
         T.LowResolution((0.5, 1), p=0.25, p_channel=0.5, per_channel=True, axes=axes),
         T.Gamma(gamma, p=0.1, per_channel=True, keep_stats=True, invert=True),
         T.Gamma(gamma, p=0.3, per_channel=True, keep_stats=True),
-        T.RandomFlip(mirror_axes),
+        mirror,
     ]
     if one_of(("foreground", "center"))(crop, "crop") == "foreground":
         steps.insert(0, T.RandomCrop(size, foreground=0.33, fill=outside))
-    if mask_channels is not None and len(mask_channels):
-        steps.append(T.MaskImage(mask_channels))
+    if mask_channels is not None and (not is_sequence(mask_channels) or len(mask_channels)):
+        with within("mask_channels"):
+            steps.append(T.MaskImage(mask_channels))
     steps.append(T.RemapLabels({-1: 0}))
     if regions is not None:
         steps.append(T.Regions(regions))
     if deep_supervision_scales is not None:
-        steps.append(T.DeepSupervision(deep_supervision_scales))
+        with within("deep_supervision_scales"):
+            steps.append(T.DeepSupervision(deep_supervision_scales))
     return Pipeline(steps, **options)
 
 
 def unet3d(patch_size: Size = (128, 128, 128), **options: Any) -> Pipeline:
     """MLPerf's UNet3D training augmentation."""
     steps = [
-        T.RandomCrop(patch_size, foreground=0.4, components=2),
+        T.RandomCrop(read_size(patch_size, "patch_size"), foreground=0.4, components=2),
         T.RandomFlip("DHW", p=1 / 3),
         T.Brightness((1.7, 2.3), p=0.1),
         T.GaussianNoise((0, 0.1), p=0.1),
@@ -80,7 +85,7 @@ def unet3d(patch_size: Size = (128, 128, 128), **options: Any) -> Pipeline:
 def brats(patch_size: Size = (144, 224, 224), **options: Any) -> Pipeline:
     """The augmentation of MONAI's BraTS tutorial."""
     steps = [
-        T.RandomCrop(patch_size),
+        T.RandomCrop(read_size(patch_size, "patch_size")),
         T.RandomFlip("DHW"),
         T.Normalize(nonzero=True),
         T.Brightness((0.9, 1.1)),
