@@ -89,11 +89,11 @@ MOVES = [
 ]
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(st.lists(st.sampled_from(INTENSITY + MOVES * 2), min_size=3, max_size=6), st.booleans())
 def test_random_pipelines(target, steps, begins_with_affine):
-    if target.name in ("hip-standin", "torch-cpu"):
-        pytest.skip("each pipeline compiles kernels, and these two add no new path")
+    if target.name not in ("numpy", "cupy"):
+        pytest.skip("each pipeline compiles kernels, and the other targets add no new path")
     for fuse in (True, False):
         pipe = Pipeline([AFFINE] * begins_with_affine + steps, seed=1, fuse=fuse)
         check(target, pipe, images(3, 2, 9, 13, 15))

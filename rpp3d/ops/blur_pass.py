@@ -18,6 +18,7 @@ MAX_RADIUS = 512
 FUSED_RADII = (3, 4, 8)
 
 GPU_TILE, CPU_TILE = Tile((16, 32, 64), 1, 32, 4), Tile((32, 64, 128), 32, 128)
+GPU_SMALL_RADIUS_TILE = Tile((16, 32, 64), 2, 64, 4)  # which has the registers for two rows
 GPU_AXIS_TILE, CPU_AXIS_TILE = Tile((4,), 4, 32), Tile((4,), 16, 256)
 
 
@@ -49,7 +50,7 @@ class Blur:
         self._most_radius, self._dst = most_radius, dst
         shared = {"border": BORDERS.index(border), "fill": fill}
         if bound in FUSED_RADII:
-            tile = GPU_TILE if gpu else CPU_TILE
+            tile = CPU_TILE if not gpu else GPU_SMALL_RADIUS_TILE if bound <= 3 else GPU_TILE
             self._passes = [FilterPass("blur", src, dst, epilogue, tile, shared, RADIUS=bound)]
         else:
             real = real_type(src, dst, epilogue)

@@ -25,7 +25,7 @@ _BORDERS = (*gather.BORDERS, "hard")  # as numbered in warp_sample.h
 # Boxes of results, as D, H, W in powers of two; each holds a whole number of the one before.
 FOOT = (1, 2, 16)  # of 32 neighbouring threads
 GROUP = (4, 4, 16)  # of 256 threads at one time
-TILE = (8, 8, 32)  # of a block, so that each of 256 threads has 8 voxels
+TILE = (16, 8, 16)  # of a block, so that each of 256 threads has 8 voxels
 CPU_TILE = (8, 32, 256)
 MOST_LANES = 4
 _MEASURED_TILE_BYTES = 8192  # keeps a block's moments under 1% of its results
