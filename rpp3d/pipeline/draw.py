@@ -47,10 +47,11 @@ class Draw:
             record = json.loads(text)
             check_version(record["version"], _VERSION, "draw")
             shapes = integers(record["shapes"], "shapes", 1).reshape(-1, 3)
+            spacing = np.ones((0, 3)) if record["spacing"] == [] else record["spacing"]
             return cls(
                 shapes,
                 integer(record["channels"], "channels", 0),
-                read_spacing(record["spacing"] or None, len(shapes)),
+                read_spacing(spacing, len(shapes)),
                 tuple(
                     (str(step.pop("type")), {name: np.array(v) for name, v in step.items()})
                     for step in record["steps"]

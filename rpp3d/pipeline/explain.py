@@ -3,21 +3,55 @@
 import math
 from collections.abc import Iterable, Iterator
 
+from rpp3d.geometry.dtypes import DType
+from rpp3d.ops.blur_pass import FUSED_RADII
+from rpp3d.ops.elements import arithmetic_type
 from rpp3d.pipeline.drawing import Node, Trace
 from rpp3d.pipeline.inputs import Inputs
+from rpp3d.pipeline.label_steps import holding
 from rpp3d.pipeline.maps import label_swaps
 from rpp3d.pipeline.plan import FILTER, Group, kinds
+from rpp3d.pipeline.run import final_dtype
 from rpp3d.transforms.control import Lambda
-from rpp3d.transforms.labels import MaskImage
+from rpp3d.transforms.distributions import highest
+from rpp3d.transforms.filters import GaussianBlur
+from rpp3d.transforms.labels import MaskImage, Regions, RemapLabels
 
 
-def explain(plan: list[Group | int], nodes: tuple[Node, ...], inputs: Inputs, trace: Trace) -> str:
+def explain(
+    plan: list[Group | int],
+    nodes: tuple[Node, ...],
+    inputs: Inputs,
+    trace: Trace,
+    dtype: DType | None,
+) -> str:
     lines = []
     for key, role in inputs.roles.items():
         passes = list(_passes(plan, nodes, key, role, trace))
+        given = inputs.batches[key].spec.dtype
+        final = final_dtype(given, nodes, dtype) if role == "image" else given
+        if _left_as(plan, nodes, role, given, final) != final:
+            passes.append(f"convert to {final}")
         lines.append(f"{key} ({role}): at most {len(passes)} pass{'es' * (len(passes) != 1)}")
         lines += [f"  {number}. {text}" for number, text in enumerate(passes, 1)]
     return "\n".join(lines)
+
+
+def _left_as(
+    plan: list[Group | int], nodes: tuple[Node, ...], role: str, given: DType, final: DType
+) -> DType:
+    """The dtype that the steps leave a volume in, where that may not be the final one."""
+    items = [item if isinstance(item, Group) else nodes[item].step for item in plan]
+    if role == "label" and not any(isinstance(item, Regions) for item in items):
+        values = [item.map.fills[role] for item in items if isinstance(item, Group) and item.map]
+        values += [new for s in items if isinstance(s, RemapLabels) for _, new in s.mapping]  # type: ignore[misc]
+        return holding(given, min(values, default=0))
+    writers = [item for item in items if isinstance(item, Group | Lambda)]
+    if role != "image" or not writers:
+        return given
+    last = writers[-1]
+    is_direct = isinstance(last, Group) and not last.barriers[last.reads_input_twice :]
+    return final if is_direct else arithmetic_type(given)
 
 
 def _passes(
@@ -70,8 +104,16 @@ def _image_passes(group: Group) -> Iterator[str]:
         else:
             node = group.nodes[group.owners[start]]
             text = node.name + ", restoring the statistics" * (chain[start].statistics == 2)
-            if not node.is_certain or getattr(node.step, "p_channel", 1) < 1:
-                text += ", only where drawn"
+            where = ", only where drawn" * (
+                not node.is_certain or getattr(node.step, "p_channel", 1) < 1
+            )
+            step = node.step
+            if isinstance(step, GaussianBlur) and step._radius(highest(step.sigma)) > max(
+                FUSED_RADII
+            ):
+                yield from (f"{text}, axis {n} of 3{where}" for n in (1, 2))
+                text += ", axis 3 of 3"
+            text += where
         if riders := _names(group, group.owners[start + 1 : end]):
             text += f"; then {riders}"
         yield text + "; takes statistics" * (end < len(chain) and chain[end] is not FILTER)

@@ -45,4 +45,10 @@ def _checked(classes: Any, sample: int) -> Locations:
                 f"locations[{sample}] has {places.dtype} of shape {places.shape} for class {key}; "
                 "expected (K,3) integer voxels or (K,6) boxes"
             )
+    try:
+        sorted(checked)
+    except TypeError:
+        raise ArgumentError(
+            f"locations[{sample}] has the keys {list(given)}; expected labels or tuples of labels"
+        ) from None
     return checked

@@ -31,9 +31,12 @@ class Inputs(NamedTuple):
 
 def _rank(value: Any) -> int:
     """Of a list of arrays, the rank that they would have if stacked."""
-    if type(value) in (list, tuple):
-        return len(value[0].shape) + 1 if value and hasattr(value[0], "shape") else 0
-    return len(getattr(value, "shape", ()))
+    try:
+        if type(value) in (list, tuple):
+            return len(value[0].shape) + 1 if value and hasattr(value[0], "shape") else 0
+        return len(getattr(value, "shape", ()))
+    except TypeError:  # a shape that is not an array's
+        return 0
 
 
 def read_inputs(given: Any, known: Mapping[str, str | None], layout: str) -> Inputs:

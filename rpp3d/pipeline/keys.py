@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rpp3d.errors import ArgumentError
+from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.parameters import integer
 from rpp3d.ops.seeds import Keys, as_keys, mix
 
@@ -18,23 +18,28 @@ def _digest(*parts: object) -> int:
 
 
 class KeySource:
-    def __init__(self, seed: int | None, calls: int = 0) -> None:
+    def __init__(self, seed: int | None, calls: int = 0, sender_rank: int = 0) -> None:
         self._seed = seed
+        self._sender_rank = sender_rank  # for a spawned worker, which has no process group to ask
         self._calls, self._next_call = itertools.count(calls), calls
         self._entropy: dict[int, bytes] = {}  # by process, so that a forked child takes its own
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return KeySource, (self._seed, self._next_call)
+        return KeySource, (self._seed, self._next_call, _rank(0))
 
     def keys(self, count: int, ids: Any, epoch: Any) -> Keys:
         seed: int | bytes | None = self._seed
         if seed is None:
-            seed = self._entropy.setdefault(os.getpid(), os.urandom(16))
+            seed = self._entropy.get(pid := os.getpid()) or self._entropy.setdefault(
+                pid, os.urandom(16)
+            )
         epoch = None if epoch is None else integer(epoch, "epoch", 0)
         if ids is None:
             call = next(self._calls)
             self._next_call = call + 1
-            base = _digest(seed, epoch, call, _rank(), _worker_seed())
+            worker = _worker_seed()
+            rank = _rank(0 if worker is None else self._sender_rank)
+            base = _digest(seed, epoch, call, rank, worker)
             return mix(np.arange(count, dtype=np.uint64) + np.uint64(base))
         if epoch is None:
             raise ArgumentError(
@@ -48,20 +53,26 @@ def _read_ids(ids: Any, count: int) -> Keys:
         ids = ids.tolist()
     if isinstance(ids, str):
         ids = [ids]
+    numbers = ids
     if isinstance(ids, list | tuple):
-        ids = [_digest(str(one)) if isinstance(one, str) else one for one in ids]
-    keys = np.atleast_1d(as_keys(ids, "ids"))
+        numbers = [_digest(str(one)) if isinstance(one, str) else one for one in ids]
+    try:
+        keys = np.atleast_1d(as_keys(numbers, "ids"))
+    except ArgumentTypeError:
+        raise ArgumentTypeError(
+            f"ids is {ids!r}; expected an integer or a string for each sample, on the host"
+        ) from None
     if keys.shape != (count,):
         raise ArgumentError(f"ids has shape {keys.shape}; expected one for each of {count} samples")
     return keys
 
 
-def _rank() -> int:
+def _rank(otherwise: int) -> int:
     distributed = sys.modules.get("torch.distributed")
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
         return int(distributed.get_rank())
     rank = os.environ.get("RANK", "")  # which a spawned worker inherits from torchrun
-    return int(rank) if rank.isdecimal() else 0
+    return int(rank) if rank.isdecimal() else otherwise
 
 
 def _worker_seed() -> int | None:

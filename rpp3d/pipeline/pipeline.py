@@ -21,6 +21,7 @@ from rpp3d.pipeline.inputs import Inputs, read_inputs
 from rpp3d.pipeline.invert import check_invertible, invert
 from rpp3d.pipeline.keys import KeySource
 from rpp3d.pipeline.plan import Group, make_plan
+from rpp3d.pipeline.replay import check_values
 from rpp3d.pipeline.run import Run
 from rpp3d.transforms import fields
 from rpp3d.transforms.control import read_step
@@ -30,13 +31,6 @@ from rpp3d.transforms.step import Step
 _VERSION = 1
 _MAX_STEPS = 1024
 _MAX_FILE_BYTES = 16 << 20
-_DEFAULTS: dict[str, Any] = {
-    "seed": None,
-    "layout": "NCDHW",
-    "dtype": None,
-    "fuse": True,
-    "roles": {},
-}
 
 
 class Pipeline:
@@ -157,7 +151,7 @@ class Pipeline:
         inputs = self._read(batch)
         keys, rows = np.zeros(inputs.count, np.uint64), read_spacing(spacing, inputs.count)
         trace = self._drawer.draw(keys, inputs.total_channels, inputs.shape, rows, lambda *_: {})
-        return explain(self._plan(trace), self._nodes, inputs, trace)
+        return explain(self._plan(trace), self._nodes, inputs, trace, self._dtype)
 
     def _read(self, batch: Any) -> Inputs:
         return read_inputs(batch, self._roles, self._options["layout"])
@@ -172,7 +166,8 @@ class Pipeline:
             raise ArgumentTypeError(
                 f"draw is a {type(draw).__name__}; expected a Draw, before the batch"
             )
-        return self._drawer.replay(draw)
+        check_values(self._nodes, trace := self._drawer.replay(draw))
+        return trace
 
     def _plan(self, trace: Trace) -> list[Group | int]:
         key = (trace.leaves, trace.scenes[0].channels)
@@ -191,7 +186,9 @@ class Pipeline:
         self._keys = state["keys"]
 
     def _chosen(self) -> dict[str, Any]:
-        return {name: value for name, value in self._options.items() if value != _DEFAULTS[name]}
+        return {
+            name: value for name, value in self._options.items() if value != storage.DEFAULTS[name]
+        }
 
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self._chosen().items())
@@ -212,7 +209,7 @@ class Pipeline:
             )
         options = dict(record)
         check_version(options.pop("version", 1), _VERSION, "pipeline")
-        storage.check_keys(options, ["version", "steps", *_DEFAULTS])
+        storage.check_keys(options, ["version", "steps", *storage.DEFAULTS])
         if "steps" not in options:
             raise ArgumentError(
                 "the key 'steps' is missing; in TOML, begin each step with [[steps]]"
@@ -226,7 +223,7 @@ class Pipeline:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a TOML file."""
         text = storage.to_toml(self.to_dict())
-        with replacing(Path(path)) as partial:
+        with replacing(_as_path(path)) as partial:
             partial.write_text(text, encoding="utf-8")
 
     @classmethod
@@ -234,7 +231,7 @@ class Pipeline:
         """Reads a TOML file."""
         import tomllib
 
-        with open(path, "rb") as file, within(os.fspath(path)):
+        with _as_path(path).open("rb") as file, within(os.fspath(path)):
             if len(data := file.read(_MAX_FILE_BYTES + 1)) > _MAX_FILE_BYTES:
                 raise ArgumentError(f"a pipeline file may have up to {_MAX_FILE_BYTES} bytes")
             try:
@@ -242,6 +239,12 @@ class Pipeline:
             except (ValueError, RecursionError) as error:
                 raise ArgumentError(f"it is not TOML in UTF-8: {error}") from None
             return cls.from_dict(record)
+
+
+def _as_path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentTypeError(f"path is {path!r}; expected the name of a file")
+    return Path(path)
 
 
 def _check_shapes(inputs: Inputs, count: int, shapes: Ints, verb: str) -> None:

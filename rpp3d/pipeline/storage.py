@@ -17,6 +17,13 @@ _TYPES = {
     name: kind for name in transforms.__all__ if isinstance(kind := getattr(transforms, name), type)
 }
 _MAX_DEPTH = 32
+DEFAULTS: dict[str, Any] = {
+    "seed": None,
+    "layout": "NCDHW",
+    "dtype": None,
+    "fuse": True,
+    "roles": {},
+}
 
 
 def to_plain(value: Any) -> Any:
@@ -25,6 +32,11 @@ def to_plain(value: Any) -> Any:
     if isinstance(value, Lambda):
         raise ArgumentError("a Lambda holds code, which a file cannot; pickle the pipeline instead")
     if isinstance(value, Settings):
+        if type(value) not in _TYPES.values():
+            raise ArgumentError(
+                f"{type(value).__name__} is not from rpp3d.transforms, so no file could be read "
+                "back with it; pickle the pipeline instead"
+            )
         return {"type": type(value).__name__, **to_plain(value._chosen())}
     if isinstance(value, Mapping):
         return {key: to_plain(item) for key, item in value.items()}
@@ -61,10 +73,16 @@ def _read(table: Any, base: type, depth: int) -> Any:
             f"{table!r} has no key 'type', which must name one of {', '.join(known)}"
         )
     values = dict(table)
-    if not isinstance(name := values.pop("type"), str) or name not in known:
+    if (name := values.pop("type")) == "Lambda":
+        raise ArgumentError("a Lambda holds code, which a file cannot; add it in Python")
+    if not isinstance(name, str) or name not in known:
         raise ArgumentError(unknown("type", name, known))
     fields = dataclasses.fields(known[name])
     with within(name):
+        if stray := [key for key in values if key == "version" or key in DEFAULTS]:
+            raise ArgumentError(
+                f"{stray[0]!r} is a key of the pipeline; in TOML, put it above the first [[steps]]"
+            )
         check_keys(values, (field.name for field in fields))
         for field in fields:
             if field.name not in values and field.default is dataclasses.MISSING:

@@ -134,15 +134,16 @@ def random(domain: Domain) -> Reader:
             return Uniform(low, high)
         if not isinstance(value, Distribution):
             return domain(value, argument)
-        # A normal's tails are clipped to the domain, when it is drawn.
-        for bound in (value.mean,) if isinstance(value, Normal) else value._bounds():
+        low, high = value._bounds()
+        # A normal's tails are clipped to the domain, so only its middle must lie there.
+        for bound in (
+            (min(max(value.mean, low), high),) if isinstance(value, Normal) else (low, high)
+        ):
             domain(bound, f"a value of {argument}")
-        if isinstance(value, Normal):
-            low, high = value._bounds()
-            if low < domain.low or high > domain.high:
-                return Normal(
-                    value.mean, value.std, low=max(low, domain.low), high=min(high, domain.high)
-                )
+        if isinstance(value, Normal) and (low < domain.low or high > domain.high):
+            return Normal(
+                value.mean, value.std, low=max(low, domain.low), high=min(high, domain.high)
+            )
         return value
 
     return read

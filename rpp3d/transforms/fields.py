@@ -24,6 +24,8 @@ class Domain:
     high: float
 
     def __call__(self, value: Any, argument: str) -> float:
+        if getattr(value, "ndim", None) == 0:  # such as a tensor's mean
+            value = value.item()
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             raise ArgumentTypeError(f"{argument} is {value!r}; expected a number")
         if not self.low <= value <= self.high:  # type: ignore[operator]
@@ -116,7 +118,9 @@ def one_of(names: Iterable[str]) -> Reader:
 
 
 def letters(value: Any, argument: str) -> str:
-    chosen = text(value, argument).upper()
+    if not isinstance(value, str):
+        raise ArgumentTypeError(f"{argument} is {value!r}; expected letters, such as 'HW'")
+    chosen = value.upper()
     if len(set(chosen) & set(SPATIAL)) != len(chosen):
         raise ArgumentError(f"{argument} is {value!r}; expected each of D, H, W at most once")
     return chosen
@@ -154,7 +158,9 @@ swaps = optional(keyed(SPATIAL, _disjoint_pairs))
 def _fill_value(value: Any, argument: str) -> float:
     if isinstance(value, numbers.Integral):  # a large label must stay exact
         return int(value)
-    return float(value) if value != value else EXTENDED(value, argument)
+    # One NaN for all, so that two fills that are NaN compare equal within their containers.
+    is_nan = isinstance(value, numbers.Real) and math.isnan(value)
+    return math.nan if is_nan else EXTENDED(value, argument)
 
 
 def fills(value: Any, argument: str) -> float | dict[str, float]:
