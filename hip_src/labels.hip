@@ -104,10 +104,13 @@ struct Place {
 
 DEVICE Place place_of(const Launch& launch, const Shared& shared, const Job& job, u64 flat) {
   const Address src = launch.buffer[0] + job.src, dst = launch.buffer[1] + job.dst;
-  if (!shared.strided) return {src + flat * shared.src_step, dst + flat * shared.dst_step, 0};
-  const u32 w = peel(flat, job.width, job.by_width), h = peel(flat, job.height, job.by_height);
-  return {src + flat * job.src_stride[0] + h * job.src_stride[1] + w * job.src_stride[2],
-          dst + flat * job.dst_stride[0] + h * job.dst_stride[1] + w * job.dst_stride[2], w};
+  // One return: with an early one for the dense case, NVRTC 13.0 never finishes compiling.
+  u32 w = 0, h = 0;
+  if (shared.strided) w = peel(flat, job.width, job.by_width), h = peel(flat, job.height, job.by_height);
+  const i64 src_step = shared.strided ? job.src_stride[0] : shared.src_step;
+  const i64 dst_step = shared.strided ? job.dst_stride[0] : shared.dst_step;
+  return {src + flat * src_step + h * job.src_stride[1] + w * job.src_stride[2],
+          dst + flat * dst_step + h * job.dst_stride[1] + w * job.dst_stride[2], w};
 }
 
 // Calls write(channel, its offset) for each channel that the job writes.

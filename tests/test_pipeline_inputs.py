@@ -83,7 +83,7 @@ def test_the_dtypes_of_an_empty_batch():
 
 @pytest.mark.parametrize(
     "label",
-    [Y, pytest.param(Y > 3, marks=pytest.mark.xfail(reason="-1 becomes True"))],
+    [Y, Y > 3],
     ids=["uint8", "bool"],
 )
 def test_a_negative_fill_ends_as_zero_in_an_unsigned_label(label):

@@ -62,6 +62,19 @@ def test_pad_writes_its_border_after_a_crop(target, border):
     assert "at most 1 pass" in pipe.explain(x)
 
 
+def test_a_small_sample_does_not_change_its_neighbours(target):
+    pipe, x = (
+        Pipeline([T.RandomCrop(6), T.Resize(12)], seed=0),
+        [smooth(1, n, 9, 9) for n in (9, 4)],
+    )
+    together = target.get(pipe(target.put(x), ids=[0, 1], epoch=0))
+    for n, sample in enumerate(x):
+        assert_same_bits(together[n], target.get(pipe(target.put(sample), ids=[n], epoch=0)))
+    np.testing.assert_allclose(
+        together[1], replay(pipe, pipe.draw(x, ids=[0, 1], epoch=0), x)[1], atol=1e-4
+    )
+
+
 def test_pad_to_a_size_and_a_multiple():
     x = smooth(1, 1, 3, 9, 8)
     expected = np.pad(x, [(0, 0), (0, 0), (2, 3), (1, 2), (0, 0)])

@@ -20,6 +20,7 @@ from rpp3d.pipeline.foreground import foreground_source
 from rpp3d.pipeline.inputs import Inputs, read_inputs
 from rpp3d.pipeline.invert import check_invertible, invert
 from rpp3d.pipeline.keys import KeySource
+from rpp3d.pipeline.one_by_one import leaves_for_all, resample_alike, run_one_by_one
 from rpp3d.pipeline.plan import Group, make_plan
 from rpp3d.pipeline.replay import check_values
 from rpp3d.pipeline.run import Run
@@ -169,14 +170,19 @@ class Pipeline:
         check_values(self._nodes, trace := self._drawer.replay(draw))
         return trace
 
-    def _plan(self, trace: Trace) -> list[Group | int]:
-        key = (trace.leaves, trace.scenes[0].channels)
+    def _plan(self, trace: Trace, leaves: tuple[bool, ...] | None = None) -> list[Group | int]:
+        key = (leaves or trace.leaves, trace.scenes[0].channels)
         if key not in self._plans:
             self._plans[key] = make_plan(self._nodes, *key, self._options["fuse"])
         return self._plans[key]
 
     def _run(self, inputs: Inputs, trace: Trace) -> Any:
-        return Run(self._plan(trace), self._nodes, inputs, trace, self._dtype)()
+        plan = self._plan(trace)
+        if any(len(scene.shape) > 1 for scene in trace.scenes):
+            other = self._plan(trace, leaves_for_all(self._nodes, trace))
+            if other is not plan and not resample_alike(plan, other):
+                return run_one_by_one(self.apply, self._drawer.record(trace, inputs.count), inputs)
+        return Run(plan, self._nodes, inputs, trace, self._dtype)()
 
     def __getstate__(self) -> dict[str, Any]:
         return {"steps": self._steps, "options": self._options, "keys": self._keys}

@@ -225,7 +225,10 @@ class Run:
             return batch
         converted = result(batch, None, dtype=dtype)
         if key in self._labels:
-            relabel(batch, converted, (), np.zeros((1, 0), np.int64))
+            # A negative fill saturates to 0 in an unsigned type, but as a bool it would be true.
+            fills = {g.map.fills["label"] for g in self._plan if isinstance(g, Group) and g.map}
+            below = tuple(sorted(int(v) for v in fills if v < 0 and dtype.name == "bool"))
+            relabel(batch, converted, below, np.zeros((1, len(below)), np.int64))
         else:
             run_chain(batch, converted, [])
         return converted
