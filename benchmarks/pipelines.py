@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 
 import torch
@@ -77,14 +78,19 @@ def nnunet(gpu: bool) -> Iterator[Case]:
     moved = 2 * count * PATCH**3 * (4 * 4 + 2)
     shapes = f"{count}×4×{LOADED}³ to {PATCH}³ with labels"
 
-    def case(name: str, pipe: rpp3d.Pipeline, **more) -> Case:
+    def case(name: str, pipe: rpp3d.Pipeline, with_ids: bool = False, **more) -> Case:
+        epochs = itertools.count()
+
+        def ours() -> None:
+            pipe(batch, ids=[0, 1], epoch=next(epochs)) if with_ids else pipe(batch)
+
         def check() -> None:
             for _ in range(4):
                 nnunet_check.check(pipe, batch, PATCH)
             for _ in range(200 if gpu else 50):  # a rare step's kernels are built on first use
                 pipe(batch)
 
-        return Case(name, lambda: pipe(batch), check, moved, mean_of=200, **more)
+        return Case(name, ours, check, moved, mean_of=200, **more)
 
     def peer(make: Callable[..., nnunet_peers.Recipe], *arguments) -> Call:
         recipe = functools.cache(lambda: make(PATCH, *arguments))
@@ -120,6 +126,7 @@ def nnunet(gpu: bool) -> Iterator[Case]:
         peer_mean_of=100 // count,
         peer_target=("× faster than MONAI", 100),
     )
+    yield case("the same with ids, which cannot be drawn ahead", usual, True, target=("µs", None))
 
 
 def cases(gpu: bool) -> Iterator[Case]:

@@ -106,6 +106,18 @@ def test_a_sample_does_not_depend_on_its_batch(target):
     assert_same_bits(alone, together[[3, 1]])
 
 
+def test_calls_that_were_drawn_ahead_equal_those_drawn_alone(target):
+    steps = [*EVERYTHING[:-1], T.RandomFlip(swap_labels={"W": [(0, 1)]})]
+    ahead, alone = Pipeline(steps, seed=0), Pipeline(steps, seed=0)
+    for call, count in enumerate([4] * 8 + [2] * 3):
+        x = images(count, 2, 9, 13, 15) + call
+        batch = {"image": target.put(x), "label": target.put((x[:, :1] > 24).astype("u1"))}
+        got, expected = ahead(batch), alone.apply(draw := alone.draw(batch), batch)
+        assert_same_bits(target.get(got["label"]), target.get(expected["label"]))
+        assert_same_bits(target.get(got["image"]), target.get(expected["image"]))
+        np.testing.assert_allclose(target.get(got["image"]), replay(alone, draw, x), atol=2e-3)
+
+
 def test_a_list_is_stacked_where_a_step_fixes_the_size(target):
     x = [images(2, 9 + n, 13, 15 - n) for n in range(4)]
     assert check(target, Pipeline(EVERYTHING, seed=0), x).shape == (4, 2, 7, 10, 12)

@@ -1,27 +1,23 @@
-"""Runs a group on an image, in the passes that schedule.py lays out."""
+"""The kernels of a group's passes over an image. See schedule.py."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import Spec, remembered
 from rpp3d.backends.kernel import kernel
-from rpp3d.backends.launch import Launch, Table, as_bytes
-from rpp3d.geometry.parameters import Ints
+from rpp3d.backends.launch import Launch, Table
 from rpp3d.ops.elements import arithmetic_type, ctype
 from rpp3d.ops.passes import Epilogue, Pass
 from rpp3d.ops.planes import Planes
 from rpp3d.ops.pointwise import Pointwise, choose_walk
 from rpp3d.ops.stages import chain_macros
-from rpp3d.ops.statistics import MOMENTS_BYTES, finisher, scratch, slot_bytes
+from rpp3d.ops.statistics import MOMENTS_BYTES, finisher, slot_bytes
 from rpp3d.ops.warp_pass import Warp
-from rpp3d.pipeline.maps import Placement
 from rpp3d.pipeline.plan import FILTER, Group, Map, kinds
-from rpp3d.pipeline.resample import located
 from rpp3d.pipeline.schedule import scheduler
-from rpp3d.transforms.step import Drawn, Filter
+from rpp3d.transforms.step import Filter
 
 
 class _Step(NamedTuple):
@@ -84,7 +80,7 @@ class _Chain:
         return self.in_place(measures) if src is self.dst else self.pointwise(src, 0, measures)
 
 
-class _Passes:
+class ImagePasses:
     """The passes for one input: that is, the first, and the second if it too reads the input."""
 
     def __init__(self, src: Spec, dst: Spec, group: Group) -> None:
@@ -103,7 +99,8 @@ class _Passes:
             first = chain.pointwise(src, 0, measures)
         self.steps.insert(0, first)
         lanes = [step.kernel.lanes if step else 1 for step in self.steps]
-        self.scheduler = scheduler(group, tuple(lanes), slot_bytes(chain.real))
+        self.scheduler = scheduler(group, tuple(lanes))
+        self.last_filter = group.barriers.index(chain.filters[-1]) + 1 if chain.filters else 0
         self.template = _lanes(src, dst, chain)
         blocks = max((step.kernel.blocks for step in self.steps if step and step.finish), default=0)
         self.spare = -(-(chain.moments + blocks * chain.planes * MOMENTS_BYTES) // 256) * 256
@@ -116,93 +113,4 @@ def _lanes(src: Spec, dst: Spec, chain: _Chain) -> Table:
     return planes.table(program, src, dst, {})["lane"].ravel()
 
 
-_chain, _passes = remembered(_Chain), remembered(_Passes)
-
-
-def run_image(
-    group: Group,
-    src: Batch,
-    dst: Batch,
-    drawn: dict[int, Drawn],
-    placement: Placement | None,
-    mirror: Ints | None,
-    first_channel: int,
-) -> None:
-    """`drawn` has this image's part of what each step drew. `mirror` is (N,), as in a Lane."""
-    passes = _passes(src.spec, dst.spec, group)
-    chain, lanes = passes.chain, located(passes.template, src)
-    grid = lanes.reshape(dst.spec.count, -1)
-    if mirror is not None:
-        grid["mirror"] = mirror[:, None]
-    if first_channel:
-        lanes["channel"] += first_channel
-    bits, parameters = _fill_in(group, grid, drawn, dst.spec.shape[0, 1:].tolist())
-    agenda = passes.scheduler.agenda(bits.ravel().tolist())
-    buffers: tuple[Batch, ...] = (src, dst)
-    if agenda.needs_scratch:
-        size = passes.spare + passes.result_bytes * agenda.needs_spare
-        buffers += (scratch(dst.spec, size),)
-
-    # The lanes of all passes, one pass after another.
-    lanes = as_bytes(lanes).take(agenda.planes).view(lanes.dtype)
-    lanes["on"], lanes["measure"] = agenda.on, agenda.measure
-    from_input = agenda.from_input
-    sources, targets = lanes["src"], lanes["dst"]
-    sources[from_input:] = targets[from_input:]
-    if agenda.needs_spare:
-        to_spare = buffers[2].base + passes.spare - dst.base
-        sources[from_input:] += agenda.from_spare[from_input:] * to_spare
-        targets += agenda.to_spare * to_spare
-
-    for number, rows, measured in agenda.passes:
-        step = (
-            passes.quick if number == 0 and passes.quick and not measured else passes.steps[number]
-        )
-        if number > chain.skips:
-            buffers = (dst, *buffers[1:])
-        if number == 0:
-            own: Any = placement or ()
-        else:
-            own = [
-                _of_planes(v, grid.shape, agenda.planes[rows]) for v in parameters.get(number, ())
-            ]
-        if step:
-            step.kernel(buffers, lanes[rows], *own)
-        if step and step.finish and measured:
-            _finish(step, buffers[2], *measured)
-
-
-def _of_planes(values: Any, grid: tuple[int, ...], planes: Ints) -> Any:
-    """From (N, 1 or C, 3), a row for each of these planes."""
-    return values.reshape(-1, 3).take(planes if values.shape[1] > 1 else planes // grid[1], axis=0)
-
-
-def _fill_in(
-    group: Group, lanes: Table, drawn: dict[int, Drawn], shape: list[int]
-) -> tuple[Ints, dict[int, tuple[Any, ...]]]:
-    """Fills in parameters. Returns each plane's actions as bits, and the filters' by pass."""
-    bits, table, filters = np.zeros(lanes.shape, np.int64), lanes["p"], {}
-    for index, values in drawn.items():
-        number, column = group.positions[index]
-        step: Any = group.nodes[index].step
-        actions = step._actions(values, shape)
-        on = values["on"][:, None]
-        bits |= (on & values["channels"] if "channels" in values else on) * (
-            (1 << len(actions)) - 1 << number
-        )
-        for action in actions:
-            if isinstance(action, Filter):
-                filters[group.barriers.index(number) + 1] = action.parameters
-            else:
-                for value in action.values:
-                    table[:, :, column] = value
-                    column += 1
-    return bits, filters
-
-
-def _finish(step: _Step, memory: Batch, positions: Ints, slots: Ints) -> None:
-    """`positions` are those of the measured lanes in their pass."""
-    finish: Any = step.finish
-    jobs = finish.table(len(positions))
-    jobs["moments"], jobs["statistics"] = finish.jobs["moments"].take(positions), slots
-    finish(memory, jobs=jobs)
+_chain, image_passes = remembered(_Chain), remembered(ImagePasses)

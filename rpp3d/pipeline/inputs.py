@@ -25,6 +25,11 @@ class Inputs(NamedTuple):
     channels: dict[str, slice]  # each image's place among the channels of all images
 
     @property
+    def are_arrays(self) -> bool:
+        """Whether there are samples, and no list of them."""
+        return self.count > 0 and not any(batch.spec.is_list for batch in self.batches.values())
+
+    @property
     def total_channels(self) -> int:
         return max((part.stop for part in self.channels.values()), default=1)
 

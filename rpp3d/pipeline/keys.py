@@ -12,6 +12,8 @@ from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.parameters import integer
 from rpp3d.ops.seeds import Keys, as_keys, mix
 
+Stream = tuple[Any, ...]
+
 
 def _digest(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), "little")
@@ -27,25 +29,39 @@ class KeySource:
     def __reduce__(self) -> tuple[Any, ...]:
         return KeySource, (self._seed, self._next_call, _rank(0))
 
+    def next_call(self, epoch: Any) -> tuple[Stream, int]:
+        """For a call without ids: what its keys follow from, and its number."""
+        call = next(self._calls)
+        self._next_call = call + 1
+        worker = _worker_seed()
+        rank = _rank(0 if worker is None else self._sender_rank)
+        return (self._own_seed(), _read_epoch(epoch), rank, worker), call
+
     def keys(self, count: int, ids: Any, epoch: Any) -> Keys:
-        seed: int | bytes | None = self._seed
-        if seed is None:
-            seed = self._entropy.get(pid := os.getpid()) or self._entropy.setdefault(
-                pid, os.urandom(16)
-            )
-        epoch = None if epoch is None else integer(epoch, "epoch", 0)
         if ids is None:
-            call = next(self._calls)
-            self._next_call = call + 1
-            worker = _worker_seed()
-            rank = _rank(0 if worker is None else self._sender_rank)
-            base = _digest(seed, epoch, call, rank, worker)
-            return mix(np.arange(count, dtype=np.uint64) + np.uint64(base))
+            return call_keys(*self.next_call(epoch), 1, count)
         if epoch is None:
             raise ArgumentError(
                 "ids need an epoch, or every epoch would repeat the first: pass epoch="
             )
-        return mix(mix(_read_ids(ids, count)) + np.uint64(_digest(seed, epoch)))
+        base = np.uint64(_digest(self._own_seed(), _read_epoch(epoch)))
+        return mix(mix(_read_ids(ids, count)) + base)
+
+    def _own_seed(self) -> int | bytes:
+        if self._seed is not None:
+            return self._seed
+        pid = os.getpid()
+        return self._entropy.get(pid) or self._entropy.setdefault(pid, os.urandom(16))
+
+
+def call_keys(stream: Stream, first: int, calls: int, count: int) -> Keys:
+    """The keys of `count` samples in each of some calls."""
+    bases = np.array([_digest(stream, call) for call in range(first, first + calls)], np.uint64)
+    return mix(np.add.outer(bases, np.arange(count, dtype=np.uint64)).ravel())
+
+
+def _read_epoch(epoch: Any) -> int | None:
+    return None if epoch is None else integer(epoch, "epoch", 0)
 
 
 def _read_ids(ids: Any, count: int) -> Keys:

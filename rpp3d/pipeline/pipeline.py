@@ -13,13 +13,14 @@ from rpp3d.geometry.dtypes import as_dtype
 from rpp3d.geometry.layouts import check_layout
 from rpp3d.geometry.parameters import Ints, integer
 from rpp3d.pipeline import storage
+from rpp3d.pipeline.ahead import Lookahead, Round
 from rpp3d.pipeline.draw import Draw, check_version, read_spacing
 from rpp3d.pipeline.drawing import Drawer, Trace, flatten
 from rpp3d.pipeline.explain import explain
 from rpp3d.pipeline.foreground import foreground_source
 from rpp3d.pipeline.inputs import Inputs, read_inputs
 from rpp3d.pipeline.invert import check_invertible, invert
-from rpp3d.pipeline.keys import KeySource
+from rpp3d.pipeline.keys import KeySource, call_keys
 from rpp3d.pipeline.one_by_one import leaves_for_all, resample_alike, run_one_by_one
 from rpp3d.pipeline.plan import Group, make_plan
 from rpp3d.pipeline.replay import check_values
@@ -76,6 +77,9 @@ class Pipeline:
         }
         self._roles = {"image": "image", "label": "label", **self._options["roles"]}
         self._drawer, self._keys = Drawer(self._nodes), KeySource(self._options["seed"])
+        self._ahead = Lookahead()
+        # A foreground crop's draw depends on the batch's labels.
+        self._is_predictable = not any(getattr(node.step, "foreground", 0) for node in self._nodes)
         self._plans: dict[tuple[Any, ...], list[Group | int]] = {}
 
     @property
@@ -98,6 +102,8 @@ class Pipeline:
         `transforms.find_foreground`; without it a foreground crop searches the label on the host.
         """
         inputs = self._read(batch)
+        if ids is None and locations is None and self._is_predictable and inputs.are_arrays:
+            return self._run_ahead(inputs, epoch, spacing)
         return self._run(inputs, self._draw(inputs, ids, epoch, spacing, locations))
 
     def draw(
@@ -182,7 +188,26 @@ class Pipeline:
             other = self._plan(trace, leaves_for_all(self._nodes, trace))
             if other is not plan and not resample_alike(plan, other):
                 return run_one_by_one(self.apply, self._drawer.record(trace, inputs.count), inputs)
-        return Run(plan, self._nodes, inputs, trace, self._dtype)()
+        return Run(plan, self._nodes, inputs, Round(trace, 1, {}), 0, self._dtype)()
+
+    def _run_ahead(self, inputs: Inputs, epoch: Any, spacing: Any) -> Any:
+        count, channels, rows = (
+            inputs.count,
+            inputs.total_channels,
+            read_spacing(spacing, inputs.count),
+        )
+        stream, call = self._keys.next_call(epoch)
+
+        def draw(calls: int) -> Trace:
+            spacings = rows if rows is None or len(rows) == 1 else np.tile(rows, (calls, 1))
+            keys = call_keys(stream, call, calls, count)
+            return self._drawer.draw(keys, channels, inputs.shape, spacings, lambda *_: {})
+
+        context = (stream, count, channels, inputs.shape.tobytes(), rows is None or rows.tobytes())
+        current, turn = self._ahead.turn(context, call, count * max(channels, 1), draw)
+        if any(len(scene.shape) > 1 for scene in current.trace.scenes):
+            return self._run(inputs, draw(1))  # sizes differ by sample, and so may plans
+        return Run(self._plan(current.trace), self._nodes, inputs, current, turn, self._dtype)()
 
     def __getstate__(self) -> dict[str, Any]:
         return {"steps": self._steps, "options": self._options, "keys": self._keys}

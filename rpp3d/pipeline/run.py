@@ -1,7 +1,8 @@
 """Runs a plan with the values of one draw."""
 
 import functools
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,9 +16,11 @@ from rpp3d.ops.labels import relabel
 from rpp3d.ops.pointwise import run_chain
 from rpp3d.ops.typed import readable
 from rpp3d.pipeline import label_steps
+from rpp3d.pipeline.ahead import Round
 from rpp3d.pipeline.buffers import joined, new_batch, parts
-from rpp3d.pipeline.drawing import Node, Trace
-from rpp3d.pipeline.image_passes import run_image
+from rpp3d.pipeline.drawing import Node
+from rpp3d.pipeline.image_passes import ImagePasses, image_passes
+from rpp3d.pipeline.image_tables import ImageTables
 from rpp3d.pipeline.inputs import Inputs, as_given, outputs
 from rpp3d.pipeline.maps import Placement, exchanges, label_swaps, mirrored, place
 from rpp3d.pipeline.plan import Group, Map
@@ -28,6 +31,7 @@ from rpp3d.transforms.control import Lambda
 from rpp3d.transforms.labels import DeepSupervision, MaskImage, Regions, RemapLabels
 from rpp3d.transforms.step import Drawn, Intensity
 
+T = TypeVar("T")
 _AXIS_BITS = np.array([1, 2, 4])
 
 
@@ -48,10 +52,13 @@ class Run:
         plan: list[Group | int],
         nodes: tuple[Node, ...],
         inputs: Inputs,
-        trace: Trace,
+        current: Round,
+        turn: int,
         dtype: DType | None,
     ) -> None:
-        self._plan, self._nodes, self._inputs, self._trace = plan, nodes, inputs, trace
+        self._plan, self._nodes, self._inputs, self._trace = plan, nodes, inputs, current.trace
+        self._round, self._turn = current, turn
+        self._rows = slice(turn * inputs.count, (turn + 1) * inputs.count)
         self._batches = {key: readable(batch) for key, batch in inputs.batches.items()}
         self._labels = [key for key, role in inputs.roles.items() if role == "label"]
         self._dtypes = {key: batch.spec.dtype for key, batch in inputs.batches.items()}
@@ -93,8 +100,10 @@ class Run:
         )
 
     def _group(self, group: Group, is_last: bool) -> None:
-        one, trace, count = group.map, self._trace, self._inputs.count
-        placement = place(one, self._nodes, trace, count) if one else None
+        one, trace, count = group.map, self._trace, self._inputs.count * self._round.calls
+        placement = None
+        if one:
+            placement = self._once(one, place, one, self._nodes, trace, count).of(self._rows)
         shapes = trace.scenes[one.steps[-1] + 1 if one else group.intensity[0]].shape
         # A list becomes a batch at a step that fixes the size, if no later one unfixes it.
         stacks = bool(
@@ -117,7 +126,16 @@ class Run:
                     run(rows, part, dst)
             batch = self._batches[key] = joined(results, src, shapes, stacks)
             if role == "label" and one and (swaps := label_swaps(one.steps, self._nodes)):
-                relabel(batch, batch, *exchanges(trace, swaps, count))
+                keys, values = self._once((one, role), exchanges, trace, swaps, count)
+                relabel(batch, batch, keys, values[self._rows])
+
+    def _once(self, key: Hashable, function: Callable[..., T], *arguments: Any) -> T:
+        """What is the same for all calls of the round."""
+        memo = self._round.memo
+        if key not in memo:
+            memo[key] = function(*arguments)
+        value: T = memo[key]
+        return value
 
     def _dtype_after(self, group: Group, key: str, is_last: bool) -> DType:
         dtype, role, one = self._batches[key].spec.dtype, self._inputs.roles[key], group.map
@@ -164,14 +182,20 @@ class Run:
         src: Batch,
         dst: Batch,
     ) -> None:
-        trace, channels, mirror = self._trace, self._inputs.channels[key], None
+        passes, channels = image_passes(src.spec, dst.spec, group), self._inputs.channels[key]
+        memo = (passes, channels.start, rows.start)
+        tables = self._once(memo, self._tables, passes, src, rows, channels)
+        tables.run(self._turn, src, dst, placement and placement.of(rows))
+
+    def _tables(self, passes: ImagePasses, src: Batch, rows: slice, channels: slice) -> ImageTables:
+        group, trace, calls, mirror = passes.chain.group, self._trace, self._round.calls, None
         drawn = {index: trace.drawn[index] for index in group.intensity if trace.drawn[index]}
         if rows.stop is not None or len(self._inputs.channels) > 1:
             drawn = {index: _part(values, rows, channels) for index, values in drawn.items()}
         for index in group.late_flips:
-            bits = mirrored(trace, index, self._inputs.count)[rows].dot(_AXIS_BITS)
+            bits = mirrored(trace, index, self._inputs.count * calls)[rows].dot(_AXIS_BITS)
             mirror = bits if mirror is None else mirror ^ bits
-        run_image(group, src, dst, drawn, placement and placement.of(rows), mirror, channels.start)
+        return ImageTables(passes, src, calls, drawn, mirror, channels.start)
 
     def _need_labels(self, name: str) -> list[str]:
         if not self._labels:

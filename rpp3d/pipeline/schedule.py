@@ -7,7 +7,8 @@ moves between the result and one spare buffer, starting in whichever makes it en
 """
 
 import functools
-from typing import NamedTuple
+import itertools
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,91 +19,84 @@ from rpp3d.pipeline.plan import FILTER, Group, kinds
 class Visit(NamedTuple):
     """What one pass does for one plane."""
 
-    on: int = 0  # as in a Lane, as is the next
-    measure: int = 0
-    slot: int = 0  # the action whose statistics are measured
-    from_spare: int = 0
-    to_spare: int = 0
+    active: Any
+    on: Any  # as in a Lane, as is the next
+    measure: Any
+    slot: Any  # the action whose statistics are measured
+    from_spare: Any
+    to_spare: Any
 
 
 class Agenda(NamedTuple):
-    """The visits of all passes, one pass after another, as columns."""
+    """The visits of some calls, ordered by call, then pass, then plane."""
 
-    planes: Ints
-    on: Ints
-    measure: Ints
-    from_spare: Ints
-    to_spare: Ints
-    from_input: int  # how many of the first visits read the input
-    # A pass's number, its visits, and which of them are measured and into what offsets.
-    passes: list[tuple[int, slice, tuple[Ints, Ints] | None]]
-    needs_scratch: bool
-    needs_spare: bool
+    call: Ints
+    number: Ints  # of the pass
+    plane: Ints
+    visit: Visit  # of columns
+    measured: Ints  # the visits that measure
+    position: Ints  # of each of those within its pass
+    # For each call: a pass's number, its share of the visits, and its share of those measured.
+    passes: list[list[tuple[int, slice, slice]]]
 
 
 class Scheduler:
     """`lanes` has, for each pass, the number of planes that a job must take together."""
 
-    def __init__(self, group: Group, lanes: tuple[int, ...], slot_bytes: int) -> None:
-        self._group, self._kinds = group, kinds(group.actions)
-        self._lanes, self._slot_bytes = lanes, slot_bytes
+    def __init__(self, group: Group, lanes: tuple[int, ...]) -> None:
+        self._group, self._kinds, self._lanes = group, kinds(group.actions), lanes
         self._visits = functools.lru_cache(maxsize=4096)(self._plan_visits)
 
-    def _plan_visits(self, drawn: int) -> dict[int, Visit]:
-        """By pass, for a plane that drew the actions with a bit in `drawn`."""
+    def _plan_visits(self, drawn: int) -> bytes:
+        """A Visit for each pass, for a plane that drew the actions with a bit in `drawn`."""
         chain, starts = self._kinds, [-1, *self._group.barriers]
         active = [n for n in starts if n < 0 or drawn >> n & 1]
         filters = [n for n in active[1:] if chain[n] is FILTER]
-        visits = {}
+        visits = np.zeros((len(starts), len(Visit._fields)), np.int64)
         for start, end in zip(active, [*active[1:], len(chain)], strict=True):
             on = drawn & (1 << end) - (1 << max(start, 0))
             measure = 1 + chain[end].nonzero if end < len(chain) and chain[end].statistics else 0
             to_spare = sum(start < n for n in filters) % 2
-            visit = Visit(on, measure, end, to_spare ^ (start in filters), to_spare)
-            visits[starts.index(start)] = visit
-        if self._group.reads_input_twice:  # the first pass stores nothing
-            visits[0] = visits[0]._replace(to_spare=0)
-        return visits
+            from_spare = to_spare ^ (start in filters)
+            # Passes that read the input read no spare, and one that only measures writes none.
+            if starts.index(start) <= self._group.reads_input_twice:
+                from_spare, to_spare = (
+                    0,
+                    to_spare * (start >= 0 or not self._group.reads_input_twice),
+                )
+            visits[starts.index(start)] = Visit(1, on, measure, end, from_spare, to_spare)
+        return visits.tobytes()
 
-    def agenda(self, drawn: list[int]) -> Agenda:
-        by_pass: dict[int, dict[int, Visit]] = {}
-        for plane, bits in enumerate(drawn):
-            for number, visit in self._visits(bits).items():
-                by_pass.setdefault(number, {})[plane] = visit
-        rows: list[tuple[int, ...]] = []
-        passes, from_input = [], 0
-        for number, visits in sorted(by_pass.items()):
-            if (lanes := self._lanes[number]) > 1 and len(visits) < len(drawn):
-                jobs = sorted({plane // lanes for plane in visits})
-                visits = {
-                    p: visits.get(p, Visit())
-                    for j in jobs
-                    for p in range(j * lanes, (j + 1) * lanes)
-                }
-            measured = [
-                (position, (plane * len(self._kinds) + visit.slot) * self._slot_bytes)
-                for position, (plane, visit) in enumerate(visits.items())
-                if visit.measure
-            ]
-            pair = np.array(measured).T if measured else None
-            span = slice(len(rows), len(rows) + len(visits))
-            passes.append((number, span, None if pair is None else (pair[0], pair[1])))
-            rows += [(plane, *visit) for plane, visit in visits.items()]
-            if number <= self._group.reads_input_twice:
-                from_input = len(rows)
-        planes, on, measure, _, from_spare, to_spare = np.array(rows).T
-        needs_spare = any(row[-1] for row in rows)
-        needs_scratch = needs_spare or any(measured for _, _, measured in passes)
+    def agenda(self, drawn: Ints) -> Agenda:
+        """`drawn` has a row for each call and a column for each plane."""
+        calls, passes = len(drawn), len(self._lanes)
+        data = b"".join(map(self._visits, drawn.ravel().tolist()))
+        visits = np.frombuffer(data, np.int64).reshape(*drawn.shape, passes, -1).swapaxes(1, 2)
+        active = visits[..., 0] > 0
+        for later, lanes in enumerate(self._lanes[1:], 1):
+            if lanes > 1:
+                active[:, later] = (
+                    active[:, later].reshape(calls, -1, lanes).any(2).repeat(lanes, 1)
+                )
+        call, number, plane = active.nonzero()
+        visit = Visit(*visits[active].T)
+        measured = visit.measure.nonzero()[0]
+
+        turns = call * passes + number
+        edges = turns.searchsorted(np.arange(calls * passes + 1))
+        spans = zip(
+            itertools.pairwise(edges.tolist()),
+            itertools.pairwise(measured.searchsorted(edges).tolist()),
+            strict=True,
+        )
+        by_call: list[list[tuple[int, slice, slice]]] = [[] for _ in range(calls)]
+        for turn, ((begin, end), measured_span) in enumerate(spans):
+            if begin < end:
+                by_call[turn // passes].append(
+                    (turn % passes, slice(begin, end), slice(*measured_span))
+                )
         return Agenda(
-            planes,
-            on,
-            measure,
-            from_spare,
-            to_spare,
-            from_input,
-            passes,
-            needs_scratch,
-            needs_spare,
+            call, number, plane, visit, measured, measured - edges[turns[measured]], by_call
         )
 
 
