@@ -59,7 +59,8 @@ void KERNEL_NAME(const void* bytes, u64* taken, u64 blocks) {
     run_block(arguments, arguments.launch.first_block + block);
 }
 #else
-extern "C" __global__ void __launch_bounds__(MAX_THREADS) KERNEL_NAME(KERNEL_ARGUMENT Arguments arguments) {
+extern "C" __global__ void __launch_bounds__(MAX_THREADS) KERNEL_NAME(KERNEL_ARGUMENT Arguments given) {
+  const Arguments& arguments = in_place(given);
   run_block(arguments, arguments.launch.first_block + blockIdx.x);
 }
 #endif

@@ -44,6 +44,16 @@ typedef uint4 u32x4;
 typedef u32 u32x4 __attribute__((vector_size(16)));
 #endif
 
+// A kernel's one argument, where it lies. Given the parameter itself, AMD's compiler copies all of
+// it to scratch memory once a kernel reads it in more than a few hundred places.
+template <class T> DEVICE const T& in_place(const T& argument) {
+#if defined(__AMDGCN__)
+  return *(const T*)__builtin_amdgcn_kernarg_segment_ptr();
+#else
+  return argument;
+#endif
+}
+
 template <class T> DEVICE void store_whole(u64 address, T bits) { *GLOBAL(T, address) = bits; }
 #if defined(__CUDACC_RTC__)
 // Left to itself, NVRTC splits a store of several floats into one for each.

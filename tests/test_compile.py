@@ -11,6 +11,8 @@ import msgpack
 import pytest
 
 import rpp3d
+from rpp3d import transforms as T
+from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.backends import cache, registry
 from rpp3d.backends.gpu import compile_program
 from rpp3d.backends.kernel import SOURCES
@@ -19,7 +21,23 @@ from rpp3d.ops.catalogue import common_kernels
 from support import needs
 
 AMD = {"gfx90a": 64, "gfx942": 64, "gfx1100": 32, "gfx1201": 32}
-KERNELS = common_kernels(gpu=True)
+
+
+def pipeline_kernels():
+    """Those of nnU-Net's recipe, and one with the stages and the elastic map that it lacks."""
+    place = GhostPlace(gpu=True)
+    batch = {
+        "image": place.array((2, 4, 24, 24, 24), "f4"),
+        "label": place.array((2, 1, 24, 24, 24), "u1"),
+    }
+    rpp3d.presets.nnunet(16, crop="center")(batch)
+    rpp3d.Pipeline([T.RandomElastic(1), T.RicianNoise(1), T.BiasField(), T.Cutout(2)])(
+        batch["image"]
+    )
+    return [launch.kernel for launch in place.launches]
+
+
+KERNELS = list(dict.fromkeys(common_kernels(gpu=True) + pipeline_kernels()))
 each_kernel = pytest.mark.parametrize(
     "kernel", KERNELS, ids=lambda k: f"{k}{'' if k.inline else ' with a table'}"
 )
