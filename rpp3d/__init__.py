@@ -2,6 +2,7 @@
 
 from rpp3d import presets, rpp, transforms
 from rpp3d.arrays.describe import describe
+from rpp3d.arrays.volume import Volume
 from rpp3d.errors import Error
 from rpp3d.geometry.descriptor import Descriptor
 from rpp3d.geometry.roi import ROI
@@ -38,6 +39,7 @@ __all__ = [
     "Error",
     "Pipeline",
     "Stitcher",
+    "Volume",
     "Window",
     "avg_pool",
     "clip",

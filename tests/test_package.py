@@ -12,6 +12,9 @@ LAYERS = [
     "ops",
     "transforms",
     "pipeline",
+    "io",
+    "data",
+    "integrations",
     "rpp",
     "cli",
 ]

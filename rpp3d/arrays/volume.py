@@ -1,0 +1,43 @@
+"""A sample together with its place in the world."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rpp3d.arrays.places import inspect
+from rpp3d.errors import ArgumentError
+from rpp3d.geometry.parameters import host_array
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Volume:
+    """`data` is an array with the axes C, D, H, W; one of three axes gets a channel.
+
+    `affine` is (4,4), from an index (d, h, w) to millimetres towards the right, the front and the
+    head (RAS). By default W runs to the right, H to the front and D to the head, 1 mm a voxel.
+    """
+
+    data: Any
+    affine: NDArray[np.float64]
+
+    def __init__(self, data: Any, affine: Any = None) -> None:
+        inspect(data, "data")
+        if len(data.shape) not in (3, 4):
+            raise ArgumentError(f"data has shape {tuple(data.shape)}; expected C, D, H, W")
+        given = np.eye(4)[:, [2, 1, 0, 3]] if affine is None else host_array(affine, "affine")
+        if given.shape != (4, 4) or given.dtype.kind not in "iuf" or not np.isfinite(given).all():
+            raise ArgumentError(f"affine is {affine!r}; expected (4, 4) finite numbers")
+        matrix = given.astype(np.float64)
+        if matrix[3].tolist() != [0, 0, 0, 1] or not np.linalg.det(matrix):
+            raise ArgumentError(
+                f"affine is {matrix.tolist()}; it must have an inverse, and end in [0, 0, 0, 1]"
+            )
+        matrix.flags.writeable = False
+        vars(self).update(data=data if len(data.shape) == 4 else data[None], affine=matrix)
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        """The size of a voxel along D, H and W, in millimetres."""
+        return tuple(np.linalg.norm(self.affine[:3, :3], axis=0).tolist())
