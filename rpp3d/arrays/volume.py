@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rpp3d.arrays.places import inspect
-from rpp3d.errors import ArgumentError
+from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.parameters import host_array
 
 
@@ -41,3 +41,16 @@ class Volume:
     def spacing(self) -> tuple[float, ...]:
         """The size of a voxel along D, H and W, in millimetres."""
         return tuple(np.linalg.norm(self.affine[:3, :3], axis=0).tolist())
+
+
+def holds_volumes(x: Any) -> bool:
+    return isinstance(x[0] if type(x) in (list, tuple) and x else x, Volume)
+
+
+def unwrap(x: Any, argument: str) -> tuple[Any, list[Volume]]:
+    """The data of a Volume or of a list of them, and the Volumes."""
+    if isinstance(x, Volume):
+        return x.data, [x]
+    if not all(isinstance(item, Volume) for item in x):
+        raise ArgumentTypeError(f"{argument} mixes Volumes and other values; pass one kind")
+    return [item.data for item in x], list(x)

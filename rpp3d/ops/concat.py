@@ -8,6 +8,7 @@ import numpy as np
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
 from rpp3d.arrays.results import Blueprint, adopt, allocate, blueprint, empty_result
 from rpp3d.arrays.spec import AXES, Spec, alignment_of, remembered, rows_key
+from rpp3d.arrays.volume import Volume, unwrap
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.ops.axes import read_axis
 from rpp3d.ops.gather import apart, gather
@@ -23,6 +24,11 @@ def concat(arrays: Any, axis: Any, *, layout: str = "NCDHW", out: Any = None) ->
         raise ArgumentTypeError(f"arrays is a {type(arrays).__name__}; pass a list of arrays")
     if not arrays:
         raise ArgumentError("arrays is empty; concat needs at least one array")
+    if isinstance(arrays[0], Volume) and layout == "NCDHW":  # the others follow on from the first
+        joined = concat(
+            unwrap(arrays, "arrays")[0], axis, out=out.data if isinstance(out, Volume) else out
+        )
+        return Volume(joined, arrays[0].affine)
     if any(empty := [is_empty_list(item) for item in arrays]):
         if all(empty):
             return empty_result(out, layout)

@@ -16,8 +16,22 @@ from rpp3d.geometry.parameters import Ints, integer, integers, per_axis
 from rpp3d.ops.elements import fill_pattern
 from rpp3d.ops.flip import with_channels
 from rpp3d.ops.gather import BORDERS, Padding, apart, gather
+from rpp3d.ops.volumes import Matrix, index_map, row, takes_volumes
 
 
+def _cropped(arguments: dict[str, Any], sample: int, before: Ints, after: Ints) -> Matrix:
+    return index_map(1, row(arguments["start"], sample))
+
+
+def _padded(arguments: dict[str, Any], sample: int, before: Ints, after: Ints) -> Matrix:
+    return index_map(1, -row(arguments["before"], sample).astype(np.int64))
+
+
+def _padded_to(arguments: dict[str, Any], sample: int, before: Ints, after: Ints) -> Matrix:
+    return index_map(1, -((after - before) // 2) * (arguments["align"] == "center"))
+
+
+@takes_volumes(_cropped)
 def crop(
     x: Any,
     start: Any,
@@ -41,6 +55,7 @@ def crop(
     return _box(src, first, rows, border, fill, out, stack=sizes.ndim < 2)
 
 
+@takes_volumes(_padded)
 def pad(
     x: Any,
     before: Any,
@@ -68,6 +83,7 @@ def pad(
     return _box(src, -ahead, size, border, fill, out, channels=channels)
 
 
+@takes_volumes(_padded_to)
 def pad_to(
     x: Any,
     shape: Any = None,

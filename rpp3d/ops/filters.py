@@ -23,10 +23,12 @@ from rpp3d.ops.low_resolution_pass import LowResolution
 from rpp3d.ops.passes import Epilogue
 from rpp3d.ops.planes import Planes
 from rpp3d.ops.typed import run_aligned, write_out
+from rpp3d.ops.volumes import takes_volumes
 
 _LARGEST = float(np.finfo(np.float32).max)
 
 
+@takes_volumes()
 def gaussian_blur(
     x: Any,
     sigma: Any,
@@ -74,6 +76,7 @@ def gaussian_blur(
     return _filter(run, src, dtype, out)
 
 
+@takes_volumes()
 def low_resolution(
     x: Any, scale: Any, *, dtype: Any = None, layout: str = "NCDHW", out: Any = None
 ) -> Any:

@@ -9,12 +9,20 @@ from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
 from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.arrays.results import empty_result, result
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
+from rpp3d.geometry.anatomy import anatomical_names
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import Ints, host_array, per_axis
 from rpp3d.geometry.roi import ROI, fit_roi
 from rpp3d.ops.gather import Mirror, Padding, apart, gather
+from rpp3d.ops.volumes import Matrix, index_map, row, takes_volumes
 
 
+def _to_roi(arguments: dict[str, Any], sample: int, before: Ints, after: Ints) -> Matrix:
+    roi = arguments["roi"]
+    return index_map(1, 0 if roi is None else row(roi.start, sample))
+
+
+@takes_volumes(_to_roi)
 def flip(
     x: Any,
     axes: Any,
@@ -27,7 +35,8 @@ def flip(
     """Mirrors each sample along `axes`, bit for bit.
 
     `axes` is letters such as "W" or "DHW", NumPy's numbers for spatial axes, three booleans for
-    D, H and W, or an (N,3) array with flags for each sample.
+    D, H and W, or an (N,3) array with flags for each sample. A Volume also takes "LR", "AP"
+    and "SI".
 
     With `roi`, each sample's box is mirrored and placed at the origin. A new batch has the size
     of the largest box and zeros elsewhere. In `out`, all outside the box is left as it was.
@@ -100,7 +109,10 @@ def read_mirror(axes: Any, letters: str, count: int) -> Mirror:
 def _read_letters(axes: str) -> str:
     chosen = "".join(letter for letter in SPATIAL if letter in axes.upper())
     if len(chosen) != len(axes):
-        raise ArgumentError(f"axes is {axes!r}; expected each of the letters D, H, W at most once")
+        hint = ", as only a Volume knows its anatomy" if anatomical_names(axes) else ""
+        raise ArgumentError(
+            f"axes is {axes!r}; expected each of the letters D, H, W at most once{hint}"
+        )
     return chosen
 
 

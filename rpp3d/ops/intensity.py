@@ -17,11 +17,13 @@ from rpp3d.ops.elements import FLOAT32
 from rpp3d.ops.pointwise import run_chain
 from rpp3d.ops.seeds import sample_seeds
 from rpp3d.ops.stages import Stage, Values
+from rpp3d.ops.volumes import takes_volumes
 
 Domain = Literal["finite", "positive", "zero or more", "a number or infinite"]
 _LARGEST = float(np.finfo(np.float32).max)
 
 
+@takes_volumes()
 def scale_shift(
     x: Any,
     scale: Any = 1,
@@ -39,6 +41,7 @@ def scale_shift(
     return _apply(x, chain, dtype, layout, out)
 
 
+@takes_volumes()
 def clip(
     x: Any, low: Any, high: Any, *, dtype: Any = None, layout: str = "NCDHW", out: Any = None
 ) -> Any:
@@ -54,16 +57,19 @@ def clip(
     return _apply(x, chain, dtype, layout, out)
 
 
+@takes_volumes()
 def log(x: Any, *, dtype: Any = None, layout: str = "NCDHW", out: Any = None) -> Any:
     """The natural logarithm, as numpy.log. Integers give float32."""
     return _apply(x, lambda _: [stages.LOG], dtype, layout, out, to_float=True)
 
 
+@takes_volumes()
 def log1p(x: Any, *, dtype: Any = None, layout: str = "NCDHW", out: Any = None) -> Any:
     """ln(1 + x), as numpy.log1p. Integers give float32."""
     return _apply(x, lambda _: [stages.LOG1P], dtype, layout, out, to_float=True)
 
 
+@takes_volumes()
 def normalize(
     x: Any,
     mean: Any = None,
@@ -88,6 +94,7 @@ def normalize(
     return _apply(x, chain, dtype, layout, out, to_float=True)
 
 
+@takes_volumes()
 def contrast(
     x: Any, factor: Any, *, dtype: Any = None, layout: str = "NCDHW", out: Any = None
 ) -> Any:
@@ -97,6 +104,7 @@ def contrast(
     )
 
 
+@takes_volumes()
 def gamma(
     x: Any,
     exponent: Any,
@@ -120,6 +128,7 @@ def gamma(
     return _apply(x, chain, dtype, layout, out)
 
 
+@takes_volumes()
 def gaussian_noise(
     x: Any,
     std: Any,

@@ -8,7 +8,9 @@ from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
 from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.arrays.results import empty_result, result
 from rpp3d.arrays.spec import Spec
+from rpp3d.arrays.volume import Volume
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
+from rpp3d.geometry.anatomy import ANATOMICAL, anatomical_names, orientation
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import integers
 from rpp3d.ops.accumulate import Channels, accumulate
@@ -33,6 +35,14 @@ def mirror_average(
     `fn` may change the channels, size and dtype. `swap_channels`, such as `{"W": [(1, 2)]}`,
     names pairs of its result's channels that trade places when an axis is mirrored.
     """
+    if isinstance(x, Volume):
+        names, order = anatomical_names(axes), orientation(x.affine)
+        letters = dict(zip(ANATOMICAL, (SPATIAL[axis] for axis in order), strict=True))
+        if isinstance(swap_channels, Mapping):
+            swap_channels = {letters.get(key, key): pairs for key, pairs in swap_channels.items()}
+        axes = "".join(letters[name] for name in names) if names else axes
+        mean = mirror_average(fn, x.data, axes, swap_channels=swap_channels, layout=layout, out=out)
+        return Volume(mean, x.affine)
     if not callable(fn):
         raise ArgumentTypeError(f"fn is a {type(fn).__name__}; expected a function of an array")
     swaps = _read_swaps(swap_channels)

@@ -13,8 +13,15 @@ from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import Ints, host_array, integer, integers
 from rpp3d.ops.gather import apart, gather
+from rpp3d.ops.volumes import Matrix, takes_volumes
 
 
+def _permuted(arguments: dict[str, Any], sample: int, before: Ints, after: Ints) -> Matrix:
+    order = _read_axes(arguments["order"], "order", 3, "CDHW")
+    return np.eye(4)[:, [*map(SPATIAL.index, order), 3]]
+
+
+@takes_volumes(_permuted)
 def permute(x: Any, order: Any, *, layout: str = "NCDHW", out: Any = None) -> Any:
     """Copies each sample with its spatial axes in another order, bit for bit.
 
@@ -32,6 +39,7 @@ def permute(x: Any, order: Any, *, layout: str = "NCDHW", out: Any = None) -> An
     return dst.value
 
 
+@takes_volumes()
 def rot90(x: Any, k: Any = 1, plane: Any = "HW", *, layout: str = "NCDHW", out: Any = None) -> Any:
     """Turns each sample by `k` quarter turns from the first axis of `plane` towards the second.
 

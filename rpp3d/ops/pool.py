@@ -17,10 +17,17 @@ from rpp3d.geometry.window import Window, count_windows, spans
 from rpp3d.ops.elements import arithmetic_type, ctype
 from rpp3d.ops.flip import with_channels
 from rpp3d.ops.typed import channels_lie_last, readable, write_out
+from rpp3d.ops.volumes import Matrix, index_map, takes_volumes
 
 _NARROW = 2**31  # below this, offsets and counts fit in 32 bits
 
 
+def _pooled(arguments: dict[str, Any], sample: int, before: Ints, after: Ints) -> Matrix:
+    window = arguments["window"]
+    return index_map(window.stride, (spans(window) - 1) / 2 - window.padding)
+
+
+@takes_volumes(_pooled)
 def avg_pool(
     x: Any, window: Window, *, dtype: Any = None, layout: str = "NCDHW", out: Any = None
 ) -> Any:
@@ -31,6 +38,7 @@ def avg_pool(
     return _pool(x, window, False, None if dtype is None else as_dtype(dtype), layout, out)
 
 
+@takes_volumes(_pooled)
 def max_pool(x: Any, window: Window, *, layout: str = "NCDHW", out: Any = None) -> Any:
     """The maximum over each window, as torch's max_pool3d, and exact for every dtype.
 

@@ -12,7 +12,7 @@ from rpp3d.arrays.spec import Spec, remembered, rows_key
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.dtypes import DType, as_dtype
 from rpp3d.geometry.layouts import MAX_EXTENT, SPATIAL
-from rpp3d.geometry.parameters import host_array, integers
+from rpp3d.geometry.parameters import Ints, host_array, integers
 from rpp3d.ops import stages
 from rpp3d.ops.antialias import RADII, resize_filtered
 from rpp3d.ops.crop import check_alike, check_extensible, read_rows, stacked
@@ -21,9 +21,15 @@ from rpp3d.ops.flip import with_channels
 from rpp3d.ops.gather import BORDERS, apart
 from rpp3d.ops.passes import Epilogue
 from rpp3d.ops.typed import readable, write_out
+from rpp3d.ops.volumes import Matrix, index_map, takes_volumes
 from rpp3d.ops.warp_pass import INTERPOLATIONS, Flags, Floats, Warp
 
 
+def _stretched(arguments: dict[str, Any], sample: int, before: Ints, after: Ints) -> Matrix:
+    return index_map(before / after, (before / after - 1) / 2)
+
+
+@takes_volumes()
 def warp_affine(
     x: Any,
     matrix: Any,
@@ -56,6 +62,7 @@ def warp_affine(
     return _deliver(run, batch, wanted, out)
 
 
+@takes_volumes()
 def warp(
     x: Any,
     displacement: Any,
@@ -92,6 +99,7 @@ def warp(
     return _deliver(run, batch, wanted, out)
 
 
+@takes_volumes(_stretched)
 def resize(
     x: Any,
     shape: Any,

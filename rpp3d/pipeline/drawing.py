@@ -65,7 +65,13 @@ class Drawer:
         self._certain = [node.is_certain for node in nodes]
 
     def draw(
-        self, keys: Keys, channels: int, shape: Ints, spacing: Floats | None, foreground: Foreground
+        self,
+        keys: Keys,
+        channels: int,
+        shape: Ints,
+        spacing: Floats | None,
+        foreground: Foreground,
+        orientation: Ints | None = None,
     ) -> Trace:
         first = uniforms(keys, self._counters)
         chosen = first[:, :, 0] < self._chances
@@ -82,6 +88,8 @@ class Drawer:
                     or not (on := on & parent["on"] & (parent["choice"] == node.branch)).any()
                 ):
                     return {}
+            if orientation is not None:
+                scene = scene._replace(orientation=orientation)
             return {"on": on, **node.step._draw(Dice(keys, index, first[index], 1), scene)}
 
         return self._walk(channels, shape, spacing, foreground, values)
@@ -152,7 +160,10 @@ class Drawer:
 def example(step: Step, scene: Scene, count: int = 1) -> Drawn:
     """Values of the forms that the step draws."""
     dice = Dice(np.zeros(count, np.uint64), 0, np.zeros((count, 0)))
-    return {"on": np.ones(count, bool), **step._draw(dice, scene)}
+    return {
+        "on": np.ones(count, bool),
+        **step._draw(dice, scene._replace(orientation=np.arange(3)[None])),
+    }
 
 
 def example_scene(channels: int) -> Scene:

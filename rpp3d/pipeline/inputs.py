@@ -9,6 +9,7 @@ from rpp3d.arrays.batch import Batch, as_batch
 from rpp3d.arrays.spec import Spec, remembered
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.parameters import Ints
+from rpp3d.pipeline.volumes import Frames, without_volumes
 
 _ALL = slice(None)
 
@@ -23,6 +24,7 @@ class Inputs(NamedTuple):
     count: int  # type: ignore[assignment]
     shape: Ints  # one row of D, H, W, or one for each sample
     channels: dict[str, slice]  # each image's place among the channels of all images
+    frames: Frames | None  # if there were Volumes
 
     @property
     def are_arrays(self) -> bool:
@@ -45,6 +47,7 @@ def _rank(value: Any) -> int:
 
 
 def read_inputs(given: Any, known: Mapping[str, str | None], layout: str) -> Inputs:
+    given, frames = without_volumes(given, known, layout)
     values = given if isinstance(given, Mapping) else {"image": given}
     roles = {key: role for key in values if (role := known.get(key))}
     if not roles:
@@ -70,7 +73,9 @@ def read_inputs(given: Any, known: Mapping[str, str | None], layout: str) -> Inp
     channels, total = {}, 0
     for key in sorted((key for key in roles if roles[key] == "image"), key=str):
         channels[key] = slice(total, total := total + int(batches[key].spec.shape[0, 0]))
-    return Inputs(given, batches, roles, ranks, single, layout, specs[0].count, shape, channels)
+    return Inputs(
+        given, batches, roles, ranks, single, layout, specs[0].count, shape, channels, frames
+    )
 
 
 def _widened(value: Any, rank: int, single: bool, layout: str, key: str) -> Any:

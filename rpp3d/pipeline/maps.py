@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rpp3d.errors import ArgumentError
+from rpp3d.geometry.anatomy import ANATOMICAL
 from rpp3d.geometry.parameters import Ints
 from rpp3d.pipeline.drawing import Node, Trace, compose
 from rpp3d.pipeline.plan import Map
@@ -97,7 +99,14 @@ def exchanges(trace: Trace, swaps: dict[int, Swaps], count: int) -> tuple[tuple[
         for letter, pairs in one.items():
             other = dict(pairs) | {b: a for a, b in pairs}
             partners = np.array([other.get(key, key) for key in keys])
-            rows = flags[:, "DHW".index(letter)]
+            if letter not in ANATOMICAL:
+                rows = flags[:, "DHW".index(letter)]
+            elif "sides" in (drawn := trace.drawn[index]):
+                rows = drawn["sides"][:, ANATOMICAL.index(letter)] & drawn["on"]
+            elif flags.any():
+                raise ArgumentError(f"a swap names {letter}, and the flip was along D, H or W")
+            else:
+                continue
             values[rows] = partners[np.searchsorted(keys, values[rows])]
     return tuple(keys), values
 

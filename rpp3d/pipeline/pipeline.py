@@ -25,8 +25,10 @@ from rpp3d.pipeline.one_by_one import leaves_for_all, resample_alike, run_one_by
 from rpp3d.pipeline.plan import Group, make_plan
 from rpp3d.pipeline.replay import check_values
 from rpp3d.pipeline.run import Run
+from rpp3d.pipeline.volumes import reframing, with_volumes
 from rpp3d.transforms import fields
 from rpp3d.transforms.control import read_step
+from rpp3d.transforms.dice import Floats
 from rpp3d.transforms.labels import DeepSupervision
 from rpp3d.transforms.step import Step
 
@@ -102,9 +104,15 @@ class Pipeline:
         `transforms.find_foreground`; without it a foreground crop searches the label on the host.
         """
         inputs = self._read(batch)
-        if ids is None and locations is None and self._is_predictable and inputs.are_arrays:
+        if (
+            ids is None
+            and locations is None
+            and self._is_predictable
+            and inputs.are_arrays
+            and not inputs.frames
+        ):
             return self._run_ahead(inputs, epoch, spacing)
-        return self._run(inputs, self._draw(inputs, ids, epoch, spacing, locations))
+        return self._apply(inputs, self._draw(inputs, ids, epoch, spacing, locations))
 
     def draw(
         self,
@@ -128,7 +136,7 @@ class Pipeline:
                 f"the draw was made for {draw.channels} image channels, "
                 f"and the batch has {inputs.total_channels}"
             )
-        return self._run(inputs, trace)
+        return self._apply(inputs, trace)
 
     def invert(
         self,
@@ -149,24 +157,30 @@ class Pipeline:
         inputs, trace = self._read(batch), self._replay(draw)
         _check_shapes(inputs, len(draw.shapes), trace.scenes[-1].shape, "leads to")
         swaps = fields.swaps(swap_channels, "swap_channels")
-        return invert(
+        results = invert(
             self._plan(trace), self._nodes, inputs, trace, fields.fills(fill, "fill"), swaps
         )
+        if inputs.frames:
+            back = np.linalg.inv(reframing(self._nodes, trace))
+            return with_volumes(results, inputs.frames, back)
+        return results
 
     def explain(self, batch: Any, *, spacing: Any = None) -> str:
         """The passes over memory that a call makes if it draws every step. Nothing is run."""
         inputs = self._read(batch)
-        keys, rows = np.zeros(inputs.count, np.uint64), read_spacing(spacing, inputs.count)
-        trace = self._drawer.draw(keys, inputs.total_channels, inputs.shape, rows, lambda *_: {})
+        keys, (rows, order) = np.zeros(inputs.count, np.uint64), _geometry(inputs, spacing)
+        trace = self._drawer.draw(
+            keys, inputs.total_channels, inputs.shape, rows, lambda *_: {}, order
+        )
         return explain(self._plan(trace), self._nodes, inputs, trace, self._dtype)
 
     def _read(self, batch: Any) -> Inputs:
         return read_inputs(batch, self._roles, self._options["layout"])
 
     def _draw(self, inputs: Inputs, ids: Any, epoch: Any, spacing: Any, locations: Any) -> Trace:
-        rows, foreground = read_spacing(spacing, inputs.count), foreground_source(inputs, locations)
+        (rows, order), foreground = _geometry(inputs, spacing), foreground_source(inputs, locations)
         keys = self._keys.keys(inputs.count, ids, epoch)
-        return self._drawer.draw(keys, inputs.total_channels, inputs.shape, rows, foreground)
+        return self._drawer.draw(keys, inputs.total_channels, inputs.shape, rows, foreground, order)
 
     def _replay(self, draw: Draw) -> Trace:
         if not isinstance(draw, Draw):
@@ -181,6 +195,12 @@ class Pipeline:
         if key not in self._plans:
             self._plans[key] = make_plan(self._nodes, *key, self._options["fuse"])
         return self._plans[key]
+
+    def _apply(self, inputs: Inputs, trace: Trace) -> Any:
+        results = self._run(inputs, trace)
+        if inputs.frames:
+            return with_volumes(results, inputs.frames, reframing(self._nodes, trace))
+        return results
 
     def _run(self, inputs: Inputs, trace: Trace) -> Any:
         plan = self._plan(trace)
@@ -276,6 +296,14 @@ def _as_path(path: Any) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentTypeError(f"path is {path!r}; expected the name of a file")
     return Path(path)
+
+
+def _geometry(inputs: Inputs, spacing: Any) -> tuple[Floats | None, Ints | None]:
+    """The spacing, which is that of the Volumes unless given, and their orientation."""
+    rows, frames = read_spacing(spacing, inputs.count), inputs.frames
+    if frames is None:
+        return rows, None
+    return frames.spacing if rows is None else rows, frames.orientation
 
 
 def _check_shapes(inputs: Inputs, count: int, shapes: Ints, verb: str) -> None:

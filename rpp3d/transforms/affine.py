@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rpp3d.errors import ArgumentError
+from rpp3d.geometry.anatomy import ANATOMICAL, anatomical_names
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.transforms.boxes import Bordered, Size, read_interpolation, read_size
 from rpp3d.transforms.dice import Dice, Floats
@@ -19,6 +20,7 @@ from rpp3d.transforms.fields import (
     flag,
     is_sequence,
     letters,
+    mirror_axes,
     one_or_each,
     optional,
     swaps,
@@ -30,23 +32,28 @@ from rpp3d.transforms.step import Drawn, Move, Scene, Spatial, axis_map
 
 
 class RandomFlip(Spatial):
-    """Mirrors each of `axes` with probability `p`.
+    """Mirrors each of `axes` with probability `p`. For Volumes they may be "LR", "AP", "SI".
 
     `swap_labels={"W": [(1, 2)]}` exchanges those labels in a sample that is mirrored along W.
     """
 
-    axes: str = setting(letters, default=SPATIAL)
+    axes: str = setting(mirror_axes, default=SPATIAL)
     p: float = setting(PROBABILITY, default=0.5)
     swap_labels: Mapping[str, Sequence[Sequence[int]]] | None = setting(
         swaps, default=None, kw_only=True
     )
 
     def _check(self) -> None:
-        if stray := set(self.swap_labels or ()) - set(self.axes):
+        if stray := set(self.swap_labels or ()) - set(anatomical_names(self.axes) or self.axes):
             raise ArgumentError(f"swap_labels names {stray.pop()}, which is not among the axes")
 
     def _draw(self, dice: Dice, scene: Scene) -> Drawn:
-        return {"flags": dice.uniform(3) < [self.p * (axis in self.axes) for axis in SPATIAL]}
+        if not anatomical_names(self.axes):
+            return {"flags": dice.uniform(3) < [self.p * (axis in self.axes) for axis in SPATIAL]}
+        if scene.orientation is None:
+            raise ArgumentError(f"axes is {self.axes!r}, and only Volumes know their anatomy")
+        sides = dice.uniform(3) < [self.p * (name in self.axes) for name in ANATOMICAL]
+        return {"flags": np.take_along_axis(sides, scene.orientation.argsort(1), 1), "sides": sides}
 
     def _move(self, drawn: Drawn, scene: Scene) -> Move:
         flags = drawn["flags"]

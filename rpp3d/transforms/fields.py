@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rpp3d.errors import ArgumentError, ArgumentTypeError, unknown
+from rpp3d.geometry.anatomy import ANATOMICAL, anatomical_names
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import integer, integers
 
@@ -152,7 +153,11 @@ def _disjoint_pairs(value: Any, argument: str) -> tuple[tuple[int, int], ...]:
     return pairs
 
 
-swaps = optional(keyed(SPATIAL, _disjoint_pairs))
+swaps = optional(keyed((*SPATIAL, *ANATOMICAL), _disjoint_pairs))
+
+
+def mirror_axes(value: Any, argument: str) -> str:
+    return ",".join(anatomical_names(value)) or letters(value, argument)
 
 
 def _fill_value(value: Any, argument: str) -> float:

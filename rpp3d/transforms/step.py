@@ -29,6 +29,7 @@ class Scene(NamedTuple):
     spacing: Floats | None
     # (sample, components): its foreground, and the map from here to the indices that that is in
     foreground: Callable[[int, int | None], tuple[Locations, Floats | None]]
+    orientation: Ints | None = None  # the axis along which each of LR, AP and SI runs
 
 
 class Step(Settings):

@@ -1,0 +1,67 @@
+"""Lets an op take a Volume, or a list of them, and return the same."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rpp3d.arrays.volume import Volume, holds_volumes, unwrap
+from rpp3d.errors import ArgumentError
+from rpp3d.geometry.anatomy import ANATOMICAL, anatomical_names, orientation
+from rpp3d.geometry.parameters import Ints, host_array
+
+F = TypeVar("F", bound=Callable[..., Any])
+Matrix = NDArray[np.float64]
+# (the op's arguments, sample, size before, size after): the map from a new index to an old one.
+Rule = Callable[[dict[str, Any], int, Ints, Ints], Matrix]
+
+
+def index_map(scale: Any = 1, offset: Any = 0) -> Matrix:
+    matrix = np.eye(4)
+    matrix[:3, :3] *= scale
+    matrix[:3, 3] = offset
+    return matrix
+
+
+def row(values: Any, sample: int) -> Any:
+    """A sample's part of a per-axis parameter."""
+    array = host_array(values, "a parameter")
+    return array[sample] if array.ndim == 2 else array
+
+
+def takes_volumes(rule: Rule | None = None) -> Callable[[F], F]:
+    """Without a rule the affine is kept, so that what moves in the array moves in the world."""
+
+    def decorate(op: F) -> F:
+        @functools.wraps(op)
+        def call(x: Any, *arguments: Any, **options: Any) -> Any:
+            if holds_volumes(x):
+                bound = inspect.signature(op).bind(x, *arguments, **options)
+                bound.apply_defaults()
+                return _call(op, rule, dict(bound.arguments))
+            return op(x, *arguments, **options)
+
+        return cast(F, call)
+
+    return decorate
+
+
+def _call(op: Callable[..., Any], rule: Rule | None, arguments: dict[str, Any]) -> Any:
+    if arguments["layout"] != "NCDHW":
+        raise ArgumentError("a Volume has the axes C, D, H, W, so it takes no other layout")
+    x, out = arguments["x"], arguments["out"]
+    data, volumes = unwrap(x, "x")
+    arguments |= {"x": data, "out": unwrap(out, "out")[0] if holds_volumes(out) else out}
+    if names := anatomical_names(arguments.get("axes")):
+        axes = [[orientation(v.affine)[ANATOMICAL.index(n)] for n in names] for v in volumes]
+        arguments["axes"] = [[axis in chosen for axis in range(3)] for chosen in axes]
+    results, wrapped = op(**arguments), []
+    for n, volume in enumerate(volumes):
+        result = results if isinstance(x, Volume) else results[n]
+        before, after = (np.array(array.shape[1:]) for array in (volume.data, result))
+        affine = volume.affine @ rule(arguments, n, before, after) if rule else volume.affine
+        wrapped.append(Volume(result, affine))
+    return wrapped[0] if isinstance(x, Volume) else wrapped
