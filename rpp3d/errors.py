@@ -1,7 +1,6 @@
 """The errors that rpp3d raises. Each is also the built-in error that fits its cause."""
 
-import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 
 class Error(Exception):
@@ -38,10 +37,17 @@ def unknown(what: str, name: object, known: Iterable[str]) -> str:
     return f"unknown {what} {name!r}; {hint}"
 
 
-@contextlib.contextmanager
-def within(where: str) -> Iterator[None]:
-    """Says where an error arose."""
-    try:
-        yield
-    except Error as error:
-        raise type(error)(f"{where}: {error}") from None
+class within:
+    """A context that says where an error arose. It is on hot paths, where a generator is slow."""
+
+    __slots__ = ("_where",)
+
+    def __init__(self, where: str) -> None:
+        self._where = where
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Error):
+            raise type(error)(f"{self._where}: {error}") from None

@@ -21,6 +21,7 @@ from rpp3d.ops.volumes import takes_volumes
 
 Domain = Literal["finite", "positive", "zero or more", "a number or infinite"]
 _LARGEST = float(np.finfo(np.float32).max)
+_SMALLEST = 1 / _LARGEST
 
 
 @takes_volumes()
@@ -50,7 +51,7 @@ def clip(
     def chain(spec: Spec) -> list[Stage]:
         least = read(-np.inf if low is None else low, "low", spec, "a number or infinite")
         most = read(np.inf if high is None else high, "high", spec, "a number or infinite")
-        if np.any(least > most):
+        if np.count_nonzero(least > most):
             raise ArgumentError(f"low is above high: {low!r} and {high!r}")
         return [stages.clip(least, most)]
 
@@ -173,6 +174,10 @@ def _apply(
 
 def read(value: Any, argument: str, spec: Spec, domain: Domain = "finite") -> Values:
     """An intensity parameter: a scalar, (N,1), (1,C) or (N,C); for one sample also (C,)."""
+    if type(value) in (int, float) and _SMALLEST <= value <= _LARGEST:  # which every domain holds
+        return float(value)
+    if type(value) is int and value == 0 and domain != "positive":
+        return 0.0
     array = host_array(value, argument)
     if array.dtype.kind not in "iuf":
         raise ArgumentTypeError(f"{argument} must be a number or numbers, not {value!r}")

@@ -37,10 +37,10 @@ def mirror_average(
     """
     if isinstance(x, Volume):
         names, order = anatomical_names(axes), orientation(x.affine)
-        letters = dict(zip(ANATOMICAL, (SPATIAL[axis] for axis in order), strict=True))
+        along = dict(zip(ANATOMICAL, (SPATIAL[axis] for axis in order), strict=True))
         if isinstance(swap_channels, Mapping):
-            swap_channels = {letters.get(key, key): pairs for key, pairs in swap_channels.items()}
-        axes = "".join(letters[name] for name in names) if names else axes
+            swap_channels = {along.get(key, key): pairs for key, pairs in swap_channels.items()}
+        axes = "".join(along[name] for name in names) if names else axes
         mean = mirror_average(fn, x.data, axes, swap_channels=swap_channels, layout=layout, out=out)
         return Volume(mean, x.affine)
     if not callable(fn):

@@ -58,7 +58,10 @@ def _run(stages: Sequence[Stage], src: Batch, dst: Batch) -> None:
     plan = _plan(dst.spec, src.spec, tuple(stage.kind for stage in stages), by_channel)
     planes = plan.planes
     table = parameter_table(stages, src.spec.count, planes.most_channels)
-    parameters = table[planes.sample, planes.channel]
+    if len(src.spec.shape) == 1:
+        parameters = table.reshape(*planes.sample.shape, -1)
+    else:
+        parameters = table[planes.sample, planes.channel]
     buffers = (src, dst, scratch(dst.spec, plan.scratch_bytes)) if plan.measuring else (src, dst)
     for launch, finish in (*plan.measuring, (plan.writing, None)):
         jobs = launch.table()

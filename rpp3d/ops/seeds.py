@@ -1,4 +1,4 @@
-"""Seeds, and the hash that derives one from another."""
+"""Seeds, and the hash that mixes them."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ Keys = NDArray[np.uint64]
 _GOLDEN, _FIRST, _SECOND = np.array(
     [0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], "u8"
 )
-_1, _27, _30, _31 = np.array([1, 27, 30, 31], np.uint64)
+_27, _30, _31 = np.array([27, 30, 31], np.uint64)
 
 
 def mix(x: Keys) -> Keys:
@@ -22,10 +22,6 @@ def mix(x: Keys) -> Keys:
     x = (x ^ x >> _27) * _SECOND
     mixed: Keys = x ^ x >> _31
     return mixed
-
-
-def derive(key: Keys, number: Keys) -> Keys:
-    return mix(mix(key) + (number + _1) * _GOLDEN)
 
 
 def as_keys(value: Any, argument: str) -> Keys:
