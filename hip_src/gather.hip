@@ -12,6 +12,7 @@
 //   ALIKE   whether the samples differ only in their flags
 #include "border.h"
 #include "launch.h"
+#include "offsets.h"
 
 #define ALIGNED 0  // all rows, in src and dst, are whole aligned packs
 #define RAGGED 1   // as DENSE, with unpadded rows of 16 bytes or more that have no gaps in src
@@ -43,14 +44,6 @@ struct Job {
   u32 mirror;       // a bit for each axis
   u32 block_packs;  // fewer than the threads could take, if rows are very short
 };
-
-#if RPP3D_CPU || WIDE
-typedef u64 Index;
-typedef i64 Offset;
-#else
-typedef u32 Index;
-typedef i32 Offset;
-#endif
 
 struct Row {
   i32 at[3];

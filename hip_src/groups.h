@@ -5,14 +5,7 @@
 #pragma once
 #include "launch.h"
 #include "numbers.h"
-
-#if RPP3D_CPU || WIDE
-typedef u64 Index;
-typedef i64 Offset;
-#else
-typedef u32 Index;
-typedef i32 Offset;
-#endif
+#include "offsets.h"
 
 // Up to four axes, innermost first, that a flat index runs over.
 struct Walk {

@@ -11,6 +11,7 @@
 //   WIDE     whether offsets within a job need 64 bits
 #include "launch.h"
 #include "numbers.h"
+#include "offsets.h"
 
 // Along D, H and W.
 struct Shared {
@@ -31,14 +32,6 @@ struct Job {
   u32 extent[3];     // of src
   u32 last_taps[3];  // those of the last window that lie within the padded volume
 };
-
-#if RPP3D_CPU || WIDE
-typedef u64 Index;
-typedef i64 Offset;
-#else
-typedef u32 Index;
-typedef i32 Offset;
-#endif
 
 #if MAXIMUM
 typedef decltype(widen(IN{})) Value;

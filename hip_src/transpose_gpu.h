@@ -1,13 +1,6 @@
 // The tiled copy on a GPU. Threads run flat over the box, once in each order.
 #pragma once
-
-#if WIDE
-typedef u64 Index;
-typedef i64 Offset;
-#else
-typedef u32 Index;
-typedef i32 Offset;
-#endif
+#include "offsets.h"
 
 typedef Bits<sizeof(FROM)>::type Element;
 typedef Bits<READ * sizeof(FROM)>::type Loaded;

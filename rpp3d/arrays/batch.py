@@ -66,13 +66,7 @@ def as_batch(x: Any, layout: str, argument: str = "x") -> Batch:
     if type(x) not in (list, tuple):
         address, key = inspect(x, argument)
         return Batch(_array_spec(key, layout, address & 15, argument), address, None, x)
-    inspected = [inspect(item, f"{argument}[{index}]") for index, item in enumerate(x)]
-    addresses = np.array([address for address, _ in inspected], np.int64)
-    low_bits = int(np.bitwise_or.reduce(addresses)) & 15
-    make = _list_spec if len(x) <= 64 else _list_spec.__wrapped__
-    return Batch(
-        make(tuple(key for _, key in inspected), layout, low_bits, argument), 0, addresses, x
-    )
+    return _list_batch(_list_spec, x, layout, argument)
 
 
 def as_packed(x: Any, argument: str = "x") -> Batch:
@@ -80,13 +74,15 @@ def as_packed(x: Any, argument: str = "x") -> Batch:
     if type(x) not in (list, tuple):
         address, key = inspect(x, argument)
         return Batch(_packed_spec((key,), False, address & 15, argument), address, None, x)
+    return _list_batch(_packed_spec, x, True, argument)
+
+
+def _list_batch(make_spec: Any, x: Any, how: Any, argument: str) -> Batch:
     inspected = [inspect(item, f"{argument}[{index}]") for index, item in enumerate(x)]
     addresses = np.array([address for address, _ in inspected], np.int64)
     low_bits = int(np.bitwise_or.reduce(addresses)) & 15
-    make = _packed_spec if len(x) <= 64 else _packed_spec.__wrapped__
-    return Batch(
-        make(tuple(key for _, key in inspected), True, low_bits, argument), 0, addresses, x
-    )
+    make = make_spec if len(x) <= 64 else make_spec.__wrapped__  # a long list is not remembered
+    return Batch(make(tuple(key for _, key in inspected), how, low_bits, argument), 0, addresses, x)
 
 
 def view_like(x: Any, spec: Spec, argument: str = "x") -> Batch:

@@ -1,6 +1,7 @@
 """The CUDA back end: NVRTC and the driver, through cuda-bindings."""
 
 import contextlib
+import functools
 import importlib
 from collections.abc import Iterator
 from typing import Any
@@ -71,6 +72,7 @@ class Cuda(Gpu):
         self._context = checked(cu.cuDevicePrimaryCtxRetain, device)
         self._handle = int(self._context)
         self._arguments = ArgumentBuffer(end_marker=0)
+        self._stream = functools.lru_cache(maxsize=64)(cu.CUstream)  # or each launch makes one
         self._already_current = contextlib.nullcontext()
 
     def current(self) -> contextlib.AbstractContextManager[None]:
@@ -95,11 +97,13 @@ class Cuda(Gpu):
     def launch(
         self, function: Any, blocks: int, threads: int, arguments: bytes, stream: int
     ) -> None:
-        extra = self._arguments.hold(arguments)
+        extra, launch = self._arguments.hold(arguments), self._cu.cuLaunchKernel
         with self.current():
-            checked(
-                self._cu.cuLaunchKernel, function, blocks, 1, 1, threads, 1, 1, 0, stream, 0, extra
+            (status,) = launch(
+                function, blocks, 1, 1, threads, 1, 1, 0, self._stream(stream), 0, extra
             )
+        if status:
+            raise BackendError(f"cuLaunchKernel failed with {status.name}")
 
     def is_capturing(self, stream: int) -> bool:
         return bool(checked(self._cu.cuStreamIsCapturing, stream))
