@@ -1,0 +1,67 @@
+"""Picks a format by a path's suffix, and words its errors."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+
+from rpp3d.errors import ArgumentError, ArgumentTypeError, Error
+from rpp3d.io import nifti, npy
+
+PathLike = str | os.PathLike[str]
+
+# Each has NAME, SUFFIXES and `describe(path) -> Stored`, and may have `write(path, data, affine)`.
+_FORMATS = {suffix: module for module in (nifti, npy) for suffix in module.SUFFIXES}
+_WRITABLE = [suffix for suffix, module in _FORMATS.items() if hasattr(module, "write")]
+
+
+def local_path(path: PathLike) -> Path:
+    text = os.fspath(path) if isinstance(path, str | os.PathLike) else None
+    if not isinstance(text, str):
+        raise ArgumentTypeError(f"path is a {type(path).__name__}; expected a str or a Path")
+    if re.match(r"[\w+:]+://", text):
+        raise ArgumentError(f"{text} is a URL; copy the file to this machine and give its path")
+    return Path(text)
+
+
+def split_suffix(path: PathLike) -> tuple[str, str]:
+    """A file's name as (stem, suffix), spelt as it is there. `.nii.gz` is one suffix."""
+    name = Path(path).name
+    for suffix in sorted(_FORMATS, key=len, reverse=True):
+        if name.lower().endswith(suffix):
+            return name[: -len(suffix)], name[-len(suffix) :]
+    return Path(name).stem, Path(name).suffix
+
+
+def is_supported(path: PathLike) -> bool:
+    return split_suffix(path)[1].lower() in _FORMATS
+
+
+def can_write(path: PathLike) -> bool:
+    return split_suffix(path)[1].lower() in _WRITABLE
+
+
+def format_of(path: Path, *, writing: bool = False) -> ModuleType:
+    suffix, known = split_suffix(path)[1].lower(), _WRITABLE if writing else _FORMATS
+    if suffix not in known:
+        purpose = "written" if writing else "read"
+        raise ArgumentError(f"to be {purpose}, {path} must end in one of {', '.join(known)}")
+    return _FORMATS[suffix]
+
+
+@contextlib.contextmanager
+def naming(verb: str, path: Path) -> Iterator[None]:
+    """The libraries raise errors of many kinds on a damaged file, and seldom name it."""
+    try:
+        yield
+    except Error as error:
+        raise type(error)(f"cannot {verb} {path}: {error}") from None
+    except Exception as error:
+        reason = str(error)
+        if isinstance(error, MemoryError):
+            reason = "it does not fit in memory"
+        elif not reason or not isinstance(error, ValueError | OSError):
+            reason = f"{type(error).__name__}: {reason}"
+        raise ArgumentError(f"cannot {verb} {path}: {reason}") from error

@@ -1,0 +1,163 @@
+"""A file of which only the header has been read, and from which boxes can be read."""
+
+import itertools
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rpp3d.arrays.volume import Volume
+from rpp3d.errors import ArgumentError, BoundsError
+from rpp3d.geometry.dtypes import as_dtype
+from rpp3d.io.formats import (
+    PathLike,
+    can_write,
+    format_of,
+    is_supported,
+    local_path,
+    naming,
+    split_suffix,
+)
+from rpp3d.io.stored import Array, Stored, memory_size
+
+__all__ = [
+    "WHOLE",
+    "Source",
+    "can_write",
+    "check_same_grid",
+    "is_supported",
+    "open_source",
+    "split_suffix",
+]
+
+Box = tuple[slice, slice, slice]
+WHOLE: Box = (slice(None),) * 3
+
+_LONGEST = 2**30 - 1
+_LABEL_TOLERANCE = 1e-3
+_GRID_TOLERANCE = 0.02  # voxels; a qform's float32 quaternion misses a far corner by nearly this
+
+
+class Source:
+    """Holds no open file, so it may be shared by threads, inherited by a fork and pickled."""
+
+    def __init__(self, path: Path, label: bool) -> None:
+        self.path, self.label = path, label
+        module = format_of(path)
+        with naming("read", path):
+            if not (path.is_file() or path.is_dir()):
+                raise ValueError("it is not a regular file" if path.exists() else "no such file")
+            stored: Stored = module.describe(path.absolute())
+            axes = stored.axes
+            self._stored = stored
+            self._order = sorted(range(len(axes)), key=lambda k: "CDHW".index(axes[k]))
+            self.shape = tuple(
+                math.prod(int(n) for n, at in zip(stored.shape, axes, strict=True) if at == axis)
+                for axis in "CDHW"
+            )
+            if min(stored.shape) < 1 or max(self.shape) > _LONGEST:
+                raise ValueError(f"it has shape {stored.shape}; expected axes of 1 to {_LONGEST}")
+            native = as_dtype(stored.dtype.newbyteorder("="), "its dtype").numpy()
+            self._is_scaled = (stored.slope, stored.intercept) != (1, 0)
+            self._is_rounded = label and (self._is_scaled or native.kind == "f")
+            self.dtype: np.dtype[Any] = np.dtype(np.float32) if self._is_scaled else native
+            if self._is_rounded:
+                self.dtype = _label_dtype(stored)
+            self.affine = Volume(np.empty((1, 1, 1)), stored.affine).affine
+        self.has_affine = stored.affine is not None
+        self.is_seekable = stored.is_seekable
+
+    def read_box(self, box: Box, out: Array | None = None) -> Array:
+        """The (C, d, h, w) voxels of a box inside the volume, in `out` or a new C-ordered array."""
+        with naming("read", self.path):
+            spans = dict(zip("DHW", map(_span, box, self.shape[1:]), strict=True))
+            shape = (self.shape[0], *(span.stop - span.start for span in spans.values()))
+            if out is not None and (out.shape, out.dtype) != (shape, self.dtype):
+                raise ArgumentError(
+                    f"out is {out.dtype} of shape {out.shape}; expected {self.dtype} of {shape}"
+                )
+            decoded = math.prod(shape if self.is_seekable else self.shape) * self.dtype.itemsize
+            if decoded > memory_size():
+                raise ValueError(f"its header promises {decoded} bytes, more than all memory")
+            if 0 in shape:
+                return np.empty(shape, self.dtype) if out is None else out
+            values = self._stored.fetch(tuple(spans.get(a, slice(None)) for a in self._stored.axes))
+            values = values.transpose(self._order).reshape(shape)
+            if out is None:
+                out = np.empty(shape, self.dtype)
+            if self._is_scaled or self._is_rounded:
+                self._convert(values, out)
+            else:
+                np.copyto(out, values)
+            return out
+
+    def _convert(self, values: Array, out: Array) -> None:
+        """Works in float64, on few planes at a time so that they stay in the cache."""
+        stored, planes = self._stored, max(1, 2**16 // math.prod(out.shape[2:]))
+        for channel, d in itertools.product(range(len(out)), range(0, out.shape[1], planes)):
+            part = channel, slice(d, d + planes)
+            with np.errstate(all="ignore"):
+                exact = values[part].astype(np.float64) * stored.slope + stored.intercept
+                out[part] = np.rint(exact) if self._is_rounded else exact
+            if self._is_rounded:
+                # Scaling into integers moves a label by up to half a step.
+                step = 0 if stored.dtype.kind == "f" else min(abs(stored.slope), 0.9)
+                is_near = abs(exact - out[part]) <= step / 2 + _LABEL_TOLERANCE
+                if not is_near.all():
+                    raise ValueError(
+                        f"a label map holds integers that fit {self.dtype}, and this holds "
+                        f"{exact[~is_near][0]:g}; if it is an image, do not read it as a label"
+                    )
+
+
+def open_source(path: PathLike, *, label: bool = False) -> Source:
+    return Source(local_path(path), bool(label))
+
+
+def _span(part: slice, size: int) -> slice:
+    start, stop = part.start or 0, size if part.stop is None else part.stop
+    if part.step not in (None, 1) or not 0 <= start <= stop <= size:
+        raise BoundsError(f"the box has {part}; expected steps of 1 within 0 to {size}")
+    return slice(int(start), int(stop))
+
+
+def _label_dtype(stored: Stored) -> np.dtype[Any]:
+    """The smallest that holds whatever the header allows."""
+    if stored.dtype.kind in "iu":
+        limits = np.iinfo(stored.dtype)
+        ends = [round(end * stored.slope + stored.intercept) for end in (limits.min, limits.max)]
+        for name in ("uint8", "int16"):
+            if np.iinfo(name).min <= min(ends) and max(ends) <= np.iinfo(name).max:
+                return np.dtype(name)
+    return np.dtype(np.int32)
+
+
+def check_same_grid(a: PathLike | Volume | Source, b: PathLike | Volume | Source) -> None:
+    """Raises unless two files or Volumes have one size, with each voxel in the same place.
+
+    Only headers are read. Channels may differ. Of a file that says nothing of space, such as
+    a .npy, only the size is compared.
+    """
+    (first, size, affine), (second, other_size, other) = _grid(a, "a"), _grid(b, "b")
+    fault = f"{second} is on a different grid from {first}"
+    if size != other_size:
+        raise ArgumentError(
+            f"{fault}: its shape (D, H, W) is {other_size}, not {size}; resample it to that grid"
+        )
+    if affine is None or other is None:
+        return
+    corners = np.array([*itertools.product(*((-0.5, n - 0.5) for n in size), (1,))]).T
+    distance = abs(np.linalg.solve(affine, other @ corners) - corners).max()
+    if distance > _GRID_TOLERANCE:
+        raise ArgumentError(
+            f"{fault}: its affine is {other[:3].tolist()}, not {affine[:3].tolist()}, which is "
+            f"up to {distance:.3g} voxels off; resample it to that grid, or correct its header"
+        )
+
+
+def _grid(x: PathLike | Volume | Source, name: str) -> tuple[str, tuple[int, ...], Array | None]:
+    if isinstance(x, Volume):
+        return f"the Volume {name}", tuple(x.data.shape[1:]), x.affine
+    source = x if isinstance(x, Source) else open_source(x)
+    return str(source.path), source.shape[1:], source.affine if source.has_affine else None
