@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from rpp3d import Volume, io
 from rpp3d.cli.main import main
 
 from support import needs
@@ -44,6 +45,32 @@ def test_flips_odd_nifti_files(nibabel, tmp_path):
         check_nifti(nibabel, source, tmp_path / "out.nii.gz")
 
 
+@pytest.mark.parametrize(("axes", "expected"), [("LR", (1,)), ("lr,SI", (0, 1)), ("AP,W", (0, 2))])
+def test_flips_along_the_body(nibabel, tmp_path, axes, expected):
+    x = noise((3, 4, 5), "i2")
+    affine = np.array([[0, -2, 0, 1], [0, 0, 3, 2], [1, 0, 0, 3], [0, 0, 0, 1.0]])
+    image = nibabel.Nifti1Image(x, affine)
+    image.header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", b"kept"))
+    image.to_filename(tmp_path / "in.nii")
+    assert flip(tmp_path / "in.nii", tmp_path / "out.nii", "--axes", axes) == 0
+    after = nibabel.load(tmp_path / "out.nii")
+    assert_same_bits(np.asarray(after.dataobj), np.flip(x, expected))
+    assert after.header.extensions == image.header.extensions
+
+
+@pytest.mark.parametrize(
+    ("suffix", "package"), [(".nrrd", "nrrd"), (".tif", "tifffile"), (".mrc", "mrcfile")]
+)
+def test_flips_other_formats(tmp_path, suffix, package):
+    needs.module(package)
+    source, target = tmp_path / f"in{suffix}", tmp_path / f"out{suffix}"
+    volume = Volume(noise((2, 3, 4, 5), "i2"), np.diag([1, 2, 3, 1])[:, [2, 1, 0, 3]])
+    io.write(source, volume)
+    assert flip(source, target, "--axes", "LR") == 0
+    assert_same_bits(io.read(target).data, np.flip(volume.data, 3))
+    io.check_same_grid(volume, target)
+
+
 def test_flips_npy(tmp_path):
     x = np.asfortranarray(noise((4, 5, 6, 3), ">i2"))
     np.save(tmp_path / "in.npy", x)
@@ -63,6 +90,7 @@ def test_flips_npy(tmp_path):
         ("in.npy", "out.png", "W", "must end in"),
         ("in.npy", "none/out.npy", "W", "does not exist"),
         ("in.npy", "out.npy", "X", "letters D, H, W"),
+        ("in.npy", "out.npy", "LR", "does not say how the body lies"),
     ],
 )
 def test_bad_input_leaves_nothing(nibabel, tmp_path, capsys, source, target, axes, message):

@@ -1,29 +1,52 @@
 """`rpp3d flip`."""
 
-import contextlib
-import zlib
-from collections.abc import Iterator
+import re
 from pathlib import Path
 
 import numpy as np
 
 import rpp3d
 from rpp3d.atomic import replacing
-from rpp3d.cli.devices import optional
 from rpp3d.errors import ArgumentError
+from rpp3d.geometry.anatomy import ANATOMICAL, orientation
+from rpp3d.io import nifti, npy, read, write
+from rpp3d.io.formats import format_of, naming
+from rpp3d.io.source import open_source
 
 
 def flip_file(source: Path, target: Path, axes: str, layout: str) -> None:
-    if _format(source) != _format(target):
-        raise ArgumentError(f"{source} is {_format(source)}, so {target} must be too")
+    """The affine stays, so the anatomy is mirrored."""
+    kind = format_of(source)
+    if format_of(target, writing=True) is not kind:
+        raise ArgumentError(f"{source} is {kind.NAME}, so {target} must be too")
     if not target.parent.is_dir():
         raise ArgumentError(f"the folder of {target} does not exist")
-    if target.exists() and target.samefile(source):
+    if target.exists() and source.exists() and target.samefile(source):
         raise ArgumentError(f"{target} is the input; choose another name for the output")
-    if _format(source) == "NIfTI":
-        _flip_nifti(source, target, axes)
-        return
-    with _reading(source):
+    letters = _letters(axes, source)
+    if kind is nifti:
+        _flip_nifti(source, target, letters)
+    elif kind is npy:
+        _flip_npy(source, target, letters, layout)
+    else:
+        volume = read(source)
+        write(target, rpp3d.Volume(rpp3d.flip(volume.data, letters), volume.affine))
+
+
+def _letters(axes: str, source: Path) -> str:
+    """Puts the nearest of D, H, W in the place of each anatomical name."""
+    names = re.split(r"[\s,]+", axes)
+    if any(name.upper() in ANATOMICAL for name in names):
+        file = open_source(source)
+        if not file.has_affine:
+            raise ArgumentError(f"{source} does not say how the body lies; use the axes D, H, W")
+        nearest = dict(zip(ANATOMICAL, ("DHW"[k] for k in orientation(file.affine)), strict=True))
+        names = [nearest.get(name.upper(), name) for name in names]
+    return "".join(names)
+
+
+def _flip_npy(source: Path, target: Path, axes: str, layout: str) -> None:
+    with naming("read", source):
         array = np.lib.format.open_memmap(source, mode="r")
     flipped = rpp3d.flip(array, axes, layout=layout)
     with replacing(target) as partial, partial.open("wb") as file:
@@ -31,37 +54,10 @@ def flip_file(source: Path, target: Path, axes: str, layout: str) -> None:
 
 
 def _flip_nifti(source: Path, target: Path, axes: str) -> None:
-    """Moves the stored values. The affine and the scaling stay, so the anatomy is mirrored."""
-    nibabel = optional("nibabel")
-    errors = (nibabel.filebasedimages.ImageFileError, nibabel.spatialimages.HeaderDataError)
-    with _reading(source, *errors):
-        image = nibabel.load(source)
-        if not isinstance(image, nibabel.Nifti1Image):
-            raise ValueError(f"it holds a {type(image).__name__}, not a volume")
-        stored = image.dataobj.get_unscaled()
+    """Moves the stored values, and keeps the header with its scaling and its extensions."""
+    with naming("read", source):
+        stored, header = nifti.unscaled(source)
     volumes = stored.reshape((*(*stored.shape, 1, 1)[:3], -1), order="F").T
     flipped = rpp3d.flip(volumes, axes).T.reshape(stored.shape, order="F")
-    result = type(image)(flipped, None, image.header)
-    result.header.set_slope_inter(image.dataobj.slope, image.dataobj.inter)
     with replacing(target) as partial:
-        result.to_file_map(result.make_file_map({"image": str(partial)}))
-
-
-def _format(path: Path) -> str:
-    name = path.name.lower()
-    if name.endswith((".nii", ".nii.gz")):
-        return "NIfTI"
-    if name.endswith(".npy"):
-        return ".npy"
-    raise ArgumentError(f"{path} must end in .nii, .nii.gz or .npy")
-
-
-@contextlib.contextmanager
-def _reading(path: Path, *errors: type[Exception]) -> Iterator[None]:
-    errors += (OSError, ValueError, EOFError, MemoryError, zlib.error)
-    try:
-        yield
-    except errors as error:
-        raise ArgumentError(
-            f"cannot read {path}: {str(error) or 'it does not fit in memory'}"
-        ) from None
+        nifti.write_unscaled(partial, flipped, header)

@@ -8,13 +8,18 @@ from pathlib import Path
 from types import ModuleType
 
 from rpp3d.errors import ArgumentError, ArgumentTypeError, Error
-from rpp3d.io import nifti, npy
+from rpp3d.io import b2nd, mrc, nifti, npy, nrrd, tiff, zarr
 
 PathLike = str | os.PathLike[str]
 
-# Each has NAME, SUFFIXES and `describe(path) -> Stored`, and may have `write(path, data, affine)`.
-_FORMATS = {suffix: module for module in (nifti, npy) for suffix in module.SUFFIXES}
-_WRITABLE = [suffix for suffix, module in _FORMATS.items() if hasattr(module, "write")]
+# Each has a NAME and `describe(path) -> Stored`, and `write(path, data, affine)` for its SUFFIXES.
+_MODULES = (nifti, nrrd, tiff, mrc, npy, zarr, b2nd)
+_WRITABLE = [suffix for module in _MODULES for suffix in module.SUFFIXES]
+_FORMATS = {
+    suffix: module
+    for module in _MODULES
+    for suffix in (*module.SUFFIXES, *getattr(module, "READ_ONLY", ()))
+}
 
 
 def local_path(path: PathLike) -> Path:

@@ -55,10 +55,29 @@ def write(path: Path, data: Array, affine: Array) -> None:
     directions = matrix[:3, :3] / np.linalg.norm(matrix[:3, :3], axis=0)
     if np.allclose(directions.T @ directions, np.eye(3), atol=1e-5):  # a qform has no shear
         image.header.set_qform(matrix, "scanner")
-    save(path, image)
+    _save(path, image)
 
 
-def save(path: Path, image: Any) -> None:
+def unscaled(path: Path) -> tuple[Array, Any]:
+    """The stored values in the file's shape (i, j, k, ...), and the whole header."""
+    stored, kind = describe(path), type(_header(path))
+    with open_bytes(path) as file:
+        header = kind.from_fileobj(file)
+    if header.get_data_dtype().names:
+        raise ValueError("it holds RGB voxels; expected numbers")
+    return stored.fetch(()).T, header
+
+
+def write_unscaled(path: Path, stored: Array, header: Any) -> None:
+    nibabel = library("nibabel")
+    kind = nibabel.Nifti2Image if isinstance(header, nibabel.Nifti2Header) else nibabel.Nifti1Image
+    image = kind(stored, None, header)
+    slope, intercept = header.get_slope_inter()
+    image.header.set_slope_inter(slope or 1, intercept or 0)
+    _save(path, image)
+
+
+def _save(path: Path, image: Any) -> None:
     is_packed = path.suffix.lower() == ".gz"
     with (
         path.open("wb") as file,

@@ -50,6 +50,8 @@ class Source:
                 raise ValueError("it is not a regular file" if path.exists() else "no such file")
             stored: Stored = module.describe(path.absolute())
             axes = stored.axes
+            if len(axes) != len(stored.shape) or max(map(axes.count, "DHW")) > 1:
+                raise ValueError(f"the axes that it names do not fit its shape {stored.shape}")
             self._stored = stored
             self._order = sorted(range(len(axes)), key=lambda k: "CDHW".index(axes[k]))
             self.shape = tuple(

@@ -28,7 +28,7 @@ _UNITS = {
     1e-7: ("\u00e5", "\\u00c5", "angstrom"),
     1e-9: ("pm", "picometer"),
 }
-_DEFLATE_RATIO = 1032  # no deflated stream holds more bytes for each of its own
+DEFLATE_RATIO = 1032  # no deflated stream holds more bytes for each of its own
 _PIECE = 1 << 22
 
 
@@ -127,7 +127,7 @@ class Block(NamedTuple):
 
     def stored(self, axes: str, affine: Array | None, *scaling: float) -> Stored:
         is_mapped = self.gzip_at is None
-        check_holds(self.end, self.path.stat().st_size * (1 if is_mapped else _DEFLATE_RATIO))
+        check_holds(self.end, self.path.stat().st_size * (1 if is_mapped else DEFLATE_RATIO))
         return Stored(self.shape, axes, self.dtype, affine, self.fetch, is_mapped, *scaling)
 
     def fetch(self, index: Index) -> Array:
