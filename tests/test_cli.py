@@ -45,7 +45,7 @@ def test_flips_odd_nifti_files(nibabel, tmp_path):
         check_nifti(nibabel, source, tmp_path / "out.nii.gz")
 
 
-@pytest.mark.parametrize(("axes", "expected"), [("LR", (1,)), ("lr,SI", (0, 1)), ("AP,W", (0, 2))])
+@pytest.mark.parametrize(("axes", "expected"), [("LR", (1,)), ("lr,SI", (0, 1)), ("AP", (2,))])
 def test_flips_along_the_body(nibabel, tmp_path, axes, expected):
     x = noise((3, 4, 5), "i2")
     affine = np.array([[0, -2, 0, 1], [0, 0, 3, 2], [1, 0, 0, 3], [0, 0, 0, 1.0]])

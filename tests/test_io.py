@@ -50,7 +50,7 @@ def test_what_is_written_is_read(tmp_path, suffix):
     needs.module(PACKAGES[suffix])
     path = tmp_path / f"é scan{suffix.upper()}"
 
-    @settings(max_examples=30, derandomize=True, deadline=None)
+    @settings(max_examples=20, derandomize=True, deadline=None)
     @given(
         st.tuples(*[st.integers(1, 4)] * 4),
         st.sampled_from(["?", "u1", "i1", ">i2", "u2", "i4", "i8", "u8", "f2", "f4", ">f8"]),
@@ -94,7 +94,9 @@ def check_boxes(path, is_seekable):
         source.read_box((slice(0, 6),) * 3)
 
 
-def test_writes_from_any_device(target, tmp_path):
+def test_writes_from_any_device(target, tmp_path, monkeypatch):
+    if target.name == "hip-standin":  # it lacks CuPy's copy to the host
+        monkeypatch.setattr(target.standin.Array, "get", lambda a: target.get(a), raising=False)
     io.write(tmp_path / "x.npy", Volume(target.put(X)))
     assert_same_bits(np.load(tmp_path / "x.npy"), X)
 

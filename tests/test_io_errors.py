@@ -50,7 +50,7 @@ def test_a_truncated_b2nd(tmp_path):
 
 @pytest.mark.parametrize("side", [500, 30000])
 def test_a_promise_is_not_allocated(tmp_path, side):
-    nibabel, _, mrcfile = map(needs.module, ("nibabel", "nrrd", "mrcfile"))
+    nibabel, _, mrcfile, tifffile = map(needs.module, ("nibabel", "nrrd", "mrcfile", "tifffile"))
     header, voxels = nibabel.Nifti1Header(), noise((100, 100, 100), "u1").tobytes()
     header.set_data_shape((side,) * 3)
     text = f"NRRD0004\ntype: uint8\ndimension: 3\nsizes: {side} {side} {side}\nencoding: gzip\n\n"
@@ -59,6 +59,10 @@ def test_a_promise_is_not_allocated(tmp_path, side):
     (tmp_path / "c.nrrd").write_bytes(text.encode() + gzip.compress(voxels))
     with mrcfile.new(tmp_path / "d.mrc", X[0]) as file:
         file.header.nx = file.header.ny = side
+    tifffile.imwrite(tmp_path / "e.tif", X[0], compression="zlib")
+    with tifffile.TiffFile(tmp_path / "e.tif", mode="r+") as file:
+        for page in file.pages:
+            page.tags["ImageWidth"].overwrite(side**2)
     tracemalloc.start()
     try:
         for path in tmp_path.iterdir():

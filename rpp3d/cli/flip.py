@@ -1,6 +1,5 @@
 """`rpp3d flip`."""
 
-import re
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 import rpp3d
 from rpp3d.atomic import replacing
 from rpp3d.errors import ArgumentError
-from rpp3d.geometry.anatomy import ANATOMICAL, orientation
+from rpp3d.geometry.anatomy import ANATOMICAL, anatomical_names, orientation
 from rpp3d.io import nifti, npy, read, write
 from rpp3d.io.formats import format_of, naming
 from rpp3d.io.source import open_source
@@ -29,20 +28,17 @@ def flip_file(source: Path, target: Path, axes: str, layout: str) -> None:
     elif kind is npy:
         _flip_npy(source, target, letters, layout)
     else:
-        volume = read(source)
-        write(target, rpp3d.Volume(rpp3d.flip(volume.data, letters), volume.affine))
+        write(target, rpp3d.flip(read(source), letters))
 
 
 def _letters(axes: str, source: Path) -> str:
-    """Puts the nearest of D, H, W in the place of each anatomical name."""
-    names = re.split(r"[\s,]+", axes)
-    if any(name.upper() in ANATOMICAL for name in names):
-        file = open_source(source)
-        if not file.has_affine:
-            raise ArgumentError(f"{source} does not say how the body lies; use the axes D, H, W")
-        nearest = dict(zip(ANATOMICAL, ("DHW"[k] for k in orientation(file.affine)), strict=True))
-        names = [nearest.get(name.upper(), name) for name in names]
-    return "".join(names)
+    if not (names := anatomical_names(axes)):
+        return axes
+    file = open_source(source)
+    if not file.has_affine:
+        raise ArgumentError(f"{source} does not say how the body lies; use the axes D, H, W")
+    nearest = orientation(file.affine)
+    return "".join("DHW"[nearest[ANATOMICAL.index(name)]] for name in names)
 
 
 def _flip_npy(source: Path, target: Path, axes: str, layout: str) -> None:

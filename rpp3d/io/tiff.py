@@ -39,6 +39,7 @@ def _open(path: Path, flags: dict[str, bool]) -> Any:
 def describe(path: Path) -> Stored:
     with _open(path, {}) as file:
         _check_chain(file)
+        _check_description(file)
         # A stack that was written plane by plane has a series for each.
         is_split = file.is_shaped and len(file.series) > 1 and file.series[0].ndim == 2
         if not is_split:
@@ -75,6 +76,15 @@ def _check_chain(file: Any) -> None:
         if link == struct.pack(file.tiff.offsetformat, 0):
             return
     raise ValueError("it is truncated or damaged: its list of pages breaks off")
+
+
+def _check_description(file: Any) -> None:
+    """OME's description ends the file, and tifffile drops a tag whose value is cut off."""
+    page, tiff = file.pages.first, file.tiff
+    file.filehandle.seek(page.offset)
+    (count,) = struct.unpack(tiff.tagnoformat, file.filehandle.read(tiff.tagnosize))
+    if len(page.tags) < count and not page.description:
+        raise ValueError("it is truncated or damaged: its description cannot be read")
 
 
 def _check_series(file: Any, series: Any) -> None:
@@ -130,7 +140,8 @@ def write(path: Path, data: Array, affine: Array) -> None:
     data = widened(data, _OME)
     z, y, x = np.linalg.norm(affine[:3, :3], axis=0).tolist()
     options: dict[str, Any]
-    if data.dtype.name in _IMAGEJ and not path.stem.lower().endswith(".ome"):
+    # In an ImageJ stack, tifffile takes a width of 1 for a count of colours.
+    if data.dtype.name in _IMAGEJ and data.shape[3] > 1 and not path.stem.lower().endswith(".ome"):
         # The resolution is a ratio of 32-bit integers, so the unit has to suit it.
         unit = "mm" if min(x, y) > 1e-2 else "um" if min(x, y) > 1e-5 else "nm"
         scale = millimetres(unit)
