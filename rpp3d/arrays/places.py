@@ -178,6 +178,11 @@ def _find_inspector(kind: type, argument: str) -> Inspector:
     for module, name, inspector in _FRAMEWORKS:
         if issubclass(kind, getattr(sys.modules.get(module), name, ())):
             return inspector
+    from rpp3d.arrays import dlpack  # which builds on this module
+
+    if found := dlpack.find_inspector(kind, argument):
+        return found
     raise ArgumentTypeError(
-        f"{argument} is a {kind.__name__}; expected a NumPy, CuPy or PyTorch array"
+        f"{argument} is a {kind.__name__}; expected a NumPy, CuPy or PyTorch array, "
+        "or one with DLPack, such as JAX's"
     )
