@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import rpp3d
 from rpp3d import transforms as T
+from rpp3d.errors import ArgumentError, ArgumentTypeError
 
 from support import needs, targets
 
@@ -81,17 +82,17 @@ def test_a_pipeline_indexes_and_writes_in_place_only_its_own_arrays(put, index):
 
 def test_what_jax_cannot_do_is_refused(jax):
     x = jax.numpy.asarray(X)
-    with pytest.raises(rpp3d.ArgumentError, match="out is a JAX array, which is immutable"):
+    with pytest.raises(ArgumentError, match="out is a JAX array, which is immutable"):
         rpp3d.flip(x, "W", out=x + 1)
     for transform in (jax.jit, jax.vmap):
-        with pytest.raises(rpp3d.ArgumentTypeError, match=r"x is a JAX tracer.*outside jit"):
+        with pytest.raises(ArgumentTypeError, match=r"x is a JAX tracer.*outside jit"):
             transform(lambda v: rpp3d.flip(v, "W"))(x)
-    with pytest.raises(rpp3d.ArgumentTypeError, match="outside jit"):
+    with pytest.raises(ArgumentTypeError, match="outside jit"):
         jax.jit(lambda: rpp3d.flip(x, "W"))()
-    with pytest.raises(rpp3d.ArgumentTypeError, match="complex64"):
+    with pytest.raises(ArgumentTypeError, match="complex64"):
         rpp3d.flip(x.astype("complex64"), "W")
     x.delete()
-    with pytest.raises(rpp3d.ArgumentError, match="deleted"):
+    with pytest.raises(ArgumentError, match="deleted"):
         rpp3d.flip(x, "W")
 
 
@@ -131,7 +132,7 @@ def test_another_library_takes_out_unless_it_is_read_only():
     assert rpp3d.flip(Other(X), "W", out=out) is out
     np.testing.assert_array_equal(out.array, X[..., ::-1])
     out.array.flags.writeable = False
-    with pytest.raises(rpp3d.ArgumentError, match="out is read-only"):
+    with pytest.raises(ArgumentError, match="out is read-only"):
         rpp3d.flip(Other(X), "W", out=out)
-    with pytest.raises(rpp3d.ArgumentTypeError, match=r"from_dlpack\(x\)"):
+    with pytest.raises(ArgumentTypeError, match=r"from_dlpack\(x\)"):
         rpp3d.flip(Bare(X), "W")

@@ -7,6 +7,7 @@ import pytest
 
 import rpp3d
 from rpp3d import transforms as T
+from rpp3d.errors import ArgumentError
 
 from support import needs
 
@@ -98,13 +99,13 @@ def test_plain_arrays_stay_plain_and_keys_may_be_missing(monai):
 
 def test_mistakes_are_named(monai):
     steps = [T.RandomFlip()]
-    with pytest.raises(rpp3d.ArgumentError, match="'seg', which has no role"):
+    with pytest.raises(ArgumentError, match="'seg', which has no role"):
         augmentd(steps, ["image", "seg"])
-    with pytest.raises(rpp3d.ArgumentError, match="layout NDHWC"):
+    with pytest.raises(ArgumentError, match="layout NDHWC"):
         augmentd(steps, layout="NDHWC")
-    with pytest.raises(rpp3d.ArgumentError, match="'label'; did you mean 'labels'"):
+    with pytest.raises(ArgumentError, match="'label'; did you mean 'labels'"):
         augmentd(steps)({"image": X, "labels": LABEL})
-    with pytest.raises(rpp3d.ArgumentError, match="EnsureChannelFirstd"):
+    with pytest.raises(ArgumentError, match="EnsureChannelFirstd"):
         augmentd(steps)({"image": X[0], "label": LABEL})
-    with pytest.raises(rpp3d.ArgumentError, match="lazy operations pending"):
+    with pytest.raises(ArgumentError, match="lazy operations pending"):
         augmentd(steps)(monai.transforms.Flipd(KEYS, 0, lazy=True)(case(monai)))

@@ -3,16 +3,20 @@
 import json
 import math
 import pickle
+import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import rpp3d
 from rpp3d import transforms as T
+from rpp3d.errors import ArgumentError
 
 from support import needs
 
 NAME, TRAINER = "Dataset001_Boxes", "nnUNetTrainer_rpp3d"
+PRIMUS = "dynamic_network_architectures.architectures.primus"
 PLAIN = {"labels": {"background": 0, "rim": 1, "core": 2}}
 REGIONS = {
     "labels": {"background": 0, "whole": [1, 2], "core": 2, "ignore": 3},
@@ -60,7 +64,9 @@ def find(tmp_path, monkeypatch):
     monkeypatch.setenv("nnUNet_compile", "false")
     monkeypatch.setenv("nnUNet_wandb_enabled", "0")
     needs.module("nnunetv2")
-    needs.module("timm")  # nnU-Net's lookup imports it, through the trainers that it passes over
+    # The lookup imports all of nnU-Net's trainers. One is for Primus, a network that is not used
+    # here and that needs torchvision, whose wheel on PyPI does not load beside a CPU-only PyTorch.
+    monkeypatch.setitem(sys.modules, PRIMUS, mock.Mock())
     from nnunetv2.run.run_training import get_trainer_from_args
 
     root = tmp_path / "preprocessed" / NAME
@@ -157,19 +163,19 @@ def test_the_loss_gets_what_nnunets_own_transforms_give(
 
 def test_mirror_axes_are_followed_and_the_uncovered_is_refused(find):
     for configuration, words in [("2d", "are 2D"), ("3d_cascade_fullres", "a cascade")]:
-        with pytest.raises(rpp3d.ArgumentError, match=f"{words}.*-tr nnUNetTrainer"):
+        with pytest.raises(ArgumentError, match=f"{words}.*-tr nnUNetTrainer"):
             find(configuration)
-    with pytest.raises(rpp3d.ArgumentError, match="the device mps"):
+    with pytest.raises(ArgumentError, match="the device mps"):
         find("3d_fullres", device="mps")
     trainer, turn = find("3d_fullres"), (-math.pi / 6, math.pi / 6)
     for axes, letters in [((0, 1), "DH"), (None, "")]:
         trainer.get_training_transforms((16, 16, 16), turn, None, axes, False)
         assert T.RandomFlip(letters) in trainer.pipeline.steps
-    with pytest.raises(rpp3d.ArgumentError, match="rotations other than"):
+    with pytest.raises(ArgumentError, match="rotations other than"):
         trainer.get_training_transforms((16, 16, 16), (-1, 1), None, None, False)
 
     from nnunetv2.training.nnUNetTrainer.variants.data_augmentation import nnUNetTrainerNoDA
 
     mixed = type("Mixed", (type(trainer), nnUNetTrainerNoDA.nnUNetTrainerNoDA), {})
-    with pytest.raises(rpp3d.ArgumentError, match="NoDA, which has training transforms"):
+    with pytest.raises(ArgumentError, match="NoDA, which has training transforms"):
         mixed(trainer.plans_manager.plans, "3d_fullres", 0, PLAIN)

@@ -9,6 +9,7 @@ import pytest
 
 import rpp3d
 from rpp3d import transforms as T
+from rpp3d.errors import ArgumentTypeError
 
 from support import needs, targets
 
@@ -46,7 +47,7 @@ def test_the_module_augments_only_in_training_and_pickles():
     assert origins(twin(x)) == origins(model(x))
     assert not model.state_dict() and "RandomCrop" in repr(model)
     assert model.eval()(x) is x
-    with pytest.raises(rpp3d.ArgumentTypeError, match=r"pass rpp3d.Pipeline\(steps\)"):
+    with pytest.raises(ArgumentTypeError, match=r"pass rpp3d.Pipeline\(steps\)"):
         augment([T.RandomFlip()])
 
 
