@@ -92,7 +92,8 @@ def test_draws_follow_monais_random_state(monai):
 def test_plain_arrays_stay_plain_and_keys_may_be_missing(monai):
     flip = augmentd([T.RandomFlip("W", p=1)], allow_missing_keys=True)
     for data in ({"label": LABEL}, {**case(monai), "label": LABEL}):
-        assert type(label := flip(data)["label"]) is np.ndarray
+        label = flip(data)["label"]
+        assert type(label) is np.ndarray
         np.testing.assert_array_equal(label, LABEL[..., ::-1])
     assert flip({"name": "a"}) == {"name": "a"}
 

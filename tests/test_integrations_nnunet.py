@@ -53,10 +53,14 @@ CONFIGURATIONS = {
 }
 
 
+@pytest.fixture(scope="module")
+def folder():
+    return needs.python("-m", "rpp3d.integrations.nnunet").stdout.strip()
+
+
 @pytest.fixture
-def find(tmp_path, monkeypatch):
+def find(folder, tmp_path, monkeypatch):
     """Writes a preprocessed data set, and makes a trainer as nnUNetv2_train does."""
-    folder = needs.python("-m", "rpp3d.integrations.nnunet").stdout.strip()
     monkeypatch.setenv("nnUNet_extTrainer", folder)
     for name in ("raw", "preprocessed", "results"):
         monkeypatch.setenv(f"nnUNet_{name}", str(tmp_path / name))
@@ -93,10 +97,14 @@ def find(tmp_path, monkeypatch):
         }
         for name, record in files.items():
             (root / f"{name}.json").write_text(json.dumps(record))
-        device = needs.module("torch").device(device)
+        device = torch.device(device)
         return get_trainer_from_args(NAME, configuration, "all", TRAINER, device=device)
 
-    return make
+    torch = needs.module("torch")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # as nnUNetv2_train does for a GPU; the network is tiny
+    yield make
+    torch.set_num_threads(threads)
 
 
 def test_it_trains_and_saves_a_checkpoint_under_its_name(find, monkeypatch):
