@@ -74,7 +74,7 @@ def _export(array: Any, argument: str) -> _Memory:
             capsule = array.__dlpack__()
     except (BufferError, RuntimeError, NotImplementedError) as error:
         raise ArgumentError(
-            f"{argument} cannot be read in place; pass an array that is whole on one device: {error}"
+            f"{argument} cannot be read in place; pass one that is whole on one device: {error}"
         ) from None
     # The capsule is left unconsumed, so it releases what it holds when it goes.
     name = _name(capsule)
