@@ -137,5 +137,8 @@ class Cpu:
     def upload(self, data: bytes, address: int, stream: int) -> None:
         ctypes.memmove(address, data, len(data))
 
+    def wait(self, stream: int) -> None:
+        """Nothing is ever queued."""
+
     def download(self, address: int, size: int, stream: int) -> bytes:
         return ctypes.string_at(address, size)

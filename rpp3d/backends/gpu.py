@@ -74,6 +74,15 @@ class Gpu(abc.ABC):
             self.fetch(ctypes.addressof(data), address, size, stream)
         return data.raw
 
+    def wait(self, stream: int) -> None:
+        with self.current():
+            with self._lock:
+                event = self._spare_events.pop() if self._spare_events else self.event()
+            self.record(event, stream)
+            self.has_passed(event, wait=True)
+            with self._lock:
+                self._spare_events.append(event)
+
     def _slab_with_room(self, size: int) -> _Slab:
         slabs = self._slabs
         if slabs and slabs[-1].used + size <= slabs[-1].size:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rpp3d.arrays.batch import Batch
+from rpp3d.arrays.dlpack import DLPackPlace
 from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.arrays.places import Place
 from rpp3d.arrays.spec import Spec
@@ -84,6 +85,7 @@ class Launch:
     ) -> None:
         self.place, self.jobs, self._one_by_one = place, jobs, one_by_one
         self._gpu = is_gpu(place)
+        self._waits = self._gpu and isinstance(place, DLPackPlace)  # whose library has no stream
         self._threads = threads
         together = 1 if one_by_one else len(jobs)
         self.kernel = kernel._replace(
@@ -160,6 +162,8 @@ class Launch:
             )
             grid = min(blocks - first, MAX_GRID)
             self._backend.launch(self._function, grid, threads, arguments, stream)
+        if self._waits:
+            self._backend.wait(stream)
         if guard:
             size = checking.REPORT_BYTES
             guard.check(self.kernel, self._backend.download(address - size, size, stream))

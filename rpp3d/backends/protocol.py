@@ -31,5 +31,8 @@ class Backend(Protocol):
     def upload(self, data: bytes, address: int, stream: int) -> None:
         """Queues a copy of the data to the device."""
 
+    def wait(self, stream: int) -> None:
+        """Returns when all that is queued on the stream has run."""
+
     def download(self, address: int, size: int, stream: int) -> bytes:
         """Waits for the stream, and reads from the device."""
