@@ -6,11 +6,42 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import rpp3d
+from rpp3d.cli.augment import augment
 from rpp3d.cli.compile import compile_kernels
 from rpp3d.cli.demo import demo
 from rpp3d.cli.devices import BACKENDS, info
 from rpp3d.cli.flip import flip_file
+from rpp3d.cli.preview import preview
 from rpp3d.cli.tune import tune
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1, not {text!r}")
+    return int(text)
+
+
+def _size(text: str) -> tuple[int, ...]:
+    sizes = tuple(map(_count, text.replace("x", ",").split(",")))
+    if len(sizes) not in (1, 3):
+        raise argparse.ArgumentTypeError(f"expected one size or D,H,W, not {text!r}")
+    return sizes * (3 // len(sizes))
+
+
+def _add_recipe(child: argparse.ArgumentParser, preset: str | None, copies: int) -> None:
+    """What `augment` and `preview` share. Without a default preset, the user must choose."""
+    child.add_argument("source", type=Path, metavar="IN", help="a file or a folder")
+    child.add_argument("--labels", type=Path, help="a file, or a folder that is paired by name")
+    which = child.add_mutually_exclusive_group(required=preset is None)
+    note = preset and f"default: {preset}"
+    which.add_argument("--preset", choices=rpp3d.presets.__all__, default=preset, help=note)
+    which.add_argument("--pipeline", type=Path, metavar="TOML", help="a pipeline file")
+    child.add_argument(
+        "--patch-size", type=_size, metavar="D,H,W", help="for a preset; or one size"
+    )
+    child.add_argument("--copies", type=_count, default=copies, help=f"default: {copies}")
+    child.add_argument("--seed", type=int, help="default: the pipeline file's, or 0")
+    child.add_argument("--backend", choices=BACKENDS, help="default: the first that works")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -29,10 +60,26 @@ def _parser() -> argparse.ArgumentParser:
     child.add_argument("--backend", choices=BACKENDS, help="default: the first that works")
     child.add_argument("--picture", type=Path, default=Path("rpp3d-demo.png"), metavar="PNG")
 
-    child = command("flip", flip_file, "mirror a NIfTI or .npy file")
+    child = command("augment", augment, "write augmented copies of a file or a folder")
+    _add_recipe(child, None, 1)
+    child.add_argument("target", type=Path, metavar="OUT", help="a folder; run again to resume")
+    child.add_argument("--format", dest="suffix", help="such as nii.gz; default: each input's")
+    child.add_argument("--ray", action="store_true", help="run on Ray Data, at RAY_ADDRESS if set")
+
+    child = command("preview", preview, "save a picture of a file beside some augmented copies")
+    _add_recipe(child, "nnunet", 4)
+    child.add_argument("--channel", type=int, default=0, help="the one to show; default: 0")
+    child.add_argument(
+        "--window", type=float, nargs=2, metavar=("LOW", "HIGH"), help="black and white"
+    )
+    child.add_argument("--picture", type=Path, default=Path("rpp3d-preview.png"), metavar="PNG")
+
+    child = command("flip", flip_file, "mirror a file")
     child.add_argument("source", type=Path, metavar="IN")
     child.add_argument("target", type=Path, metavar="OUT")
-    child.add_argument("--axes", required=True, help="of D, H, W; NIfTI's i, j, k are W, H, D")
+    child.add_argument(
+        "--axes", required=True, help="of D, H, W (NIfTI's k, j, i), or of LR, AP, SI"
+    )
     child.add_argument("--layout", choices=("NCDHW", "NDHWC"), default="NCDHW", help="of a .npy")
 
     child = command("compile", compile_kernels, "fill the kernel cache; needs no GPU")
@@ -46,10 +93,9 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(argv))
     try:
-        options.pop("command")(**options)
+        return options.pop("command")(**options) or 0
     except (rpp3d.Error, OSError) as error:
         print(f"rpp3d: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
-    return 0

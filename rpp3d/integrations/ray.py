@@ -1,0 +1,88 @@
+"""Runs the tasks of `rpp3d augment --ray` on Ray Data."""
+
+import contextlib
+import importlib
+import logging
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+from unittest import mock
+
+from rpp3d.errors import BackendError
+
+__all__: list[str] = []
+
+_Task = TypeVar("_Task")
+_Result = TypeVar("_Result")
+_RETRIES = 2  # Ray Data's default would repeat for ever a task that kills its worker
+# Ray reads these when it is imported. Without the first, it listens on the machine's own address.
+_PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+
+
+def _flat_map(
+    function: Callable[[_Task], Iterable[_Result]], tasks: Sequence[_Task], *, needs_gpu: bool
+) -> Generator[_Result, None, None]:
+    """The results of all tasks, in any order. A task is run again if its worker dies."""
+    if not tasks:
+        return
+    with _cluster() as ray:
+        if needs_gpu and not ray.cluster_resources().get("GPU"):
+            raise BackendError("the Ray cluster has no GPU. Fix: pass --backend cpu")
+        pickle = ray.cloudpickle
+
+        def run(row: dict[str, Any]) -> list[dict[str, Any]]:
+            os.environ.setdefault("RPP3D_NUM_THREADS", "1")  # Ray gives each core a task
+            return [{"results": pickle.dumps(list(function(pickle.loads(row["task"]))))}]
+
+        context = ray.data.DataContext.get_current()
+        context.enable_progress_bars = context.print_on_execution_start = False
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
+        rows = [{"task": pickle.dumps(task)} for task in tasks]
+        dataset = ray.data.from_items(rows, override_num_blocks=min(len(rows), 4096))
+        dataset = dataset.flat_map(run, num_cpus=1, num_gpus=int(needs_gpu), max_retries=_RETRIES)
+        try:
+            for row in dataset.iter_rows():
+                yield from pickle.loads(row["results"])
+        except ray.exceptions.RayError as error:
+            raise BackendError(f"Ray failed; run again to resume. {error}") from None
+
+
+@contextlib.contextmanager
+def _cluster() -> Iterator[Any]:
+    """The one at RAY_ADDRESS, or else one of this process's own on 127.0.0.1."""
+    address = os.environ.get("RAY_ADDRESS") or "local"
+    with mock.patch.dict(os.environ, _PRIVATE if address == "local" else {}):
+        try:
+            importlib.import_module("ray.data")
+        except ImportError as error:
+            raise BackendError(
+                f"{error.name or 'Ray Data'} is missing. Fix: pip install 'ray[data]'"
+            ) from None
+        ray = importlib.import_module("ray")
+        if ray.is_initialized():
+            yield ray
+            return
+        try:
+            _connect(ray, address)
+            yield ray
+        finally:
+            ray.shutdown()
+
+
+def _connect(ray: Any, address: str) -> None:
+    try:
+        if address != "local":
+            ray.init(address, logging_level=logging.ERROR)
+            return
+        # Even with the dashboard and usage statistics off, the API server asks three clouds'
+        # metadata services where it is. Ray has no option for that, and Ray Data runs without it.
+        with mock.patch("ray._private.node.Node.start_api_server"):
+            ray.init(
+                "local",
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+                object_store_memory=128 << 20,  # only names pass through it
+                _node_ip_address="127.0.0.1",
+            )
+    except (ValueError, RuntimeError, OSError) as error:
+        raise BackendError(f"cannot use the Ray cluster {address!r}: {error}") from None
