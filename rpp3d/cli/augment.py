@@ -55,6 +55,10 @@ class Job(NamedTuple):
             yield Outcome(case.name, left, str(error) if is_plain else repr(error))
 
 
+def _lost(task: Task) -> list[Outcome]:
+    return [Outcome(task.case.name, len(task.copies), "its Ray workers died; is memory short?")]
+
+
 def _store(files: Files, sample: recipe.Sample, channels: list[int], draw: str) -> None:
     for path in files.paths:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -107,7 +111,7 @@ def augment(
         total = copies * len(cases)
         progress = Progress(total, total - sum(len(task.copies) for task in tasks))
         outcomes = (
-            _flat_map(job.run, tasks, needs_gpu=job.backend != "cpu")
+            _flat_map(job.run, _lost, tasks, needs_gpu=job.backend != "cpu")
             if ray
             else (outcome for task in tasks for outcome in job.run(task))
         )

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import logging
 import os
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 from unittest import mock
@@ -14,32 +15,48 @@ __all__: list[str] = []
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
-_RETRIES = 2  # Ray Data's default would repeat for ever a task that kills its worker
+_MOST_ATTEMPTS = 2
 # Ray reads these when it is imported. Without the first, it listens on the machine's own address.
 _PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 
 
+class _Attempts:
+    """An actor. Ray Data would repeat for ever a task that kills its worker."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[int] = Counter()
+
+    def may_start(self, task: int) -> bool:
+        self._counts[task] += 1
+        return self._counts[task] <= _MOST_ATTEMPTS
+
+
 def _flat_map(
-    function: Callable[[_Task], Iterable[_Result]], tasks: Sequence[_Task], *, needs_gpu: bool
+    function: Callable[[_Task], Iterable[_Result]],
+    give_up: Callable[[_Task], Iterable[_Result]],
+    tasks: Sequence[_Task],
+    *,
+    needs_gpu: bool,
 ) -> Generator[_Result, None, None]:
-    """The results of all tasks, in any order. A task is run again if its worker dies."""
+    """The results of all tasks, in any order. `give_up` stands in for one that kills workers."""
     if not tasks:
         return
     with _cluster() as ray:
         if needs_gpu and not ray.cluster_resources().get("GPU"):
             raise BackendError("the Ray cluster has no GPU. Fix: pass --backend cpu")
-        pickle = ray.cloudpickle
+        pickle, attempts = ray.cloudpickle, ray.remote(num_cpus=0)(_Attempts).remote()
 
         def run(row: dict[str, Any]) -> list[dict[str, Any]]:
             os.environ.setdefault("RPP3D_NUM_THREADS", "1")  # Ray gives each core a task
-            return [{"results": pickle.dumps(list(function(pickle.loads(row["task"]))))}]
+            chosen = function if ray.get(attempts.may_start.remote(int(row["n"]))) else give_up
+            return [{"results": pickle.dumps(list(chosen(pickle.loads(row["task"]))))}]
 
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
         logging.getLogger("ray.data").setLevel(logging.ERROR)
-        rows = [{"task": pickle.dumps(task)} for task in tasks]
+        rows = [{"n": n, "task": pickle.dumps(task)} for n, task in enumerate(tasks)]
         dataset = ray.data.from_items(rows, override_num_blocks=min(len(rows), 4096))
-        dataset = dataset.flat_map(run, num_cpus=1, num_gpus=int(needs_gpu), max_retries=_RETRIES)
+        dataset = dataset.flat_map(run, num_cpus=1, num_gpus=int(needs_gpu))
         try:
             for row in dataset.iter_rows():
                 yield from pickle.loads(row["results"])
