@@ -158,6 +158,8 @@ class Run:
         simple = one.exact and not any(
             isinstance(s, RandomRot90) or (n and isinstance(s, Pad)) for n, s in enumerate(steps)
         )
+        # A plain copy knows no border but that of the whole array.
+        simple = simple and (placement.box is None or one.border is None)
         with within(key):
             if simple and src.spec.dtype == dst.spec.dtype:
                 copy_boxes(src, dst, placement, one.border, one.fills[role])

@@ -1,0 +1,5 @@
+"""From files to augmented batches on the device."""
+
+from rpp3d.data.loader import PatchLoader
+
+__all__ = ["PatchLoader"]

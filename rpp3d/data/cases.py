@@ -1,0 +1,124 @@
+"""The user's cases, checked against each other, and what is found out once for each."""
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rpp3d.data.devices import Host
+from rpp3d.data.scans import Files, Scan
+from rpp3d.errors import ArgumentError, ArgumentTypeError
+from rpp3d.geometry.anatomy import orientation
+from rpp3d.io.source import check_same_grid
+from rpp3d.transforms.dice import Floats
+from rpp3d.transforms.step import Locations
+
+
+class Needs(NamedTuple):
+    """What a pipeline asks of every case."""
+
+    components: frozenset[int | None]  # of each foreground crop
+    nonzero: bool | None  # of a leading Normalize that measures, if there is one
+
+
+class Case:
+    def __init__(
+        self, given: Mapping[str, Any], name: str, roles: Mapping[str, str | None], files: Files
+    ) -> None:
+        self.scans = {
+            key: Scan(value, f"{name}[{key!r}]", roles[key] == "label", files)
+            for key, value in given.items()
+            if roles.get(key)
+        }
+        self.others = {key: value for key, value in given.items() if key not in self.scans}
+        for key, value in self.others.items():
+            if key not in roles and _is_volume(value):
+                raise ArgumentError(
+                    f"{name}[{key!r}] is a volume with no role: give the pipeline "
+                    f"roles={{{key!r}: ...}} with 'image', 'label', 'map', or None to pass it on"
+                )
+        if not self.scans:
+            raise ArgumentError(f"{name} has the keys {list(given)}; name one 'image'")
+        self.images = sorted((key for key in self.scans if roles[key] == "image"), key=str)
+        labels = [key for key in self.scans if roles[key] == "label"]
+        self.label = "label" if "label" in labels else min(labels, default=None)
+        keys = dict.fromkeys([*self.images, *self.scans])
+        first, *rest = scans = [self.scans[key] for key in keys]
+        for scan in rest:
+            if scan.shape[1:] != first.shape[1:]:
+                raise ArgumentError(
+                    f"{scan.name} measures {scan.shape[1:]}, and {first.name} {first.shape[1:]}; "
+                    "they must lie on the same grid"
+                )
+        placed: list[Any] = [scan for scan in scans if scan.affine is not None]
+        for scan in placed[1:]:
+            check_same_grid(placed[0], scan)
+        self.shape = first.shape[1:]
+        self.spacing = np.linalg.norm(placed[0].affine[:3, :3], axis=0) if placed else None
+        self.orientation = orientation(placed[0].affine) if placed else None
+        self.nbytes = sum(scan.nbytes for scan in self.scans.values())
+        self.stays = self.is_ready = False
+        self.resident: dict[str, Any] = {}
+        self.statistics: Floats = np.zeros((2, 0))
+        self._lock = threading.Lock()
+
+    def prepare(self, needs: Needs, device: Host) -> None:
+        with self._lock:
+            if self.is_ready:
+                return
+            for scan in self.scans.values():
+                scan.open()
+            for components in needs.components:
+                self.foreground(components)
+            if needs.nonzero is not None and self.images:
+                parts = [self.scans[key].statistics(needs.nonzero) for key in self.images]
+                self.statistics = np.concatenate(parts, axis=1)
+            if self.stays:
+                self.resident = {
+                    key: device.keep(scan.slab(0, self.shape[0]))
+                    for key, scan in self.scans.items()
+                }
+            self.is_ready = True
+
+    def foreground(self, components: int | None) -> Locations:
+        if self.label is None:
+            raise ArgumentError("a foreground crop needs a label in each case")
+        return self.scans[self.label].foreground(components)
+
+
+def _is_volume(value: Any) -> bool:
+    if isinstance(value, str):
+        return os.path.isfile(value)
+    shape = getattr(getattr(value, "data", None) if hasattr(value, "affine") else value, "shape", ())
+    return isinstance(value, os.PathLike) or len(shape) >= 3
+
+
+def read_cases(given: Any, roles: Mapping[str, str | None], files: Files) -> list[Case]:
+    """Reads every header, so that a missing file or a stray grid shows before training begins."""
+    if not isinstance(given, Sequence) or isinstance(given, str):
+        raise ArgumentTypeError(
+            f"cases is a {type(given).__name__}; expected a list such as [{{'image': path}}]"
+        )
+    if not given:
+        raise ArgumentError("cases is empty; expected at least one mapping from key to path")
+    cases: list[Case] = []
+    for n, one in enumerate(given):
+        if not isinstance(one, Mapping):
+            raise ArgumentTypeError(
+                f"cases[{n}] is a {type(one).__name__}; expected a mapping such as {{'image': path}}"
+            )
+        if one.keys() != given[0].keys():
+            raise ArgumentError(
+                f"cases[{n}] has the keys {list(one)}, and cases[0] {list(given[0])}; "
+                "all must have the same"
+            )
+        cases.append(case := Case(one, f"cases[{n}]", roles, files))
+        for key, scan in case.scans.items():
+            if scan.shape[0] != (first := cases[0].scans[key]).shape[0]:
+                raise ArgumentError(
+                    f"{scan.name} has {scan.shape[0]} channels, and {first.name} {first.shape[0]}; "
+                    "all must have as many"
+                )
+    return cases

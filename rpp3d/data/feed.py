@@ -1,0 +1,129 @@
+"""One pass over some patches: threads prepare, draw and read ahead of the consumer."""
+
+import functools
+import math
+import os
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future
+from typing import Any
+
+import numpy as np
+
+from rpp3d.data.cases import Case
+from rpp3d.data.devices import Host
+from rpp3d.data.rounds import Order, Planner
+from rpp3d.data.workers import Workers
+from rpp3d.geometry.parameters import Ints
+from rpp3d.ops.seeds import Keys
+
+_READERS, _PREPARERS = 12, 4
+_ROUND_SAMPLES = 64
+_AHEAD_BYTES = 2 << 30  # of boxes; the next batch is read whatever its size
+
+Reads = list[Future[dict[str, Any]] | None]  # None for a case that is on the device
+
+
+class Feed:
+    def __init__(self, cases: list[Case], planner: Planner, device: Host) -> None:
+        self._cases, self._planner, self._device = cases, planner, device
+        self._alike = len({case.shape for case in cases}) == 1
+        self._dtypes = {
+            key: np.result_type(*{case.scans[key].dtype for case in cases})
+            for key in cases[0].scans
+        }
+        self._voxel_bytes = max(case.nbytes // math.prod(case.shape) for case in cases)
+
+    def batches(self, numbers: Ints, keys: Keys, size: int) -> Iterator[dict[str, Any]]:
+        """`numbers` has the case of each patch."""
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else _PREPARERS
+        threads = min(_READERS, max(cores, 2))
+        pools = Workers(threads), Workers(min(_PREPARERS, cores)), Workers(1)
+        readers, depth = pools[0], max(-(-3 * threads // (2 * size)), 2)
+        rounds = self._rounds(numbers, keys, size, *pools[1:])
+        drawn: deque[Order] = deque()
+        reading: deque[tuple[Order, Reads, int]] = deque()
+        try:
+            coming, ahead = next(rounds, None), 0
+            while coming or drawn or reading:
+                while len(reading) < depth and ahead < _AHEAD_BYTES:
+                    if not drawn:
+                        # A round that is late, or has failed, waits for the batches before it.
+                        if not coming or (reading and (not coming.done() or coming.exception())):
+                            break
+                        drawn.extend(coming.result())
+                        coming = next(rounds, None)
+                    order = drawn.popleft()
+                    cost = self._voxel_bytes * sum(map(math.prod, order.sizes))
+                    reading.append((order, self._begin(order, readers), cost))
+                    ahead += cost
+                ahead -= reading[0][2]
+                yield self._finish(*reading.popleft()[:2])
+        finally:
+            for pool in pools:
+                pool.close()
+
+    def _rounds(
+        self, numbers: Ints, keys: Keys, size: int, preparers: Workers, drawer: Workers
+    ) -> Iterator[Future[list[Order]]]:
+        """Rounds begin small, so that the first batch waits for few cases."""
+        begin, calls = 0, 1
+        while left := len(numbers) - begin:
+            count = min(size, left)
+            end = begin + min(calls, left // count) * count
+            cases = [self._cases[n] for n in numbers[begin:end].tolist()]
+            waits = [
+                preparers.submit(case.prepare, self._planner.needs, self._device)
+                for case in dict.fromkeys(cases)
+                if not case.is_ready
+            ]
+            yield drawer.submit(self._draw, waits, cases, keys[begin:end], count)
+            begin, calls = end, max(min(calls * (2 if waits else 8), _ROUND_SAMPLES // size), 1)
+
+    def _draw(
+        self, waits: list[Future[None]], cases: list[Case], keys: Keys, count: int
+    ) -> list[Order]:
+        for wait in waits:
+            wait.result()
+        return self._planner.orders(cases, keys, count, self._alike)
+
+    def _begin(self, order: Order, readers: Workers) -> Reads:
+        return [
+            None if case.resident or 0 in size else readers.submit(self._read, case, start, size)
+            for case, start, size in zip(order.cases, order.starts, order.sizes, strict=True)
+        ]
+
+    def _read(self, case: Case, start: list[int], size: list[int]) -> dict[str, Any]:
+        box = _box(start, size)
+        return {
+            key: self._device.fetch(
+                (scan.shape[0], *size), scan.dtype, functools.partial(scan.read, box)
+            )
+            for key, scan in case.scans.items()
+        }
+
+    def _finish(self, order: Order, reads: Reads) -> dict[str, Any]:
+        """Boxes of any size go into arrays of a shape that repeats, so that plans are reused."""
+        device, cases, batch = self._device, order.cases, {}
+        for key, dtype in self._dtypes.items():
+            channels = cases[0].scans[key].shape[0]
+            if order.staging:
+                batch[key] = device.empty((len(cases), channels, *order.staging), dtype)
+            else:
+                batch[key] = [device.empty((channels, *size), dtype) for size in order.sizes]
+        for n, (case, read, size) in enumerate(zip(cases, reads, order.sizes, strict=True)):
+            if 0 in size:
+                continue
+            corner, box = _box([0, 0, 0], size), _box(order.starts[n], size)
+            pieces = read.result() if read else {k: v[:, *box] for k, v in case.resident.items()}
+            for key, piece in pieces.items():
+                device.copy(piece, batch[key][n, :, *corner] if order.staging else batch[key][n])
+        if self._planner.channels_last:
+            turn = device.channels_last
+            batch = {k: turn(v) if order.staging else [*map(turn, v)] for k, v in batch.items()}
+        return order.run(batch) | {k: [case.others[k] for case in cases] for k in cases[0].others}
+
+
+def _box(start: list[int], size: list[int]) -> tuple[slice, slice, slice]:
+    (d, h, w), (depth, height, width) = start, size
+    return slice(d, d + depth), slice(h, h + height), slice(w, w + width)

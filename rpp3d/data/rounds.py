@@ -1,0 +1,134 @@
+"""Draws several batches before any is read, and runs them. Only this module looks into Pipeline."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rpp3d.data.cases import Case, Needs
+from rpp3d.data.windows import windows
+from rpp3d.geometry.parameters import Ints
+from rpp3d.ops.seeds import Keys
+from rpp3d.pipeline.ahead import Round
+from rpp3d.pipeline.drawing import Trace
+from rpp3d.pipeline.maps import place
+from rpp3d.pipeline.one_by_one import leaves_for_all, resample_alike
+from rpp3d.pipeline.pipeline import Pipeline
+from rpp3d.pipeline.plan import Group, Map, kinds
+from rpp3d.pipeline.run import Run
+from rpp3d.transforms.intensity import Normalize
+from rpp3d.transforms.labels import RemapLabels
+
+_GRAIN = 16  # of staging shapes: each new one costs a plan
+
+
+class Order(NamedTuple):
+    """One batch: what to read, where to put it, and what then to run."""
+
+    cases: list[Case]
+    starts: list[list[int]]
+    sizes: list[list[int]]
+    staging: tuple[int, ...] | None  # D, H, W of one array for all samples; None for a list
+    run: Callable[[Mapping[str, Any]], dict[str, Any]]
+
+
+class Planner:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.roles: Mapping[str, str | None] = pipeline._roles
+        self.seed: int | None = pipeline._options["seed"]
+        self.channels_last = pipeline._options["layout"] == "NDHWC"
+        first = pipeline.steps[0] if pipeline.steps else None
+        self._measured: list[str] = []
+        nonzero = None
+        if isinstance(first, Normalize) and None in (first.mean, first.std):
+            # With statistics given, the step needs no voxel but its own. Each draw gets its cases'.
+            self._measured = [name for name in ("mean", "std") if getattr(first, name) is None]
+            given = replace(first, **dict.fromkeys(self._measured, 1))  # type: ignore[arg-type]
+            pipeline = Pipeline([given, *pipeline.steps[1:]], **pipeline._options)
+            nonzero = first.nonzero
+        self._pipe, self._largest = pipeline, np.ones(3, np.int64)
+        steps: list[Any] = [node.step for node in pipeline._nodes]
+        crops = [step for step in steps if getattr(step, "foreground", 0)]
+        self.needs = Needs(frozenset(crop.components for crop in crops), nonzero)
+
+    def orders(self, cases: list[Case], keys: Keys, count: int, alike: bool) -> list[Order]:
+        """For batches of `count` ready cases. `alike` says that all cases have one shape."""
+        pipe, trace = self._pipe, self._draw(cases, keys)
+        plan = pipe._plan(trace)
+        batches = [slice(n, n + count) for n in range(0, len(cases), count)]
+        if (one := self._first_map(plan, trace)) is None:
+            return [self._whole(cases[rows], keys[rows], alike) for rows in batches]
+        start, size, placement = windows(
+            place(one, pipe._nodes, trace, len(cases)),
+            one.border,
+            np.array([case.shape for case in cases]),
+            trace.scenes[one.steps[-1] + 1].shape[0],
+        )
+        shape = -(-size.max(axis=0).clip(1) // _GRAIN) * _GRAIN
+        if getattr(plan[0], "map", None) is one:  # the spare voxels are never touched
+            shape = self._largest = np.maximum(self._largest, shape)
+        # Steps before the map run on the staging array.
+        scenes = [
+            scene._replace(shape=shape[None]) if n <= one.steps[0] else scene
+            for n, scene in enumerate(trace.scenes)
+        ]
+        current = Round(trace._replace(scenes=scenes), len(batches), {one: placement})
+
+        def runner(turn: int) -> Callable[[Mapping[str, Any]], Any]:
+            return lambda x: Run(plan, pipe._nodes, pipe._read(x), current, turn, pipe._dtype)()
+
+        starts, sizes, staging = start.tolist(), size.tolist(), tuple(shape.tolist())
+        return [
+            Order(cases[rows], starts[rows], sizes[rows], staging, runner(turn))
+            for turn, rows in enumerate(batches)
+        ]
+
+    def _whole(self, cases: list[Case], keys: Keys, alike: bool) -> Order:
+        pipe, trace = self._pipe, self._draw(cases, keys)
+        return Order(
+            cases,
+            [[0, 0, 0]] * len(cases),
+            [list(case.shape) for case in cases],
+            cases[0].shape if alike else None,
+            lambda batch: pipe._run(pipe._read(batch), trace),
+        )
+
+    def _draw(self, cases: list[Case], keys: Keys) -> Trace:
+        first = cases[0]
+        shapes: Ints = np.array([case.shape for case in cases], np.int64)
+        spacing = None
+        if any(case.spacing is not None for case in cases):
+            spacing = np.array([np.ones(3) if c.spacing is None else c.spacing for c in cases])
+        trace = self._pipe._drawer.draw(
+            keys,
+            sum(first.scans[key].shape[0] for key in first.images) or 1,
+            shapes if (shapes != shapes[0]).any() else shapes[:1],
+            spacing,
+            lambda sample, components: cases[sample].foreground(components),
+        )
+        if self._measured and first.images and trace.drawn[0]:
+            mean, std = np.stack([case.statistics for case in cases], axis=1)
+            trace.drawn[0].update({n: {"mean": mean, "std": std}[n] for n in self._measured})
+        return trace
+
+    def _first_map(self, plan: list[Group | int], trace: Trace) -> Map | None:
+        """The plan's first map, if a box of each volume gives the same result as all of it."""
+        nodes = self._pipe._nodes
+        for item in plan:
+            if not isinstance(item, Group):
+                if not isinstance(nodes[item].step, RemapLabels):
+                    return None
+            elif one := item.map:
+                break
+            elif any(kind.statistics or kind.position for kind in kinds(item.actions)):
+                return None
+        else:
+            return None
+        if any(len(scene.shape) > 1 for scene in trace.scenes[one.steps[-1] + 1 :]):
+            return None
+        if any(len(scene.shape) > 1 for scene in trace.scenes):
+            other = self._pipe._plan(trace, leaves_for_all(nodes, trace))
+            if not (one.fixes_size and (other is plan or resample_alike(plan, other))):
+                return None
+        return one

@@ -1,0 +1,61 @@
+"""Threads that never keep an interrupted program alive, as a ThreadPoolExecutor's would."""
+
+import atexit
+import queue
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_EXIT_SECONDS = 2
+
+
+class Workers:
+    """Up to `count` threads, started as work arrives. One thread submits."""
+
+    def __init__(self, count: int) -> None:
+        self._count, self._closed = count, False
+        self._tasks: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.threads: list[threading.Thread] = []
+        _LIVE.add(self)
+
+    def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
+        future: Future[T] = Future()
+        self._tasks.put((future, function, arguments))
+        if len(self.threads) < self._count:
+            thread = threading.Thread(target=self._work, name="rpp3d-loader", daemon=True)
+            thread.start()
+            self.threads.append(thread)
+        return future
+
+    def close(self) -> None:
+        """Drops the work that has not begun, and does not wait for the rest."""
+        self._closed = True
+        for _ in range(self._count):
+            self._tasks.put(None)
+
+    def _work(self) -> None:
+        while task := self._tasks.get():
+            try:
+                if self._closed:  # said to its future, for which another thread may be waiting
+                    raise CancelledError
+                task[0].set_result(task[1](*task[2]))
+            except BaseException as error:
+                task[0].set_exception(error)
+            del task  # or its result would stay in memory until the next one comes
+
+
+_LIVE: weakref.WeakSet[Workers] = weakref.WeakSet()
+
+
+@atexit.register
+def _finish() -> None:
+    """A thread that is within a framework's code when Python ends can abort the process."""
+    pools, deadline = list(_LIVE), time.monotonic() + _EXIT_SECONDS
+    for pool in pools:
+        pool.close()
+    for thread in [thread for pool in pools for thread in pool.threads]:
+        thread.join(max(deadline - time.monotonic(), 0))
