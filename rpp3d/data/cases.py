@@ -9,9 +9,10 @@ import numpy as np
 
 from rpp3d.data.devices import Host
 from rpp3d.data.scans import Files, Scan
-from rpp3d.errors import ArgumentError, ArgumentTypeError
+from rpp3d.errors import ArgumentError, ArgumentTypeError, within
 from rpp3d.geometry.anatomy import orientation
 from rpp3d.io.source import check_same_grid
+from rpp3d.io.stored import upright
 from rpp3d.transforms.dice import Floats
 from rpp3d.transforms.step import Locations
 
@@ -52,12 +53,16 @@ class Case:
                     f"{scan.name} measures {scan.shape[1:]}, and {first.name} {first.shape[1:]}; "
                     "they must lie on the same grid"
                 )
-        placed: list[Any] = [scan for scan in scans if scan.affine is not None]
-        for scan in placed[1:]:
-            check_same_grid(placed[0], scan)
+        placed = [scan.placed for scan in scans if scan.placed]
+        with within(name):
+            for other in placed[1:]:
+                check_same_grid(placed[0], other)
         self.shape = first.shape[1:]
-        self.spacing = np.linalg.norm(placed[0].affine[:3, :3], axis=0) if placed else None
-        self.orientation = orientation(placed[0].affine) if placed else None
+        # A file that says nothing of space is read as a Volume with voxels of 1 mm.
+        default = upright((1, 1, 1)) if any(scan.is_file for scan in scans) else None
+        affine = placed[0].affine if placed else default
+        self.spacing = None if affine is None else np.linalg.norm(affine[:3, :3], axis=0)
+        self.orientation = None if affine is None else orientation(affine)
         self.nbytes = sum(scan.nbytes for scan in self.scans.values())
         self.stays = self.is_ready = False
         self.resident: dict[str, Any] = {}
@@ -91,7 +96,9 @@ class Case:
 def _is_volume(value: Any) -> bool:
     if isinstance(value, str):
         return os.path.isfile(value)
-    shape = getattr(getattr(value, "data", None) if hasattr(value, "affine") else value, "shape", ())
+    shape = getattr(
+        getattr(value, "data", None) if hasattr(value, "affine") else value, "shape", ()
+    )
     return isinstance(value, os.PathLike) or len(shape) >= 3
 
 

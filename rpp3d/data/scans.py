@@ -14,15 +14,15 @@ from numpy.typing import NDArray
 from rpp3d.arrays.places import inspect
 from rpp3d.arrays.volume import Volume
 from rpp3d.data.store import Store
-from rpp3d.errors import ArgumentError, ArgumentTypeError, BackendError, Error
+from rpp3d.errors import ArgumentError, ArgumentTypeError, Error
 from rpp3d.geometry.dtypes import as_dtype
 from rpp3d.geometry.parameters import Ints
-from rpp3d.io.source import open_source
+from rpp3d.io.source import WHOLE, Box, Source, open_source
+from rpp3d.io.stored import Block
 from rpp3d.ops.foreground import find_foreground
 from rpp3d.transforms.dice import Floats
 from rpp3d.transforms.step import Locations
 
-Box = tuple[slice, slice, slice]
 _OPEN_FILES = 128  # of each of the two kinds; a mapping holds a descriptor
 _SLAB_VOXELS = 1 << 21
 
@@ -35,46 +35,51 @@ class Files:
         self.places = functools.lru_cache(_OPEN_FILES)(functools.partial(_places, store))
 
 
-def _voxels(store: Store, path: Path, label: bool) -> Any:
-    """A source that can read a box, or else the decoded array."""
-    source = open_source(path, label=label)
-    if source.is_seekable:
+def _voxels(store: Store, source: Source) -> Any:
+    """A mapped array, or a source that can read a box.
+
+    A source maps its file for each box, and faulting the pages in costs more than copying them.
+    """
+    if not source.is_seekable:
+        what = "label" if source.label else "image"
+        return store.get(source.path, what, lambda: source.read_box(WHOLE))
+    stored = source._stored
+    is_block = isinstance(getattr(stored.fetch, "__self__", None), Block)
+    if not is_block or source._is_scaled or source._is_rounded or len(stored.axes) > 4:
         return source
-    return store.get(path, "label" if label else "image", lambda: _whole(source))
+    return stored.fetch(()).transpose(source._order).reshape(source.shape)
 
 
-def _whole(source: Any) -> Any:
-    if isinstance(source, np.ndarray):
-        return source
-    return source.read_box(tuple(slice(0, n) for n in source.shape[1:]))
-
-
-def _places(store: Store, path: Path, components: int | None) -> Ints:
+def _places(store: Store, source: Source, components: int | None) -> Ints:
     """Rows of a class and one of its voxels or boxes, in the order of the classes."""
 
     def search() -> Ints:
-        found = find_foreground(_whole(_voxels(store, path, True)), components=components)
+        voxels = _voxels(store, source)
+        label = source.read_box(WHOLE) if voxels is source else voxels
+        found = find_foreground(label, components=components)
         rows = [np.insert(found[value], 0, value, axis=1) for value in sorted(found)]
         return np.concatenate([np.zeros((0, 7 if components else 4), np.int64), *rows])
 
-    return store.get(path, f"components{components}" if components else "foreground", search)
+    what = f"components{components}" if components else "foreground"
+    return store.get(source.path, what, search)
 
 
 class Scan:
     def __init__(self, value: Any, argument: str, label: bool, files: Files) -> None:
-        self._label, self._files, self.name = label, files, argument
-        self._path: Path | None = None
+        self._files, self.name = files, argument
+        self._source: Source | None = None
         self._found: dict[int | None, Any] = {}
-        self.affine: Floats | None = None
+        self.placed: Source | Volume | None = None  # if it says where its voxels lie
         self.shape: tuple[int, ...]
         if isinstance(value, str | os.PathLike):
-            self._path, self.name = Path(value).absolute(), os.fspath(value)
-            with self._named():
-                source = open_source(self._path, label=label)
-            self.shape, dtype, self.affine = tuple(source.shape), source.dtype, source.affine
+            source = self._source = open_source(value, label=label)
+            self.name, source.path = str(source.path), source.path.absolute()
+            self.shape, dtype = source.shape, source.dtype
+            self.placed = source if source.has_affine else None
+            self._stamp = _stamp(source.path)
         else:
             if isinstance(value, Volume):
-                value, self.affine = value.data, value.affine
+                value, self.placed = value.data, value
             self._array = _on_host(value, argument)
             self.shape, dtype = self._array.shape, self._array.dtype
         self.dtype: np.dtype[Any] = np.dtype(dtype).newbyteorder("=")
@@ -82,9 +87,8 @@ class Scan:
             raise ArgumentError(f"{self.name} has shape {self.shape}, and so no voxels")
 
     @property
-    def path(self) -> str:
-        """What an error calls it."""
-        return self.name
+    def is_file(self) -> bool:
+        return self._source is not None
 
     @property
     def nbytes(self) -> int:
@@ -100,19 +104,17 @@ class Scan:
                 raise
             raise type(error)(f"{self.name}: {error}") from None
         except Exception as error:
-            raise BackendError(f"{self.name} could not be loaded: {error!r}") from error
+            raise ArgumentError(f"cannot load {self.name}: {error!r}") from error
 
     def open(self) -> Any:
         """Decodes the file, if it needs that."""
-        if self._path is None:
+        if self._source is None:
             return self._array
         with self._named():
-            voxels = self._files.voxels(self._path, self._label)
-            if tuple(voxels.shape) != self.shape:
-                raise ArgumentError(
-                    f"its shape has changed from {self.shape} to {voxels.shape}; make a new loader"
-                )
-        return voxels
+            # Reading a mapping past the end of a file that has shrunk would end the process.
+            if _stamp(self._source.path) != self._stamp:
+                raise ArgumentError("it has changed since its header was read; make a new loader")
+            return self._files.voxels(self._source)
 
     def read(self, box: Box, out: NDArray[Any]) -> None:
         voxels = self.open()
@@ -131,12 +133,12 @@ class Scan:
     def foreground(self, components: int | None) -> Locations:
         """A file's locations stay on disk, and only each class's rows in that table are kept."""
         with self._named():
-            if self._path is None:
+            if self._source is None:
                 if components not in self._found:
                     self._found[components] = find_foreground(self._array, components=components)
                 found: Locations = self._found[components]
                 return found
-            table = self._files.places(self._path, components)
+            table = self._files.places(self._source, components)
         if components not in self._found:
             columns = np.unique(table[:, 0], return_index=True, return_counts=True)
             self._found[components] = np.stack(columns, axis=1).tolist()
@@ -161,6 +163,11 @@ class Scan:
                     mean[c] += gap * share
                     count[c] += size
         return np.stack([mean, np.where(squares > 0, np.sqrt(squares / count.clip(1)), np.inf)])
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
 
 
 def _on_host(value: Any, argument: str) -> NDArray[Any]:
