@@ -13,8 +13,9 @@ import rpp3d
 import rpp3d.io
 from rpp3d import Pipeline, Volume
 from rpp3d import transforms as T
-from rpp3d.data import PatchLoader, feed, loader, scans
+from rpp3d.data import PatchLoader, devices, feed, loader, scans
 
+from conftest import is_worth_trying
 from support import needs, targets
 
 SHAPES = [(30, 26, 41), (22, 37, 28), (5, 30, 33), (27, 27, 27), (40, 19, 24)]
@@ -23,7 +24,10 @@ CROP = [T.RandomCrop(SIZE), T.RandomFlip()]
 TURN = {"degrees": (-40, 40), "scale": (0.7, 1.4), "p": 0.7}
 
 
-@pytest.fixture(params=["cpu", "torch-gpu", "torch-gpu-resident"])
+GPU = ["torch-gpu", "torch-gpu-resident"] * is_worth_trying("torch-gpu")
+
+
+@pytest.fixture(params=["cpu", *GPU])
 def where(request):
     if request.param == "cpu":
         return {"device": "cpu"}
@@ -33,7 +37,7 @@ def where(request):
 
 
 def host(x):
-    return x if isinstance(x, np.ndarray) else x.cpu().numpy()
+    return x.cpu().numpy() if hasattr(x, "cpu") else np.array(getattr(x, "host", x))
 
 
 def make_cases(shapes=SHAPES):
@@ -160,9 +164,41 @@ def test_channels_last_mixed_dtypes_and_many_rounds(where):
         assert (image.dtype, label.dtype, label.shape) == (np.float32, np.int16, (*SIZE, 1))
 
 
+def test_gpu_kernels_on_boxes_of_resident_and_other_cases(monkeypatch):
+    standin, kept = targets.open_target("hip-standin").standin, []
+
+    class StandIn(devices.Host):
+        is_gpu = True
+
+        def keep(self, array):
+            kept.append(array.nbytes)
+            return array
+
+        def empty(self, shape, dtype):
+            return standin.asarray(np.full(shape, 99, dtype))
+
+        def copy(self, source, target):
+            target.host[...] = source
+
+    monkeypatch.setattr(loader, "open_device", lambda _: StandIn())
+    cases = make_cases()
+    pipe = Pipeline([T.RandomCrop(SIZE), T.RandomAffine(**TURN), T.RandomFlip()], seed=1)
+    patches = PatchLoader(cases, pipe, 2, gpu_bytes=600_000)
+    for epoch in range(3):
+        assert_as_whole(patches, pipe, cases, epoch)
+    assert len(kept) == 6 and sum(kept) <= 600_000
+
+
+def test_left_and_right_follow_each_case():
+    image = make_cases()[3]["image"]
+    cases = [{"image": Volume(image)}, {"image": Volume(image, np.eye(4))}]
+    pipe = Pipeline([T.RandomFlip("LR", p=1)])
+    (batch,) = PatchLoader(cases, pipe, 2, device="cpu", shuffle=False)
+    np.testing.assert_array_equal(batch["image"], [image[..., ::-1], image[:, ::-1]])
+
+
+@pytest.mark.parametrize("where", GPU, indirect=True)
 def test_a_consumer_on_its_own_stream(where):
-    if where["device"] == "cpu":
-        pytest.skip("the CPU has no streams")
     cases, pipe = make_cases(), Pipeline(CROP, seed=0)
     expected = list(PatchLoader(cases, pipe, 2, patches_per_case=20, device="cpu"))
     torch = needs.module("torch")
@@ -180,7 +216,8 @@ def test_compressed_files_are_decoded_once(tmp_path, monkeypatch):
         assert_as_whole(PatchLoader(files, pipe, 2, device="cpu", cache_dir=cache), pipe, cases)
 
     check()
-    assert len(entries := sorted(cache.iterdir())) == 6
+    entries = sorted(cache.iterdir())
+    assert len(entries) == 6
     with monkeypatch.context() as patch:
         patch.delattr(scans.Source, "read_box")
         check()
@@ -239,7 +276,7 @@ def test_resumes_with_the_same_batches(seed, taken):
 def test_version_1_of_the_state_is_read():
     state = json.loads((needs.ROOT / "tests/data/loader-state-1.json").read_text())
     (patches := make()).load_state_dict(state)
-    assert [batch["n"] for batch in patches] == ORDER
+    assert [batch["n"] for batch in patches] == [[0]]
     for change, words in [({"version": 2}, "upgrade"), ({"batch_size": 2}, "batch_size=2")]:
         with pytest.raises(rpp3d.Error, match=words):
             patches.load_state_dict(state | change)

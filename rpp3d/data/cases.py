@@ -58,16 +58,18 @@ class Case:
             for other in placed[1:]:
                 check_same_grid(placed[0], other)
         self.shape = first.shape[1:]
-        # A file that says nothing of space is read as a Volume with voxels of 1 mm.
-        default = upright((1, 1, 1)) if any(scan.is_file for scan in scans) else None
-        affine = placed[0].affine if placed else default
-        self.spacing = None if affine is None else np.linalg.norm(affine[:3, :3], axis=0)
-        self.orientation = None if affine is None else orientation(affine)
+        self.spacing: Floats | None = None
+        self.orientation: tuple[int, ...] | None = None
+        if placed:
+            self.place(placed[0].affine)
         self.nbytes = sum(scan.nbytes for scan in self.scans.values())
         self.stays = self.is_ready = False
         self.resident: dict[str, Any] = {}
         self.statistics: Floats = np.zeros((2, 0))
         self._lock = threading.Lock()
+
+    def place(self, affine: Floats) -> None:
+        self.spacing, self.orientation = np.linalg.norm(affine[:3, :3], axis=0), orientation(affine)
 
     def prepare(self, needs: Needs, device: Host) -> None:
         with self._lock:
@@ -114,7 +116,7 @@ def read_cases(given: Any, roles: Mapping[str, str | None], files: Files) -> lis
     for n, one in enumerate(given):
         if not isinstance(one, Mapping):
             raise ArgumentTypeError(
-                f"cases[{n}] is a {type(one).__name__}; expected a mapping such as {{'image': path}}"
+                f"cases[{n}] is a {type(one).__name__}; expected a mapping from key to path"
             )
         if one.keys() != given[0].keys():
             raise ArgumentError(
@@ -128,4 +130,9 @@ def read_cases(given: Any, roles: Mapping[str, str | None], files: Files) -> lis
                     f"{scan.name} has {scan.shape[0]} channels, and {first.name} {first.shape[0]}; "
                     "all must have as many"
                 )
+    # Bare arrays have no spacing. Beside others, or from files, they get a Volume's default.
+    if any(scan.is_file or scan.placed for case in cases for scan in case.scans.values()):
+        for case in cases:
+            if case.spacing is None:
+                case.place(upright((1, 1, 1)))
     return cases

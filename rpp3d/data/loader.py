@@ -134,7 +134,7 @@ class PatchLoader:
         for name, own in self._settings().items():
             if state[name] != own:
                 raise ArgumentError(
-                    f"the state was saved with {name}={state[name]!r}, and this loader has {own!r}; "
+                    f"the state was saved with {name}={state[name]!r}, and here it is {own!r}; "
                     "to go on with other settings, call set_epoch instead"
                 )
         seed, epoch = integer(state["seed"], "seed"), integer(state["epoch"], "epoch", 0)

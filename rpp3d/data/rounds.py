@@ -39,6 +39,7 @@ class Planner:
         self.seed: int | None = pipeline._options["seed"]
         self.channels_last = pipeline._options["layout"] == "NDHWC"
         first = pipeline.steps[0] if pipeline.steps else None
+        self._given = pipeline
         self._measured: list[str] = []
         nonzero = None
         if isinstance(first, Normalize) and None in (first.mean, first.std):
@@ -54,10 +55,14 @@ class Planner:
 
     def orders(self, cases: list[Case], keys: Keys, count: int, alike: bool) -> list[Order]:
         """For batches of `count` ready cases. `alike` says that all cases have one shape."""
-        pipe, trace = self._pipe, self._draw(cases, keys)
+        pipe, trace = self._pipe, _draw(self._pipe, cases, keys)
+        if self._measured and cases[0].images and trace.drawn[0]:
+            mean, std = np.stack([case.statistics for case in cases], axis=1)
+            trace.drawn[0].update({n: {"mean": mean, "std": std}[n] for n in self._measured})
         plan = pipe._plan(trace)
         batches = [slice(n, n + count) for n in range(0, len(cases), count)]
-        if (one := self._first_map(plan, trace)) is None:
+        # Only a step that fixes the size makes one array of cases that differ.
+        if (one := self._first_map(plan, trace)) is None or not (alike or one.fixes_size):
             return [self._whole(cases[rows], keys[rows], alike) for rows in batches]
         start, size, placement = windows(
             place(one, pipe._nodes, trace, len(cases)),
@@ -85,7 +90,7 @@ class Planner:
         ]
 
     def _whole(self, cases: list[Case], keys: Keys, alike: bool) -> Order:
-        pipe, trace = self._pipe, self._draw(cases, keys)
+        pipe, trace = self._given, _draw(self._given, cases, keys)
         return Order(
             cases,
             [[0, 0, 0]] * len(cases),
@@ -93,24 +98,6 @@ class Planner:
             cases[0].shape if alike else None,
             lambda batch: pipe._run(pipe._read(batch), trace),
         )
-
-    def _draw(self, cases: list[Case], keys: Keys) -> Trace:
-        first = cases[0]
-        shapes: Ints = np.array([case.shape for case in cases], np.int64)
-        spacing = None
-        if any(case.spacing is not None for case in cases):
-            spacing = np.array([np.ones(3) if c.spacing is None else c.spacing for c in cases])
-        trace = self._pipe._drawer.draw(
-            keys,
-            sum(first.scans[key].shape[0] for key in first.images) or 1,
-            shapes if (shapes != shapes[0]).any() else shapes[:1],
-            spacing,
-            lambda sample, components: cases[sample].foreground(components),
-        )
-        if self._measured and first.images and trace.drawn[0]:
-            mean, std = np.stack([case.statistics for case in cases], axis=1)
-            trace.drawn[0].update({n: {"mean": mean, "std": std}[n] for n in self._measured})
-        return trace
 
     def _first_map(self, plan: list[Group | int], trace: Trace) -> Map | None:
         """The plan's first map, if a box of each volume gives the same result as all of it."""
@@ -129,6 +116,23 @@ class Planner:
             return None
         if any(len(scene.shape) > 1 for scene in trace.scenes):
             other = self._pipe._plan(trace, leaves_for_all(nodes, trace))
-            if not (one.fixes_size and (other is plan or resample_alike(plan, other))):
+            if other is not plan and not resample_alike(plan, other):
                 return None
         return one
+
+
+def _draw(pipe: Pipeline, cases: list[Case], keys: Keys) -> Trace:
+    first = cases[0]
+    shapes: Ints = np.array([case.shape for case in cases], np.int64)
+    spacing = order = None
+    if first.spacing is not None:
+        spacing = np.array([case.spacing for case in cases])
+        order = np.array([case.orientation for case in cases])
+    return pipe._drawer.draw(
+        keys,
+        sum(first.scans[key].shape[0] for key in first.images) or 1,
+        shapes if (shapes != shapes[0]).any() else shapes[:1],
+        spacing,
+        lambda sample, components: cases[sample].foreground(components),
+        order,
+    )
