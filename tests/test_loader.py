@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 import pytest
+from conftest import is_worth_trying
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -15,7 +16,6 @@ from rpp3d import Pipeline, Volume
 from rpp3d import transforms as T
 from rpp3d.data import PatchLoader, devices, feed, loader, scans
 
-from conftest import is_worth_trying
 from support import needs, targets
 
 SHAPES = [(30, 26, 41), (22, 37, 28), (5, 30, 33), (27, 27, 27), (40, 19, 24)]
@@ -197,13 +197,13 @@ def test_left_and_right_follow_each_case():
     np.testing.assert_array_equal(batch["image"], [image[..., ::-1], image[:, ::-1]])
 
 
-@pytest.mark.parametrize("where", GPU, indirect=True)
 def test_a_consumer_on_its_own_stream(where):
     cases, pipe = make_cases(), Pipeline(CROP, seed=0)
     expected = list(PatchLoader(cases, pipe, 2, patches_per_case=20, device="cpu"))
-    torch = needs.module("torch")
-    with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(200_000_000)  # readers run ahead, and want the memory of used boxes
+    target = targets.open_target("numpy" if where["device"] == "cpu" else "torch-gpu")
+    with target.side_stream():
+        if target.gpu:  # readers then run ahead, and want the memory of boxes not yet copied
+            target.torch.cuda._sleep(200_000_000)
         assert_same(list(PatchLoader(cases, pipe, 2, patches_per_case=20, **where)), expected)
 
 
@@ -276,7 +276,7 @@ def test_resumes_with_the_same_batches(seed, taken):
 def test_version_1_of_the_state_is_read():
     state = json.loads((needs.ROOT / "tests/data/loader-state-1.json").read_text())
     (patches := make()).load_state_dict(state)
-    assert [batch["n"] for batch in patches] == [[0]]
+    assert [batch["n"] for batch in patches] == [[3, 2, 4], [2, 1, 1], [0]]
     for change, words in [({"version": 2}, "upgrade"), ({"batch_size": 2}, "batch_size=2")]:
         with pytest.raises(rpp3d.Error, match=words):
             patches.load_state_dict(state | change)

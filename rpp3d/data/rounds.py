@@ -61,8 +61,9 @@ class Planner:
             trace.drawn[0].update({n: {"mean": mean, "std": std}[n] for n in self._measured})
         plan = pipe._plan(trace)
         batches = [slice(n, n + count) for n in range(0, len(cases), count)]
+        one = self._first_map(plan, trace)
         # Only a step that fixes the size makes one array of cases that differ.
-        if (one := self._first_map(plan, trace)) is None or not (alike or one.fixes_size):
+        if one is None or not (alike or one.fixes_size):
             return [self._whole(cases[rows], keys[rows], alike) for rows in batches]
         start, size, placement = windows(
             place(one, pipe._nodes, trace, len(cases)),
