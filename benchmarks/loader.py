@@ -102,5 +102,5 @@ def cases(gpu: bool) -> Iterator[Case]:
         yield case("in mapped files", files, 120, 200)
     started: list = []
     peers = {f"batchgeneratorsv2 in a DataLoader of {WORKERS} workers": peer(arrays, started)}
-    yield case("in host memory", arrays, 120, 300, peers=peers, peer_mean_of=4 * WORKERS)
+    yield case("in host memory", arrays, 120, 300, peers=peers, peer_mean_of=3 * WORKERS)
     started.clear()  # ends the workers

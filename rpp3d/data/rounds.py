@@ -74,9 +74,9 @@ class Planner:
         shape = -(-size.max(axis=0).clip(1) // _GRAIN) * _GRAIN
         if getattr(plan[0], "map", None) is one:  # the spare voxels are never touched
             shape = self._largest = np.maximum(self._largest, shape)
-        # Steps before the map run on the staging array.
+        first = one.steps[0]  # the steps before it run on the staging array
         scenes = [
-            scene._replace(shape=shape[None]) if n <= one.steps[0] else scene
+            scene._replace(shape=shape[None]) if n <= first else scene
             for n, scene in enumerate(trace.scenes)
         ]
         current = Round(trace._replace(scenes=scenes), len(batches), {one: placement})
