@@ -1,6 +1,6 @@
 """3D augmentation at the speed of a memory copy, on AMD GPUs, NVIDIA GPUs and the CPU."""
 
-from rpp3d import presets, rpp, transforms
+from rpp3d import data, io, presets, rpp, transforms
 from rpp3d.arrays.describe import describe
 from rpp3d.arrays.volume import Volume
 from rpp3d.errors import Error
@@ -47,12 +47,14 @@ __all__ = [
     "contrast",
     "convert_layout",
     "crop",
+    "data",
     "describe",
     "extract_patches",
     "flip",
     "gamma",
     "gaussian_blur",
     "gaussian_noise",
+    "io",
     "log",
     "log1p",
     "low_resolution",
