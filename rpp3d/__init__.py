@@ -1,6 +1,8 @@
 """3D augmentation at the speed of a memory copy, on AMD GPUs, NVIDIA GPUs and the CPU."""
 
-from rpp3d import data, io, presets, rpp, transforms
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from rpp3d.arrays.describe import describe
 from rpp3d.arrays.volume import Volume
 from rpp3d.errors import Error
@@ -28,8 +30,11 @@ from rpp3d.ops.permute import permute, rot90
 from rpp3d.ops.pool import avg_pool, max_pool
 from rpp3d.ops.resample import resize, warp, warp_affine
 from rpp3d.ops.select import select
-from rpp3d.pipeline.draw import Draw
-from rpp3d.pipeline.pipeline import Pipeline
+
+if TYPE_CHECKING:
+    from rpp3d import data, io, presets, rpp, transforms
+    from rpp3d.pipeline.draw import Draw
+    from rpp3d.pipeline.pipeline import Pipeline
 
 __version__ = "0.1.0"
 __all__ = [
@@ -74,3 +79,16 @@ __all__ = [
     "warp",
     "warp_affine",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The larger parts are imported on first use, which keeps a single op's start-up short."""
+    if name in ("Draw", "Pipeline"):
+        return getattr(importlib.import_module(f"rpp3d.pipeline.{name.lower()}"), name)
+    if name in __all__:
+        return importlib.import_module(f"rpp3d.{name}")
+    raise AttributeError(f"module 'rpp3d' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

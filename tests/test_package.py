@@ -40,7 +40,7 @@ def test_import_needs_numpy_alone():
     program = """
 import sys, numpy
 before = set(sys.modules)
-import rpp3d
+from rpp3d import *
 print(*{name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
 """
     assert set(needs.python("-c", program).stdout.split()) - {"numpy"} == {"rpp3d"}
