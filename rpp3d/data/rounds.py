@@ -72,7 +72,7 @@ class Planner:
             trace.scenes[one.steps[-1] + 1].shape[0],
         )
         shape = -(-size.max(axis=0).clip(1) // _GRAIN) * _GRAIN
-        if getattr(plan[0], "map", None) is one:  # the spare voxels are never touched
+        if isinstance(plan[0], Group) and plan[0].map:  # the spare voxels are never touched
             shape = self._largest = np.maximum(self._largest, shape)
         first = one.steps[0]  # the steps before it run on the staging array
         scenes = [
