@@ -100,6 +100,7 @@ def test_samples_of_many_blocks(target, shape):
         ((), ()),
         ("W", (4,)),
         ("wd", (2, 4)),
+        (["D", "W"], (2, 4)),
         ("DHW", (2, 3, 4)),
         (3, (3,)),
         (-1, (4,)),

@@ -89,6 +89,8 @@ def read_mirror(axes: Any, letters: str, count: int) -> Mirror:
     if isinstance(axes, str):
         return _read_letters(axes)
     array = host_array(axes, "axes")
+    if array.ndim == 1 and array.dtype.kind == "U":
+        return _read_letters("".join(array.tolist()))
     if array.size and array.dtype.kind not in "biu":
         raise ArgumentTypeError(
             f"axes is {axes!r}; expected letters such as 'DW', axis numbers, or boolean flags"
