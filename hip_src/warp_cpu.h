@@ -11,6 +11,9 @@ DEVICE void prefetch(Address one_end, Address other_end) {
   for (Address k = 0; k < bytes + CACHE_LINE; k += CACHE_LINE) __builtin_prefetch((const void*)(low + k));
 }
 
+// For what is called once a row and lane. Inlined, each copy is vectorised anew, which takes seconds.
+#define ONCE __attribute__((noinline)) static
+
 struct Row {
   Triple first;
   int count;
@@ -23,7 +26,7 @@ template <class T> DEVICE void store_row(const T (&values)[RUN], int count, Addr
 
 // Takes a lane's values through its chain, measures them and stores them.
 template <class T>
-DEVICE void finish(const Launch& launch, const Job& job, const Lane& lane, const Row& row, const T (&values)[RUN], Moments& moments) {
+ONCE void finish(const Launch& launch, const Job& job, const Lane& lane, const Row& row, const T (&values)[RUN], Moments& moments) {
   const int count = row.count;
   const i32* first = row.first.at;
   Address at = launch.buffer[1] + lane.dst;
@@ -45,7 +48,7 @@ DEVICE Taken take(const Shared& shared, Address box, const Tap& tap) {
 }
 
 // A row of an exact map is a line of voxels, of which those from `begin` to `end` lie in the box.
-DEVICE void copy_row(const Launch& launch, const Shared& shared, const Job& job, const WholeMap& map, const Row& row, Moments* moments) {
+ONCE void copy_row(const Launch& launch, const Shared& shared, const Job& job, const WholeMap& map, const Row& row, Moments* moments) {
   const Triple first = map(row.first);
   i64 begin = 0, end = row.count, offset = 0, step = 0, ahead = 0;
   for (int a = 0; a < 3; ++a) {
@@ -57,7 +60,7 @@ DEVICE void copy_row(const Launch& launch, const Shared& shared, const Job& job,
     ahead += (u64)(i32)map.entry[a][1] * job.src_stride[a] * ROWS_AHEAD;
   }
   if (begin >= end) begin = end = 0;
-  for (int l = 0; l < LANES; ++l) {
+  _Pragma("GCC unroll 1") for (int l = 0; l < LANES; ++l) {
     const Address box = box_of(launch, job, job.lane[l]), at = box + offset;
     Taken values[RUN];
     auto copy = [&](i64 by) { for (i64 k = begin; k < end; ++k) values[k] = convert<Taken>(load<SRC>(at + k * by)); };
@@ -144,7 +147,7 @@ template <class T> DEVICE void settle(const SRC (&pairs)[4][2 * RUN], const Spli
 }
 
 // Right for the inner positions, of which there must be one.
-template <class T> DEVICE void interpolate_inner(const Job& job, Address box, const Splits& s, int begin, int end, T (&values)[RUN]) {
+template <class T> ONCE void interpolate_inner(const Job& job, Address box, const Splits& s, int begin, int end, T (&values)[RUN]) {
   const i64 deep = job.src_stride[0], high = job.src_stride[1], wide = job.src_stride[2];
   if constexpr (INTERPOLATION == CUBIC) {
     for (int k = begin; k < end; ++k) {
