@@ -81,6 +81,18 @@ DEVICE void prefetch_row(const Shared& shared, const Job& job, Address src, cons
   for (Offset at = least(a, b); at < most(a, b) + UNIT; at += 64) __builtin_prefetch((const void*)(src + source + at));
 }
 
+// Unpadded rows that follow each other along axis 2 lie evenly spaced, and need no look-up each.
+// Short rows would otherwise cost more to find than to copy.
+template <bool BACKWARDS>
+DEVICE void copy_rows(Address to, i64 to_step, Address from, i64 from_step, i64 rows, i64 bytes, i64 ahead) {
+  const Address lowest = from + ahead * from_step + (BACKWARDS ? UNIT - bytes : 0);
+  for (i64 r = 0; r < rows; ++r) {
+    for (i64 b = 0; ahead && b < bytes; b += 64) __builtin_prefetch((const void*)(lowest + r * from_step + b));
+    if (BACKWARDS) copy_backwards(to + r * to_step, from + r * from_step, bytes);
+    else copy_forwards(to + r * to_step, from + r * from_step, bytes);
+  }
+}
+
 DEVICE void run(const Launch& launch, const Shared& shared, const Job& table_job, u32 block) {
   const Job job = table_job;  // a copy that stores cannot alias, so it stays in registers
   i64 part = block % shared.row_parts, index = (i64)(block / shared.row_parts) * shared.block_rows;
@@ -90,7 +102,22 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& table_job
   i64 row_bytes = (i64)job.size[3] * UNIT;
   bool prefetches = row_bytes >= 128 && row_bytes <= PREFETCH_BYTES && most(job.src_stride[3], -job.src_stride[3]) == UNIT;
   Row row = row_at(job, index), ahead = row_at(job, index + PREFETCH_BYTES / row_bytes);
-  for (i64 left = least<i64>(shared.block_rows, job.rows - index); left > 0; --left, advance(job, row)) {
+  i64 left = least<i64>(shared.block_rows, job.rows - index);
+  if (!PADDED && shared.row_parts == 1 && job.dst_stride[3] == UNIT && most(job.src_stride[3], -job.src_stride[3]) == UNIT) {
+    const i64 step = job.mirror >> 2 & 1 ? -job.src_stride[2] : job.src_stride[2];
+    const i64 rows_ahead = prefetches ? PREFETCH_BYTES / row_bytes : 0;
+    for (i64 rows; left > 0; left -= rows) {
+      rows = least<i64>(left, job.size[2] - row.at[2]);
+      const Segment first = segment_at(shared, job, src_row(shared, job, row), 0);
+      const Address to = dst + dst_row(job, row), from = src + first.offset;
+      if (first.step < 0) copy_rows<true>(to, job.dst_stride[2], from, step, rows, row_bytes, rows_ahead);
+      else copy_rows<false>(to, job.dst_stride[2], from, step, rows, row_bytes, rows_ahead);
+      row.at[2] += (i32)rows - 1;
+      advance(job, row);
+    }
+    return;
+  }
+  for (; left > 0; --left, advance(job, row)) {
     if (prefetches) prefetch_row(shared, job, src, ahead), advance(job, ahead);
     Address to = dst + dst_row(job, row);
     Offset source = src_row(shared, job, row);
