@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import scipy.ndimage
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -12,6 +11,7 @@ from rpp3d.ops.blur_pass import MAX_RADIUS, Blur
 from rpp3d.ops.low_resolution_pass import LowResolution
 from rpp3d.ops.passes import Epilogue
 
+from support import needs
 from support.contract import Contract, Op
 from support.data import assert_same_bits
 from support.targets import BFLOAT16
@@ -35,6 +35,7 @@ def blurred(volume, sigma, radius=None, border="reflect", fill=0, truncate=3):
 
 def coarsened(volume, scale):
     small = [max(1, round(n * float(s))) for n, s in zip(volume.shape, scale, strict=True)]
+    torch = needs.module("torch")
     resize = torch.nn.functional.interpolate
     down = resize(torch.tensor(volume.astype("f4"))[None, None], small, mode="nearest-exact")
     return resize(down, volume.shape, mode="trilinear")[0, 0].numpy()
