@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rpp3d.backends.gpu import ArgumentBuffer, Gpu, checked, compile_program
+from rpp3d.backends.libraries import loaded
 from rpp3d.backends.protocol import Compiler
 from rpp3d.errors import ArgumentError, BackendError
 
@@ -74,6 +75,14 @@ class Cuda(Gpu):
         self._arguments = ArgumentBuffer(end_marker=0)
         self._stream = functools.lru_cache(maxsize=64)(cu.CUstream)  # or each launch makes one
         self._already_current = contextlib.nullcontext()
+
+    def about(self) -> dict[str, object]:
+        """What a bug report needs of the runtime."""
+        version = checked(self._cu.cuDriverGetVersion)
+        return {
+            "runtime": f"a driver for CUDA {version // 1000}.{version % 1000 // 10}",
+            "libraries": ", ".join(map(str, loaded("cuda") + loaded("nvrtc"))),
+        }
 
     def current(self) -> contextlib.AbstractContextManager[None]:
         status, context = self._cu.cuCtxGetCurrent()

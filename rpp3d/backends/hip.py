@@ -6,6 +6,7 @@ from typing import Any
 
 from rpp3d.backends import rocm
 from rpp3d.backends.gpu import ArgumentBuffer, Gpu, checked, compile_program
+from rpp3d.backends.libraries import loaded
 from rpp3d.backends.protocol import Compiler
 from rpp3d.errors import ArgumentError, BackendError
 
@@ -19,7 +20,7 @@ class Hiprtc:
             checked(self._hiprtc.hiprtcVersion)  # loads it; the number is the same in many releases
         except RuntimeError as error:
             raise BackendError(f"hiprtc did not load ({error}). Fix: {rocm.INSTALL}") from None
-        library = (rocm.loaded("hiprtc") or rocm.loaded("amdhip64"))[0]
+        library = (loaded("hiprtc") or loaded("amdhip64"))[0]
         # Code built without flags such as ":xnack-" runs under either setting.
         arch, known = arch.partition(":")[0], rocm.known_architectures(library)
         if arch not in known:
@@ -49,12 +50,23 @@ class Hip(Gpu):
             ) from None
         rocm.check_one_runtime()
         properties = checked(hip.hipGetDeviceProperties, number)
-        self.arch = _text(properties.gcnArchName).partition(":")[0]
+        self._target = _text(properties.gcnArchName)
+        self.arch = self._target.partition(":")[0]
         self.compiler: Compiler = Hiprtc(self.arch)
         self.name = _text(properties.name)
         self.wavefront: int = properties.warpSize
         self._arguments = ArgumentBuffer(end_marker=3)
         self._images: list[bytes] = []
+
+    def about(self) -> dict[str, object]:
+        """What a bug report needs of the runtime."""
+        version = checked(self._hip.hipRuntimeGetVersion)
+        libraries = [p for name in ("amdhip64", "hiprtc", "amd_comgr") for p in loaded(name)]
+        return {
+            "target": self._target,
+            "runtime": f"HIP {version // 10**7}.{version // 10**5 % 100}.{version % 10**5}",
+            "libraries": ", ".join(map(str, libraries)),
+        }
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:

@@ -7,16 +7,10 @@ import os
 from pathlib import Path
 from typing import Any
 
+from rpp3d.backends.libraries import loaded
 from rpp3d.errors import BackendError
 
 INSTALL = "install ROCm 6.3 or later, and set ROCM_PATH unless it is in /opt/rocm"
-
-
-def loaded(library: str) -> list[Path]:
-    """The files of that library which are mapped into this process."""
-    with open("/proc/self/maps", encoding="utf-8", errors="surrogateescape") as lines:
-        paths = {Path(line[line.index("/") :].strip()) for line in lines if library in line}
-    return sorted(path for path in paths if path.name.startswith(f"lib{library}.so"))
 
 
 @functools.cache

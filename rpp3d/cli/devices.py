@@ -1,5 +1,6 @@
 """Which back ends work here, and how a command gets its data to them."""
 
+import contextlib
 import importlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ class Transfer(NamedTuple):
     put: Callable[[Any], Any]
     get: Callable[[Any], Any]
     wait: Callable[[], None]
+    side_stream: Callable[[], Any] = contextlib.nullcontext  # a context with a new stream current
 
 
 def optional(module: str) -> Any:
@@ -33,17 +35,26 @@ def optional(module: str) -> Any:
         ) from None
 
 
-def open_backend(kind: str) -> Transfer:
-    """Raises unless a flip on that back end gives the right answer."""
+def find_backend(kind: str) -> Transfer:
+    """Raises unless there is such a device, and a framework with arrays on it."""
     # The framework goes first: the runtime that it loads is the one to use.
     found = _find_framework(kind)
     name = registry.backend(Device(kind)).name
     if found is None:
         raise BackendError(f"found {name}, but no arrays for it. Fix: install {_FRAMEWORKS[kind]}")
+    return found._replace(description=f"{name}, {found.description}")
+
+
+def open_backend(kind: str) -> Transfer:
+    """Raises unless a flip on that back end gives the right answer."""
+    found = find_backend(kind)
     probe = np.arange(2 * 3 * 37, dtype=np.float32).reshape(2, 3, 37)
     if not np.array_equal(found.get(rpp3d.flip(found.put(probe), "DHW")), np.flip(probe)):
-        raise BackendError(f"a test flip on {name} gave a wrong result; please report this")
-    return found._replace(description=f"{name}, {found.description}")
+        raise BackendError(
+            f"a test flip on {found.description} gave a wrong result. "
+            f"Fix: please report what `rpp3d selftest --backend {kind}` prints"
+        )
+    return found
 
 
 def working_backends() -> dict[str, Transfer | rpp3d.Error]:
@@ -75,6 +86,7 @@ def _find_framework(kind: str) -> Transfer | None:
                 lambda array: torch.tensor(array, device="cuda:0"),
                 lambda tensor: tensor.cpu().numpy(),
                 torch.cuda.synchronize,
+                lambda: torch.cuda.stream(torch.cuda.Stream()),
             )
     except (ImportError, OSError):
         pass
@@ -84,7 +96,13 @@ def _find_framework(kind: str) -> Transfer | None:
         return None
     if bool(cupy.cuda.runtime.is_hip) != (kind == "hip"):
         return None
-    return Transfer("CuPy arrays", cupy.asarray, cupy.asnumpy, cupy.cuda.runtime.deviceSynchronize)
+    return Transfer(
+        "CuPy arrays",
+        cupy.asarray,
+        cupy.asnumpy,
+        cupy.cuda.runtime.deviceSynchronize,
+        lambda: cupy.cuda.Stream(non_blocking=True),
+    )
 
 
 def info() -> None:

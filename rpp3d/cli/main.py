@@ -12,6 +12,7 @@ from rpp3d.cli.demo import demo
 from rpp3d.cli.devices import BACKENDS, info
 from rpp3d.cli.flip import flip_file
 from rpp3d.cli.preview import preview
+from rpp3d.cli.selftest.command import selftest
 from rpp3d.cli.tune import tune
 
 
@@ -55,6 +56,9 @@ def _parser() -> argparse.ArgumentParser:
         return child
 
     command("info", info, "say which back ends work, and what the others need")
+
+    child = command("selftest", selftest, "check every kernel against NumPy, and print a report")
+    child.add_argument("--backend", choices=BACKENDS, help="default: the first that is there")
 
     child = command("demo", demo, "flip a real MRI, check it against NumPy and save a picture")
     child.add_argument("--backend", choices=BACKENDS, help="default: the first that works")

@@ -131,6 +131,7 @@ int standin_hold(int hold) {
 int hipGetDeviceCount(int* count) { return *count = 2, OK; }
 int hipGetDevice(int* device) { return *device = current_device, OK; }
 int hipSetDevice(int device) { return device > 1 ? INVALID_DEVICE : (current_device = device, OK); }
+int hipRuntimeGetVersion(int* version) { return *version = 60342134, OK; }
 int hipGetLastError() { return OK; }
 
 int hipGetDevicePropertiesR0600(char* properties, int device) {

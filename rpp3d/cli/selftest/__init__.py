@@ -1,0 +1,1 @@
+"""`rpp3d selftest`."""
