@@ -9,8 +9,8 @@ import pkgutil
 import torch
 
 import benchmarks
-from benchmarks import startup
-from benchmarks.harness import report
+from . import startup
+from .harness import report
 
 # A module here with a function `cases(gpu)` is a group.
 MODULES = [

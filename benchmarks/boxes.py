@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 import rpp3d
-from benchmarks.harness import Call, Case, cycle, random_tensor
+from .harness import Call, Case, cycle, random_tensor
 
 
 def compared(name: str, ours, theirs, draws: list, read: int | None, floor: float | None) -> Case:

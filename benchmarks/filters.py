@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 import rpp3d
-from benchmarks.harness import Call, Case, cycle, random_tensor
+from .harness import Call, Case, cycle, random_tensor
 
 
 def conv3d_blur(x: torch.Tensor, sigma: float) -> Call:

@@ -39,7 +39,9 @@ def random_tensor(shape: tuple[int, ...], dtype: torch.dtype, device: str) -> to
     return torch.randint(0, 127, shape, dtype=dtype, device=device)
 
 
-def seconds(call: Call, gpu: bool, mean_of: int = 0) -> float:
+def seconds(
+    call: Call, gpu: bool, mean_of: int = 0, loops: int = 7, loop_seconds: float = 0.02
+) -> float:
     """The median, over back-to-back loops, of the wall time for each call."""
 
     def loop(calls: int) -> float:
@@ -54,8 +56,8 @@ def seconds(call: Call, gpu: bool, mean_of: int = 0) -> float:
     if mean_of:
         return loop(mean_of)
     once = loop(2)
-    calls = int(np.clip((0.02 if gpu else 0.05) / once, 1, 2000))
-    return statistics.median(loop(calls) for _ in range(3 if once > 0.1 else 7))
+    calls = int(np.clip(loop_seconds * (1 if gpu else 2.5) / once, 1, 2000))
+    return statistics.median(loop(calls) for _ in range(3 if once > 0.1 else loops))
 
 
 def copy_call(moved: int, gpu: bool) -> Call:

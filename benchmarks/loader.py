@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks import nnunet_peers
-from benchmarks.harness import Call, Case
+from . import nnunet_peers
+from .harness import Call, Case
 from rpp3d import presets
 from rpp3d.data import PatchLoader
 

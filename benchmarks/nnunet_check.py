@@ -26,7 +26,7 @@ def _spatial(image, label, degrees, scale, size):
     )
 
 
-def _blur(x, sigmas):
+def blur(x, sigmas):
     for sigma in sigmas[::-1]:
         radius = int(3 * sigma + 0.25)
         weights = x.new_tensor(np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2))
@@ -35,7 +35,7 @@ def _blur(x, sigmas):
     return x
 
 
-def _low_resolution(x, scales):
+def low_resolution(x, scales):
     size = [round(n * s) for n, s in zip(x.shape, scales, strict=True)]
     small = interpolate(x[None, None], size, mode="nearest-exact")
     return interpolate(small, x.shape, mode="trilinear")[0, 0]
@@ -47,10 +47,10 @@ def _gamma(x, exponent):
 
 
 STEPS = [
-    ("sigma", _blur),
+    ("sigma", blur),
     ("factor", lambda x, f: x * f),
     ("factor", lambda x, f: ((x - x.mean()) * f + x.mean()).clamp(x.min(), x.max())),
-    ("scale", _low_resolution),
+    ("scale", low_resolution),
     ("exponent", lambda x, exponent: -_gamma(-x, exponent)),
     ("exponent", _gamma),
 ]

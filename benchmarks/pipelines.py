@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 import torch
 
 import rpp3d
-from benchmarks import nnunet_check, nnunet_peers
-from benchmarks.harness import Call, Case, random_tensor
+from . import nnunet_check, nnunet_peers
+from .harness import Call, Case, random_tensor
 from rpp3d import presets
 from rpp3d import transforms as T
 

@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from torch.nn import functional
 
 import rpp3d
-from benchmarks.harness import Call, Case, cycle, random_tensor
+from .harness import Call, Case, cycle, random_tensor
 
 
 def turns(count: int, source: int, side: int, seed: int) -> np.ndarray:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import torch
 
-from benchmarks.flips import draw_flags
-from benchmarks.harness import Case, cycle, random_tensor
+from .flips import draw_flags
+from .harness import Case, cycle, random_tensor
 from rpp3d import Descriptor, rpp
 
 # The shape of a sample, and the axis mask.
