@@ -1,57 +1,28 @@
 """Every kernel in the catalogue, through the real hiprtc and NVRTC."""
 
-import io
 import os
 import re
 import shutil
 import struct
 import subprocess
 
-import msgpack
 import pytest
+from kernel_resources import amd_metadata, elf, usual_kernels
 
 import rpp3d
-from rpp3d import transforms as T
-from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.backends import cache, registry
 from rpp3d.backends.gpu import compile_program
-from rpp3d.backends.kernel import SOURCES
+from rpp3d.backends.kernel import MAX_THREADS, SOURCES
 from rpp3d.ops.catalogue import common_kernels
 
 from support import needs
 
 AMD = {"gfx90a": 64, "gfx942": 64, "gfx1100": 32, "gfx1201": 32}
 
-
-def pipeline_kernels():
-    """Those of nnU-Net's recipe, and one with the stages and the elastic map that it lacks."""
-    place = GhostPlace(gpu=True)
-    batch = {
-        "image": place.array((2, 4, 24, 24, 24), "f4"),
-        "label": place.array((2, 1, 24, 24, 24), "u1"),
-    }
-    rpp3d.presets.nnunet(16, crop="center")(batch)
-    rpp3d.Pipeline([T.RandomElastic(1), T.RicianNoise(1), T.BiasField(), T.Cutout(2)])(
-        batch["image"]
-    )
-    return [launch.kernel for launch in place.launches]
-
-
-KERNELS = list(dict.fromkeys(common_kernels(gpu=True) + pipeline_kernels()))
+KERNELS = usual_kernels()
 each_kernel = pytest.mark.parametrize(
     "kernel", KERNELS, ids=lambda k: f"{k}{'' if k.inline else ' with a table'}"
 )
-
-
-def elf(code):
-    return needs.module("elftools.elf.elffile").ELFFile(io.BytesIO(code))
-
-
-def amd_metadata(code):
-    for note in elf(code).get_section_by_name(".note").iter_notes():
-        if note["n_name"] == "AMDGPU":
-            return msgpack.unpackb(note["n_descdata"])["amdhsa.kernels"][0]
-    raise AssertionError("no metadata")
 
 
 def nvidia_attributes(code, section):
@@ -86,6 +57,19 @@ def test_amd_code_objects(arch, kernel):
     assert metadata[".private_segment_fixed_size"] == 0
     assert metadata[".group_segment_fixed_size"] <= 65536
     assert metadata[".wavefront_size"] == AMD[arch]
+    assert metadata[".max_flat_workgroup_size"] == MAX_THREADS
+    assert not metadata[".uses_dynamic_stack"]
+
+
+@pytest.mark.parametrize("arch", AMD)
+def test_amd_kernels_round_to_nearest_and_keep_denormals(arch):
+    """The modes are bits 12 to 19 of the word at byte 48 of the kernel's descriptor."""
+    kernel = next(k for k in KERNELS if k.family == "pointwise")
+    file = elf(cache.binary(needs.compiler(arch), kernel))
+    (symbol,) = file.get_section_by_name(".dynsym").get_symbol_by_name(f"{kernel.entry}.kd")
+    section = file.get_section(symbol["st_shndx"])
+    (word,) = struct.unpack_from("<I", section.data(), symbol["st_value"] - section["sh_addr"] + 48)
+    assert word >> 12 & 0xFF == 0b11_11_00_00
 
 
 @each_kernel
@@ -132,6 +116,18 @@ def test_an_unknown_architecture_is_refused(known, unknown):
     needs.compiler(known)
     with pytest.raises(rpp3d.Error, match=f"does not know '{unknown}'.*{known}"):
         registry.compiler(unknown)
+
+
+def test_a_generic_target_does_not_end_the_process():
+    """ROCm 6.3 lists these but cannot compile for them. Later releases can."""
+    needs.compiler("gfx942")
+    program = """
+import contextlib, rpp3d
+from rpp3d.backends import kernel, registry
+with contextlib.suppress(rpp3d.Error):
+    registry.compiler("gfx11-generic").compile(kernel.kernel("statistics", REAL="f32").source(True))
+"""
+    needs.python("-c", program)
 
 
 @pytest.mark.parametrize("arch", ["gfx942", "sm_90", "cpu"])

@@ -1,5 +1,8 @@
 """What only the stand-in runtime can show: launches, devices, streams, failures, late copies."""
 
+import ctypes
+import os
+import re
 import shutil
 
 import numpy as np
@@ -8,6 +11,7 @@ import pytest
 import rpp3d
 from rpp3d.arrays.places import Device
 from rpp3d.backends import gpu, launch, registry, rocm
+from rpp3d.backends.libraries import loaded
 
 import standin
 from support import needs, targets
@@ -37,9 +41,9 @@ def large_flip(hip, seed):
 
 
 def test_each_device_gets_its_architecture_and_wavefront(hip):
-    assert [c.identity.split()[3] for c in standin.install()] == [
-        "--offload-arch=gfx942",
-        "--offload-arch=gfx1100",
+    assert [re.findall(r"--offload-arch=(\S+)", c.identity) for c in standin.install()] == [
+        ["gfx942"],
+        ["gfx1100"],
     ]
     assert [registry.backend(Device("hip", n)).wavefront for n in (0, 1)] == [64, 32]
 
@@ -82,6 +86,30 @@ def test_a_failed_launch_is_reported(hip, state):
     state.fail_next = 701
     with pytest.raises(rpp3d.Error, match="hipModuleLaunchKernel failed with hipErrorLaunchOutOf"):
         rpp3d.flip(hip.put(X), "W")
+    assert not rocm.bindings("hip").hipGetLastError()[0]  # or PyTorch would raise it again
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_is_refused_before_it_reaches_the_runtime(hip, state):
+    x = hip.put(X)
+    rpp3d.flip(x, "W")
+    if not (child := os.fork()):
+        try:
+            rpp3d.flip(x, "W")
+        except rpp3d.Error as error:
+            os._exit(0 if "'spawn'" in str(error) and state.launches == 1 else 1)
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+    assert_same_bits(hip.get(rpp3d.flip(x, "W")), np.flip(X, 4))
+
+
+def test_the_list_of_arguments_has_the_markers_of_amds_headers(hip):
+    theirs = needs.module("rocm.bindings._hip_helpers").HipModuleLaunchKernel_extra(
+        (ctypes.c_int(),)
+    )
+    ours = registry.backend(Device("hip"))._arguments.extra
+    assert ours[::2] == (ctypes.c_void_p * 5).from_address(int(theirs))[::2]
 
 
 def test_a_table_is_not_captured_in_a_graph(hip, state, monkeypatch):
@@ -115,3 +143,34 @@ ctypes.CDLL({other!r})
 Hip(0)
 """
     assert "several HIP runtimes" in needs.python("-c", program, ok=False).stderr
+
+
+def test_compiling_ahead_uses_the_libraries_in_pytorchs_wheel(hip, tmp_path):
+    """The wheel has them without versions in their names, and there need be no other ROCm."""
+    (hiprtc,), lib = loaded("hiprtc"), tmp_path / "torch" / "lib"
+    lib.mkdir(parents=True)
+    shutil.copy(standin.runtime()._name, lib)
+    shutil.copy(hiprtc, lib / "libhiprtc.so")
+    (lib / "libamd_comgr.so").symlink_to(*loaded("amd_comgr"))
+    (lib.parent / "__init__.py").write_text(
+        f"import ctypes; ctypes.CDLL({str(lib / 'libamdhip64.so')!r})"
+    )
+    (tmp_path / "torch-2.9.0+rocm6.4.dist-info").mkdir()
+    (tmp_path / "torch-2.9.0+rocm6.4.dist-info" / "METADATA").write_text("Version: 2.9.0+rocm6.4")
+    program = """
+from rpp3d.backends.kernel import kernel
+from rpp3d.backends.libraries import loaded
+from rpp3d.cli import compile
+compile.common_kernels = lambda gpu: [kernel("statistics", REAL="f32")]
+compile.compile_kernels("gfx942")
+print(*loaded("hiprtc"))
+"""
+    environment = {"ROCM_PATH": tmp_path, "LD_LIBRARY_PATH": hiprtc.parent}
+    done = needs.python("-c", program, cwd=tmp_path, RPP3D_CACHE_DIR=tmp_path, **environment)
+    assert done.stdout.splitlines()[-1] == str(lib / "libhiprtc.so")
+
+
+def test_options_that_hiprtc_reads_from_the_environment_keep_kernels_apart(monkeypatch):
+    plain = needs.compiler("gfx942").identity
+    monkeypatch.setenv("HIPRTC_COMPILE_OPTIONS_APPEND", "-ffast-math")
+    assert registry.compiler("gfx942").identity != plain

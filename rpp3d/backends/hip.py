@@ -1,6 +1,7 @@
 """The HIP back end: hiprtc and the HIP runtime, through hip-python."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,10 @@ from rpp3d.backends.gpu import ArgumentBuffer, Gpu, checked, compile_program
 from rpp3d.backends.libraries import loaded
 from rpp3d.backends.protocol import Compiler
 from rpp3d.errors import ArgumentError, BackendError
+
+# hiprtc adds these to the options that it is given.
+_APPENDED = ("HIPRTC_COMPILE_OPTIONS_APPEND", "HIPRTC_LINK_OPTIONS_APPEND")
+_ALREADY_CURRENT = contextlib.nullcontext()
 
 
 class Hiprtc:
@@ -21,18 +26,26 @@ class Hiprtc:
         except RuntimeError as error:
             raise BackendError(f"hiprtc did not load ({error}). Fix: {rocm.INSTALL}") from None
         library = (loaded("hiprtc") or loaded("amdhip64"))[0]
+        comgr = rocm.load_comgr(library)
         # Code built without flags such as ":xnack-" runs under either setting.
-        arch, known = arch.partition(":")[0], rocm.known_architectures(library)
+        arch, known = arch.partition(":")[0], rocm.known_architectures(comgr)
         if arch not in known:
             raise ArgumentError(f"{library} does not know {arch!r}; it knows {', '.join(known)}")
         self._options = [f"--offload-arch={arch}", "-std=c++17", "-O3", "-fuse-cuid=none"]
-        self.identity = f"{library.name} ({library.stat().st_size} bytes) {' '.join(self._options)}"
+        if arch.endswith("-generic"):  # ROCm 6.3 defaults to version 5, and aborts on these
+            self._options.append("-mcode-object-version=6")
+        # The compiler itself is in comgr, and PyTorch's copies have no version in their names.
+        files = [f"{path.name} ({path.stat().st_size} bytes)" for path in (library, comgr)]
+        appended = filter(None, map(os.environ.get, _APPENDED))
+        self.identity = " ".join([*files, *self._options, *appended])
 
     def compile(self, source: str) -> bytes:
         return compile_program(self._hiprtc, "hiprtc", "Code", source, self._options)
 
 
 class Hip(Gpu):
+    _forked = False  # whether this process is the child of one that had opened a device
+
     def __init__(self, number: int) -> None:
         super().__init__()
         hip = self._hip = rocm.bindings("hip")
@@ -49,7 +62,7 @@ class Hip(Gpu):
                 f"the HIP runtime did not load ({error}). Fix: {rocm.INSTALL}"
             ) from None
         rocm.check_one_runtime()
-        properties = checked(hip.hipGetDeviceProperties, number)
+        properties = self._call(hip.hipGetDeviceProperties, number)
         self._target = _text(properties.gcnArchName)
         self.arch = self._target.partition(":")[0]
         self.compiler: Compiler = Hiprtc(self.arch)
@@ -57,10 +70,11 @@ class Hip(Gpu):
         self.wavefront: int = properties.warpSize
         self._arguments = ArgumentBuffer(end_marker=3)
         self._images: list[bytes] = []
+        os.register_at_fork(after_in_child=lambda: setattr(Hip, "_forked", True))
 
     def about(self) -> dict[str, object]:
         """What a bug report needs of the runtime."""
-        version = checked(self._hip.hipRuntimeGetVersion)
+        version = self._call(self._hip.hipRuntimeGetVersion)
         libraries = [p for name in ("amdhip64", "hiprtc", "amd_comgr") for p in loaded(name)]
         return {
             "target": self._target,
@@ -68,23 +82,36 @@ class Hip(Gpu):
             "libraries": ", ".join(map(str, libraries)),
         }
 
+    def _call(self, function: Any, *arguments: Any) -> Any:
+        try:
+            return checked(function, *arguments)
+        except BackendError:
+            # ROCm 7 keeps an error until it is read, and the framework would take it for its own.
+            self._hip.hipGetLastError()
+            raise
+
+    def current(self) -> contextlib.AbstractContextManager[None]:
+        if self._forked:  # HIP does not notice, and would write to queues that the child lacks
+            raise BackendError(
+                "this process was forked from one that had used the GPU, so it cannot use it. "
+                "Fix: start workers with 'spawn', or give them only CPU arrays"
+            )
+        previous = self._call(self._hip.hipGetDevice)
+        return _ALREADY_CURRENT if previous == self._number else self._instead_of(previous)
+
     @contextlib.contextmanager
-    def current(self) -> Iterator[None]:
-        previous = checked(self._hip.hipGetDevice)
-        if previous == self._number:
-            yield
-            return
-        checked(self._hip.hipSetDevice, self._number)
+    def _instead_of(self, previous: int) -> Iterator[None]:
+        self._call(self._hip.hipSetDevice, self._number)
         try:
             yield
         finally:
-            checked(self._hip.hipSetDevice, previous)
+            self._call(self._hip.hipSetDevice, previous)
 
     def load(self, binary: bytes, entry: str) -> Any:
         self._images.append(binary)  # the runtime may read the image for as long as it is loaded
         with self.current():
-            module = checked(self._hip.hipModuleLoadData, binary)
-            return checked(self._hip.hipModuleGetFunction, module, entry.encode())
+            module = self._call(self._hip.hipModuleLoadData, binary)
+            return self._call(self._hip.hipModuleGetFunction, module, entry.encode())
 
     def launch(
         self, function: Any, blocks: int, threads: int, arguments: bytes, stream: int
@@ -92,35 +119,35 @@ class Hip(Gpu):
         extra = self._arguments.hold(arguments)
         launch = self._hip.hipModuleLaunchKernel
         with self.current():
-            checked(launch, function, blocks, 1, 1, threads, 1, 1, 0, stream, None, extra)
+            self._call(launch, function, blocks, 1, 1, threads, 1, 1, 0, stream, None, extra)
 
     def is_capturing(self, stream: int) -> bool:
-        return bool(checked(self._hip.hipStreamIsCapturing, stream))
+        return bool(self._call(self._hip.hipStreamIsCapturing, stream))
 
     def pin(self, size: int) -> int:
-        return int(checked(self._hip.hipHostMalloc, size, 0))
+        return int(self._call(self._hip.hipHostMalloc, size, 0))
 
     def unpin(self, address: int) -> None:
-        checked(self._hip.hipHostFree, address)
+        self._call(self._hip.hipHostFree, address)
 
     def copy(self, device: int, host: int, size: int, stream: int) -> None:
-        checked(self._hip.hipMemcpyHtoDAsync, device, host, size, stream)
+        self._call(self._hip.hipMemcpyHtoDAsync, device, host, size, stream)
 
     def fetch(self, host: int, device: int, size: int, stream: int) -> None:
-        checked(self._hip.hipMemcpyDtoHAsync, host, device, size, stream)
-        checked(self._hip.hipStreamSynchronize, stream)
+        self._call(self._hip.hipMemcpyDtoHAsync, host, device, size, stream)
+        self._call(self._hip.hipStreamSynchronize, stream)
 
     def event(self) -> Any:
-        return checked(self._hip.hipEventCreateWithFlags, self._hip.hipEventDisableTiming)
+        return self._call(self._hip.hipEventCreateWithFlags, self._hip.hipEventDisableTiming)
 
     def record(self, event: Any, stream: int) -> None:
-        checked(self._hip.hipEventRecord, event, stream)
+        self._call(self._hip.hipEventRecord, event, stream)
 
     def has_passed(self, event: Any, wait: bool) -> bool:
         if not wait and self._hip.hipEventQuery(event)[0] == self._hip.hipError_t.hipErrorNotReady:
             self._hip.hipGetLastError()  # or the framework's next check would report it as its own
             return False
-        checked(self._hip.hipEventSynchronize, event)
+        self._call(self._hip.hipEventSynchronize, event)
         return True
 
 

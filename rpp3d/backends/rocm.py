@@ -57,13 +57,24 @@ def check_one_runtime() -> None:
         )
 
 
-def known_architectures(hiprtc: Path) -> list[str]:
-    """Asks the code object manager that hiprtc uses: hiprtc itself aborts on an unknown name."""
-    candidates = [*loaded("amd_comgr"), *sorted(hiprtc.parent.glob("libamd_comgr.so*"))]
+def load_comgr(hiprtc: Path) -> Path:
+    """The code object manager that hiprtc compiles with.
+
+    hiprtc asks for it by its versioned name, and so gets a copy that is already loaded, even one
+    whose file has another name.
+    """
+    present = sorted(loaded("amd_comgr"), key=lambda path: path.parent != hiprtc.parent)
+    candidates = present or sorted(hiprtc.parent.glob("libamd_comgr.so*"))
     try:
-        comgr = ctypes.CDLL(str(candidates[0]) if candidates else "libamd_comgr.so")
+        ctypes.CDLL(str(candidates[0]) if candidates else "libamd_comgr.so")
     except OSError as error:
         raise BackendError(f"libamd_comgr did not load ({error}). Fix: {INSTALL}") from None
+    return (present or loaded("amd_comgr"))[0]
+
+
+def known_architectures(library: Path) -> list[str]:
+    """Asks the code object manager: hiprtc itself aborts on an unknown name."""
+    comgr = ctypes.CDLL(str(library))
     count, name, names = ctypes.c_size_t(), ctypes.c_char_p(), []
     status = comgr.amd_comgr_get_isa_count(ctypes.byref(count))
     for index in range(count.value):

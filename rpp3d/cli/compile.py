@@ -1,6 +1,9 @@
 """`rpp3d compile`."""
 
+import contextlib
 import functools
+import importlib
+import importlib.metadata
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,6 +19,8 @@ def compile_kernels(arch: str | None) -> None:
         working = [k for k, found in working_backends().items() if isinstance(found, Transfer)]
         compilers = {kind: registry.backend(Device(kind)).compiler for kind in working or ["cpu"]}
     else:
+        if "gfx" in arch:
+            _load_pytorchs_rocm()
         compilers = {name.strip(): registry.compiler(name.strip()) for name in arch.split(",")}
     for name, compiler in compilers.items():
         start, kernels = time.perf_counter(), common_kernels(compiler.gpu)
@@ -23,3 +28,10 @@ def compile_kernels(arch: str | None) -> None:
             list(pool.map(functools.partial(cache.binary, compiler, must_store=True), kernels))
         seconds = time.perf_counter() - start
         print(f"{name}: {len(kernels)} kernels in {cache.cache_root()} ({seconds:.1f} s)")
+
+
+def _load_pytorchs_rocm() -> None:
+    """Calls on its tensors use the compiler that it brings, and find only that one's kernels."""
+    with contextlib.suppress(ImportError, OSError):
+        if "rocm" in importlib.metadata.version("torch"):
+            importlib.import_module("torch")

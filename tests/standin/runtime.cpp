@@ -12,6 +12,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 enum { OK = 0, INVALID_VALUE = 1, INVALID_DEVICE = 101, INVALID_IMAGE = 200, INVALID_HANDLE = 400,
@@ -27,6 +28,7 @@ static std::recursive_mutex mutex;
 static std::map<uintptr_t, Allocation> allocations;
 static std::vector<std::function<void()>> waiting;
 static thread_local int current_device;
+static thread_local int last_error;  // kept until it is read, as in ROCm 7
 static int running_device;
 static bool held, faulted;
 #define LOCK std::lock_guard<std::recursive_mutex> guard(mutex)
@@ -132,7 +134,7 @@ int hipGetDeviceCount(int* count) { return *count = 2, OK; }
 int hipGetDevice(int* device) { return *device = current_device, OK; }
 int hipSetDevice(int device) { return device > 1 ? INVALID_DEVICE : (current_device = device, OK); }
 int hipRuntimeGetVersion(int* version) { return *version = 60342134, OK; }
-int hipGetLastError() { return OK; }
+int hipGetLastError() { return std::exchange(last_error, OK); }
 
 int hipGetDevicePropertiesR0600(char* properties, int device) {
   if (device > 1) return INVALID_DEVICE;
@@ -167,7 +169,7 @@ int hipModuleGetFunction(Function** function, Module* module, const char* name) 
 int hipModuleLaunchKernel(Function* function, unsigned blocks, unsigned gy, unsigned gz, unsigned threads,
                           unsigned by, unsigned bz, unsigned, void* stream, void** parameters, void** extra) {
   LOCK;
-  if (long status = standin_state.fail_next) return standin_state.fail_next = 0, status;
+  if (long status = standin_state.fail_next) return standin_state.fail_next = 0, last_error = status;
   if (function->device != current_device) return INVALID_HANDLE;
   if (parameters || extra[0] != (void*)1 || extra[2] != (void*)2 || extra[4] != (void*)3) return INVALID_VALUE;
   if (*(size_t*)extra[3] != function->argument_bytes || gy * gz * by * bz != 1) return INVALID_VALUE;

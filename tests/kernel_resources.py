@@ -1,0 +1,98 @@
+"""Registers, LDS and scratch of each kernel family on AMD GPUs, from the code objects.
+
+    python tests/kernel_resources.py [ARCH ...]
+
+prints the table in docs/amd.md, and fails if a kernel keeps anything in scratch memory.
+"""
+
+import io
+import itertools
+import sys
+
+import msgpack
+import numpy as np
+from elftools.elf.elffile import ELFFile
+
+import rpp3d
+from rpp3d import transforms as T
+from rpp3d.arrays.ghost import GhostPlace
+from rpp3d.backends import cache, registry
+from rpp3d.ops.catalogue import common_kernels
+
+COLUMNS = {
+    "VGPRs": ".vgpr_count",
+    "SGPRs": ".sgpr_count",
+    "LDS bytes": ".group_segment_fixed_size",
+    "scratch bytes": ".private_segment_fixed_size",
+    "VGPR spills": ".vgpr_spill_count",
+    "SGPR spills": ".sgpr_spill_count",
+}
+
+
+def elf(code):
+    return ELFFile(io.BytesIO(code))
+
+
+def amd_metadata(code):
+    for note in elf(code).get_section_by_name(".note").iter_notes():
+        if note["n_name"] == "AMDGPU":
+            return msgpack.unpackb(note["n_descdata"])["amdhsa.kernels"][0]
+    raise AssertionError("no metadata")
+
+
+def _batch(place, channels, dtype="f4", count=2):
+    return {
+        "image": place.array((count, channels, 24, 24, 24), dtype),
+        "label": place.array((count, 1, 24, 24, 24), "u1"),
+    }
+
+
+def usual_kernels():
+    """The catalogue, nnU-Net's recipe, and the stages and the elastic map that it lacks."""
+    place = GhostPlace(gpu=True)
+    batch = _batch(place, 4)
+    rpp3d.presets.nnunet(16, crop="center")(batch)
+    steps = [T.RandomElastic(1), T.RicianNoise(1), T.BiasField(), T.Cutout(2)]
+    rpp3d.Pipeline(steps)(batch["image"])
+    return list(dict.fromkeys(common_kernels(gpu=True) + [ln.kernel for ln in place.launches]))
+
+
+def demanding_kernels():
+    """Other forms of nnU-Net's recipe, and the variants that hold the most in registers."""
+    place = GhostPlace(gpu=True)
+    for batch in (_batch(place, 1), _batch(place, 2, "f2"), _batch(place, 4, count=32)):
+        rpp3d.presets.nnunet(16, crop="center")(batch)
+    for dtype, count in itertools.product(("f4", "f8"), (2, 64)):  # jobs travel in two ways
+        x = _batch(place, 4, dtype, count)["image"]
+        rpp3d.gaussian_blur(x, 3, radius=8)
+        rpp3d.low_resolution(x, 0.5)
+        rpp3d.gamma(x, 1.5, keep_stats=True)
+        rpp3d.avg_pool(x, rpp3d.Window(3, 2, 1))
+        for interpolation in ("linear", "cubic", "label"):
+            rpp3d.warp_affine(x, np.eye(4), interpolation=interpolation)
+        steps = [T.RandomElastic(1, interpolation="cubic"), T.RicianNoise(1), T.Gamma(1.5)]
+        rpp3d.Pipeline(steps)(x)
+    return [launch.kernel for launch in place.launches]
+
+
+def _span(values):
+    return str(min(values)) if min(values) == max(values) else f"{min(values)} to {max(values)}"
+
+
+def main(archs):
+    kernels = sorted(set(usual_kernels() + demanding_kernels()), key=str)
+    in_scratch = []
+    for arch in archs:
+        compiler = registry.compiler(arch)
+        found = {kernel: amd_metadata(cache.binary(compiler, kernel)) for kernel in kernels}
+        print(f"\n| {arch} | variants | {' | '.join(COLUMNS)} |\n{'|---' * (len(COLUMNS) + 2)}|")
+        for family, group in itertools.groupby(kernels, lambda kernel: kernel.family):
+            rows = [found[kernel] for kernel in group]
+            cells = [_span([row[key] for row in rows]) for key in COLUMNS.values()]
+            print(f"| `{family}` | {len(rows)} | {' | '.join(cells)} |")
+        in_scratch += [f"{arch}: {k}" for k in kernels if found[k][COLUMNS["scratch bytes"]]]
+    return "\n".join(["these use scratch memory:", *in_scratch]) if in_scratch else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:] or ["gfx942", "gfx1100"]))
