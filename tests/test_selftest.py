@@ -8,14 +8,13 @@ import rpp3d
 from rpp3d.arrays.places import Device
 from rpp3d.backends import registry, rocm
 from rpp3d.backends.kernel import SOURCES
-from rpp3d.cli.devices import find_backend
 from rpp3d.cli.main import main
 from rpp3d.cli.selftest import checks
 
 import standin
 from support import needs, targets
 
-COUNT = len(checks.checks())
+CHECKS = checks.checks()
 
 
 @pytest.fixture
@@ -37,9 +36,12 @@ def launches(monkeypatch):
     return launch
 
 
+def use(monkeypatch, chosen):
+    monkeypatch.setattr(checks, "checks", list(chosen).copy)
+
+
 def only(monkeypatch, *names):
-    chosen = [check for check in checks.checks() if check.name in names]
-    monkeypatch.setattr(checks, "checks", lambda: chosen)
+    use(monkeypatch, [check for check in CHECKS if check.name in names])
 
 
 def report(capsys, status, *options):
@@ -50,7 +52,7 @@ def report(capsys, status, *options):
 
 
 def test_it_passes_on_the_cpu(capsys):
-    assert f"passed: all {COUNT} checks" in report(capsys, 0, "--backend", "cpu")
+    assert f"passed: all {len(CHECKS)} checks" in report(capsys, 0, "--backend", "cpu")
 
 
 @pytest.mark.parametrize("name", ["torch-gpu", "cupy"])
@@ -64,27 +66,32 @@ def test_it_passes_on_a_gpu(name, capsys, monkeypatch):
     assert re.search(r"back end +(hip|cuda)\ndevice .*" + name.partition("-")[0], text, re.I)
 
 
-def test_it_passes_on_the_stand_in_and_takes_every_family_and_way(launches, capsys):
+def test_it_passes_on_the_stand_in_and_fails_if_any_family_does_nothing(
+    launches, capsys, monkeypatch
+):
+    first_users = {}
+
+    def noted(check):
+        def run(device):
+            outcome = check.run(device)
+            for family, _, _ in launches.seen:
+                first_users.setdefault(family, check)
+            return outcome
+
+        return check._replace(run=run)
+
+    use(monkeypatch, map(noted, CHECKS))
     text = report(capsys, 0)
     facts = "back end +hip", "wavefront +64", "gfx942:sramecc", r"HIP 6\.3\.42134", "libamdhip64"
     assert all(re.search(fact, text) for fact in facts), text
-    assert len(re.findall(r" ok +worst error", text)) == COUNT
-    families = {path.stem for path in SOURCES.glob("*.hip")}
-    assert {family for family, _, _ in launches.seen} == families
+    assert len(re.findall(r" ok +worst error", text)) == len(CHECKS)
+    assert set(first_users) == {path.stem for path in SOURCES.glob("*.hip")}
     ways = {(inline, stream) for _, inline, stream in launches.seen}
     assert ways == {(inline, stream) for inline in (False, True) for stream in (0, 0x5EA)}
 
-
-def test_it_notices_each_family_that_does_nothing(launches, capsys, monkeypatch):
-    """Outputs start as 0xCD here, so this shows that each family's result is looked at."""
-    device, first_users = find_backend("hip"), {}
-    for check in checks.checks():
-        launches.seen.clear()
-        check.run(device)
-        first_users = {family: check for family, _, _ in launches.seen} | first_users
     for family, check in first_users.items():
         launches.dropped = {family}
-        monkeypatch.setattr(checks, "checks", lambda check=check: [check])
+        use(monkeypatch, [check])
         assert "values differ" in report(capsys, 1, "--backend", "hip"), family
 
 
@@ -109,7 +116,7 @@ def test_it_says_where_a_result_differs(wrong, capsys, monkeypatch):
     got = np.zeros((2, 3, 4), np.float32)
     got[1, 0, 1], got[1, 2, 2] = 2e-4, wrong
     check = checks.Check("some op", lambda device: (got, np.zeros(got.shape)), 1e-4)
-    monkeypatch.setattr(checks, "checks", lambda: [check])
+    use(monkeypatch, [check])
     text = report(capsys, 1, "--backend", "cpu")
     assert "2 of 24 values differ, within [1:2, 0:3, 1:3] of (2, 3, 4)" in text
     assert f"at (1, 2, 2) it is {wrong}" in text
@@ -128,7 +135,7 @@ def test_the_report_names_no_user(capsys, monkeypatch):
     def fail(device):
         raise OSError("/srv/people/x17/a /scratch/maria_env/b /home/other/c /opt/rocm/d")
 
-    monkeypatch.setattr(checks, "checks", lambda: [checks.Check("some op", fail)])
+    use(monkeypatch, [checks.Check("some op", fail)])
     for name, value in {"HOME": "/srv/people/x17", "LOGNAME": "maria"}.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("ROCM_HOME", "/srv/people/x17/rocm")

@@ -88,6 +88,12 @@ def _chain_of_flips(device: Transfer) -> Outcome:
     return y, x[..., ::-1]
 
 
+def _join_channels(device: Transfer) -> Outcome:
+    parts = [_data((2, 11, 19, 37, channels)) for channels in (3, 1)]
+    got = rpp3d.concat([device.put(part) for part in parts], "C", layout="NDHWC")
+    return got, np.concatenate(parts, -1)
+
+
 def _noise(device: Transfer) -> Outcome:
     x = _data(_SHAPE)
     expected = x + np.stack([references.noise(seed, x.shape[1:]) for seed in (5, 6)])
@@ -115,6 +121,12 @@ def _vote(device: Transfer) -> Outcome:
     labels = _data(_SHAPE, "uint8") % 4
     got = rpp3d.warp_affine(device.put(labels), _MATRIX, interpolation="label")
     return got, references.vote(labels, references.positions(_MATRIX, _SHAPE[2:]))
+
+
+def _warp_channels_last(device: Transfer) -> Outcome:
+    x = _data(_SHAPE)
+    got = rpp3d.warp_affine(device.put(np.moveaxis(x, 1, -1).copy()), _MATRIX, layout="NDHWC")
+    return got, np.moveaxis(references.linear(x, references.positions(_MATRIX, _SHAPE[2:])), 1, -1)
 
 
 def _displace(device: Transfer) -> Outcome:
@@ -168,6 +180,7 @@ def checks() -> list[Check]:
             lambda x: rpp3d.pad(x, 4, 4, border="reflect"),
             lambda x: np.pad(x, [(0, 0)] * 2 + [(4, 4)] * 3, "reflect"),
         ),
+        Check("concat, channels last", _join_channels),
         _op("permute", lambda x: rpp3d.permute(x, "WHD"), lambda x: x.swapaxes(2, 4)),
         _op(
             "convert_layout, float32 to float16",
@@ -201,6 +214,7 @@ def checks() -> list[Check]:
             lambda x: references.linear(x, references.positions(_MATRIX, x.shape[2:])),
             5e-5,
         ),
+        Check("warp_affine, channels last", _warp_channels_last, 5e-5),
         Check("warp_affine, label", _vote),
         Check("warp", _displace, 5e-5),
         _op(
