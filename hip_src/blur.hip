@@ -8,7 +8,9 @@
 
 #if RPP3D_CPU
 #include "blur_cpu.h"
-#else
+#elif defined(TILE_W)
 #include "blur_gpu.h"
+#else
+#include "blur_columns.h"
 #endif
 #include "entry.h"

@@ -23,7 +23,7 @@ DEVICE void make_box(const Shared& shared, const Job& job, const Box& box, Tally
   constexpr int TAPS = 2 * RADIUS + 1;
   i32 radius[3];
   Real weights[3][RADIUS + 1];
-  for (int axis = 0; axis < 3; ++axis) find_weights(weights[axis], radius[axis] = radius_of(job, axis), job.sigma[axis]);
+  for (int axis = 0; axis < 3; ++axis) find_weights(weights[axis], radius[axis] = radius_of(shared, job, box, axis), job.sigma[axis]);
 
   // The padding keeps the slices from falling on the same sets of the cache.
   alignas(64) Real lines[2][TILE_W + 16 + 2 * RADIUS] = {}, across[TILE_H + 2 * RADIUS][TILE_W], slices[TAPS][TILE_H * TILE_W + 80], x[RUN];

@@ -1,17 +1,14 @@
-// The GPU's loop for blur.hip. A slice and its margin go through shared memory, and the sums
-// along D stay in registers. A thread makes four neighbours along W, in each of ROWS rows.
+// The GPU's loop for blur.hip, on planes that fill its tiles with aligned rows. A slice and its
+// margin go through shared memory, and the sums along D stay in registers. A thread makes four
+// neighbours along W, in each of ROWS rows.
 #pragma once
 #include "gaussian.h"
 
-struct alignas(16) Quad {
-  Real at[4];
-};
-
-constexpr int QUADS = TILE_W / 4, ROWS = TILE_H * QUADS / THREADS;
+constexpr int QUADS = TILE_W / 4, THREADS = TILE_H * QUADS / ROWS;
 constexpr int MARGIN = (RADIUS + 3) / 4 * 4;  // along W, in whole quads
 constexpr int PADDED_H = TILE_H + 2 * RADIUS, PADDED_W = TILE_W + 2 * MARGIN;
 constexpr int LOADS = (PADDED_H * PADDED_W + THREADS - 1) / THREADS;
-static_assert(LOADS <= 64 && ROWS * THREADS == TILE_H * QUADS, "the tile does not suit the block");
+static_assert(LOADS <= 64 && THREADS <= MAX_THREADS && !BUNDLED, "the tile does not suit the block");
 
 // A thread's share of each slice. Borders and strides are worked out once, for all slices.
 struct Share {
@@ -101,7 +98,7 @@ DEVICE void make_box(const Shared& shared, const Job& job, const Box& box, Tally
   constexpr int TAPS = (2 * RADIUS + 4) / 4 * 4;  // rounded up to whole quads
   __shared__ Quad tile[LOADS * THREADS / 4], across[PADDED_H * QUADS], weight_quads[3 * TAPS / 4];
   __shared__ Real bells[3][RADIUS + 1];
-  const i32 radius_d = radius_of(job, 0), radius_h = radius_of(job, 1), radius_w = radius_of(job, 2);
+  const i32 radius_d = radius_of(shared, job, box, 0), radius_h = radius_of(shared, job, box, 1), radius_w = radius_of(shared, job, box, 2);
 
   for (i32 i = threadIdx.x; i < 3 * (RADIUS + 1); i += THREADS) {
     const i32 axis = i / (RADIUS + 1), k = i % (RADIUS + 1);

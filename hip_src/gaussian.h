@@ -3,7 +3,11 @@
 #include "border.h"
 #include "filter.h"
 
-DEVICE i32 radius_of(const Job& job, int axis) { return job.sigma[axis] > (Real)1e-15 ? job.extent[axis] : 0; }
+// On an axis of one voxel all taps read that voxel, unless they read the fill.
+DEVICE i32 radius_of(const Shared& shared, const Job& job, const Box& box, int axis) {
+  const bool mixes = box.geometry.size[axis] > 1 || shared.border == CONSTANT;
+  return mixes && job.sigma[axis] > (Real)1e-15 ? job.extent[axis] : 0;
+}
 
 // The weight of the tap at distance k, before all are scaled to sum to 1.
 DEVICE f32 bell(i32 k, f32 sigma) { return k ? MATH(expf)(-0.5f * (k / sigma) * (k / sigma)) : 1; }
@@ -39,5 +43,18 @@ DEVICE void load_line(const Shared& shared, const Box& box, Real* __restrict lin
     line += length, w += length, count -= length;
   }
 }
+
+#else
+
+struct alignas(16) Quad {
+  Real at[4];
+};
+
+// Where row h lies, or row 0 if it is the fill. In elements, which one instruction adds to an address.
+DEVICE Offset row_offset(const Shared& shared, const Box& box, i32 h) {
+  return most(follow(h, box.geometry.size[1], shared.border).index, 0) * ((Offset)box.geometry.src_stride[1] / (Offset)sizeof(SRC));
+}
+
+DEVICE SRC load_row(Address top, Offset row) { return load<SRC>(top + (i64)row * (i64)sizeof(SRC)); }
 
 #endif

@@ -96,15 +96,13 @@ DEVICE void make_box(const Shared&, const Job& job, const Box& box, Tally& tally
 
 #else
 
-// Neighbouring threads take neighbours along W, so that each load touches few cache lines.
-constexpr int ROWS = TILE_H * TILE_W / THREADS;
-
 struct Column {
   Real at[ROWS];
 };
 
-DEVICE void make_box(const Shared&, const Job& job, const Box& box, Tally& tally) {
-  const i32 row = threadIdx.x / TILE_W * ROWS, w = box.w + threadIdx.x % TILE_W, count = box.height - row;
+DEVICE void make_box(const Shared& shared, const Job& job, const Box& box, Tally& tally) {
+  const Seat seat(shared);
+  const i32 row = seat.row, w = box.w + seat.column, count = box.height - row;
   if (w >= box.w + box.width || count <= 0) return;
   const Axis along_d(job, box, 0), along_h(job, box, 1);
   const i64* stride = box.geometry.src_stride;

@@ -1,35 +1,40 @@
-"""A Gaussian blur of some planes: blur.hip, or for large radii blur_axis.hip three times."""
+"""A Gaussian blur of some planes: blur.hip in one pass, or for larger radii a `WideBlur`."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rpp3d.arrays.batch import Batch
-from rpp3d.arrays.spec import Spec
-from rpp3d.backends.launch import Table, is_gpu
+from rpp3d.arrays.spec import Spec, alignment_of
+from rpp3d.backends.kernel import MAX_THREADS
+from rpp3d.backends.launch import Table, block_threads, is_gpu
 from rpp3d.errors import ArgumentError
-from rpp3d.ops.filter_pass import FilterPass, Tile, real_type
+from rpp3d.ops.filter_boxes import Box, Columns, bundle_size, column_box
+from rpp3d.ops.filter_pass import FilterPass, measures, real_type
 from rpp3d.ops.gather import BORDERS
 from rpp3d.ops.passes import Epilogue
-from rpp3d.ops.statistics import scratch
+from rpp3d.ops.wide_blur import MAX_RADIUS as MAX_RADIUS
+from rpp3d.ops.wide_blur import WideBlur
 
-MAX_RADIUS = 512
-FUSED_RADII = (3, 4, 8)
+FUSED_RADII = (3, 4)
 
-GPU_TILE, CPU_TILE = Tile((16, 32, 64), 1, 32, 4), Tile((32, 64, 128), 32, 128)
-GPU_SMALL_RADIUS_TILE = Tile((16, 32, 64), 2, 64, 4)  # which has the registers for two rows
-GPU_AXIS_TILE, CPU_AXIS_TILE = Tile((4,), 4, 32), Tile((4,), 16, 256)
+GPU_DEPTHS, CPU_BOX = (16, 32, 64), Box((32, 64, 128), 32, 128)
+# By radius: the rows of a thread in blur_gpu.h and the width of its box, and the rows of a thread
+# in blur_columns.h. More would not fit the registers.
+TILE_ROWS, TILE_WIDTH, COLUMN_ROWS = {3: 2, 4: 1}, {3: 64, 4: 32}, {3: 8, 4: 4}
+LEAST_FILL = 0.7  # of the boxes of blur_gpu.h and their margins along D
+
+_MAX_COLUMNS_HEIGHT = 512  # as in blur_columns.h
 
 
 def radius_class(radius: int) -> int:
-    """The bound of the kernel that serves this radius."""
+    """The bound of the plan that serves this radius."""
     if not 0 <= radius <= MAX_RADIUS:
         raise ArgumentError(
             f"the blur's radius is {radius}; it must be from 0 to {MAX_RADIUS}, "
             "so lower sigma, or shrink the volume first"
         )
-    return next((bound for bound in FUSED_RADII if radius <= bound), MAX_RADIUS)
+    return next((n for n in FUSED_RADII if radius <= n), 1 << (radius - 1).bit_length())
 
 
 class Blur:
@@ -46,25 +51,17 @@ class Blur:
         border: str,
         fill: float = 0,
     ) -> None:
-        bound, gpu = radius_class(most_radius), is_gpu(dst.place)
-        self._most_radius, self._dst = most_radius, dst
+        bound, self._most_radius = radius_class(most_radius), most_radius
         shared = {"border": BORDERS.index(border), "fill": fill}
+        self._run: FilterPass | WideBlur
         if bound in FUSED_RADII:
-            tile = CPU_TILE if not gpu else GPU_SMALL_RADIUS_TILE if bound <= 3 else GPU_TILE
-            self._passes = [FilterPass("blur", src, dst, epilogue, tile, shared, RADIUS=bound)]
+            box, macros = _fused_box(src, dst, epilogue, bound)
+            self._run = FilterPass(
+                "blur", src, dst, epilogue, box, shared, None, RADIUS=bound, **macros
+            )
         else:
-            real = real_type(src, dst, epilogue)
-            strides = np.ones_like(dst.shape) * real.size
-            strides[:, :3] *= np.cumprod(dst.shape[:, :0:-1], axis=1)[:, ::-1]
-            between = replace(dst, dtype=real, strides=strides * (0, 1, 1, 1))
-            self._plane_bytes = int(strides[:, 0].max())
-            tile = GPU_AXIS_TILE if gpu else CPU_AXIS_TILE
-            steps = ((src, between, None), (between, between, None), (between, dst, epilogue))
-            self._passes = [
-                FilterPass("blur_axis", *step, tile, {**shared, "axis": axis}, RADIUS=bound)
-                for axis, step in enumerate(steps)
-            ]
-        self.blocks, self.lane_type = self._passes[-1].blocks, self._passes[-1].lane_type
+            self._run = WideBlur(src, dst, epilogue, bound, shared)
+        self.blocks, self.lane_type = self._run.blocks, self._run.lane_type
 
     def __call__(self, buffers: tuple[Batch, ...], lanes: Table, sigma: Any, radius: Any) -> None:
         radius = np.asarray(radius, np.int64)
@@ -73,19 +70,33 @@ class Blur:
             raise ArgumentError(
                 f"the blur's radius is {wrong}; it was planned for 0 to {self._most_radius}"
             )
-        if len(self._passes) == 1:
-            self._passes[0](buffers, lanes, radius, sigma)
-            return
-        half = len(lanes) * self._plane_bytes
-        temporary = scratch(self._dst, 2 * half)
-        first = np.arange(len(lanes)) * self._plane_bytes
-        # Buffers that a launch does not address by number follow, as lanes may lead into them.
-        steps = (
-            ((buffers[0], temporary, *buffers[1:]), lanes["src"], first),
-            ((temporary, temporary), first, first + half),
-            ((temporary, *buffers[1:], buffers[0]), first + half, lanes["dst"]),
-        )
-        moved = lanes.copy()
-        for run, (used, src, dst) in zip(self._passes, steps, strict=True):
-            moved["src"], moved["dst"] = src, dst
-            run(used, moved, radius, sigma)
+        self._run(buffers, lanes, radius, sigma)
+
+
+def _fused_box(
+    src: Spec, dst: Spec, epilogue: Epilogue | None, radius: int
+) -> tuple[Box, dict[str, int]]:
+    members = bundle_size(src, dst, epilogue is None)
+    if not is_gpu(dst.place):
+        return CPU_BOX._replace(members=members), {
+            "TILE_H": CPU_BOX.height,
+            "TILE_W": CPU_BOX.width,
+        }
+    threads, rows = block_threads(dst, "blur", MAX_THREADS), TILE_ROWS[radius]
+    width = TILE_WIDTH[radius]
+    box = Box(GPU_DEPTHS, rows * threads * 4 // width, width, 1, threads)
+    if members == 1 and _suits_tiles(dst, box, radius):
+        return box, {"ROWS": rows, "TILE_H": box.height, "TILE_W": width}
+    rows = COLUMN_ROWS[radius] if real_type(src, dst, epilogue).size == 4 else 4
+    wanted = Columns(GPU_DEPTHS, rows, _MAX_COLUMNS_HEIGHT, margin=radius)
+    return column_box("blur", dst, wanted, members, measures(epilogue)), {"ROWS": rows}
+
+
+def _suits_tiles(dst: Spec, box: Box, radius: int) -> bool:
+    """Whether blur_gpu.h could store four voxels at a time, and would make few in vain."""
+    size, item = dst.shape[:, 1:], dst.dtype.size
+    aligned = alignment_of(dst.alignment, dst.strides[:, :3] * (dst.shape[:, :3] > 1))
+    tile = np.array([1, box.height, box.width])
+    made = (-(-size // tile) * tile + (2 * radius, 0, 0)).prod(axis=1).sum()
+    packs = aligned >= min(4 * item, 16) and (dst.strides[:, 3] == item).all()
+    return bool(packs and size.prod(axis=1).sum() >= LEAST_FILL * made)

@@ -176,9 +176,11 @@ def _require(values: NDArray[Any], good: NDArray[np.bool_], argument: str, rule:
 
 
 def rehearse(place: GhostPlace) -> None:
-    x = place.array((2, 2, 8, 8, 8), "float32")
+    x = place.array((2, 2, 64, 64, 64), "float32")
     ragged = [place.array((8, 8, 8 + n), "float64") for n in range(64)]
+    last = place.array((2, 8, 8, 8, 3), "float32")
     gaussian_blur(x, 1)
+    gaussian_blur(last, 1, layout="NDHWC")
     gaussian_blur(ragged, 2)
     gaussian_blur(x, 4)
     low_resolution(x, 0.5)

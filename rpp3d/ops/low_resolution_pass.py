@@ -7,10 +7,11 @@ import numpy as np
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import Spec
 from rpp3d.backends.launch import Table, is_gpu
-from rpp3d.ops.filter_pass import FilterPass, Tile
+from rpp3d.ops.filter_boxes import Box, Columns, bundle_size, column_box
+from rpp3d.ops.filter_pass import FilterPass, measures
 from rpp3d.ops.passes import Epilogue
 
-GPU_TILE, CPU_TILE = Tile((8, 16), 4, 64), Tile((32, 64), 32, 256)
+GPU_COLUMNS, CPU_BOX = Columns((8, 16), 4, 1024), Box((32, 64), 32, 256)
 
 
 class LowResolution:
@@ -23,8 +24,14 @@ class LowResolution:
     lanes = 1
 
     def __init__(self, src: Spec, dst: Spec, epilogue: Epilogue | None) -> None:
-        tile = GPU_TILE if is_gpu(dst.place) else CPU_TILE
-        self._pass = FilterPass("low_resolution", src, dst, epilogue, tile, {})
+        family, members = "low_resolution", bundle_size(src, dst, epilogue is None)
+        if is_gpu(dst.place):
+            box = column_box(family, dst, GPU_COLUMNS, members, measures(epilogue))
+            macros = {"ROWS": GPU_COLUMNS.rows}
+        else:
+            box = CPU_BOX._replace(members=members)
+            macros = {"TILE_H": box.height, "TILE_W": box.width}
+        self._pass = FilterPass(family, src, dst, epilogue, box, {}, None, **macros)
         self.blocks, self.lane_type = self._pass.blocks, self._pass.lane_type
 
     def __call__(self, buffers: tuple[Batch, ...], lanes: Table, scale: Any) -> None:
