@@ -47,7 +47,7 @@ DEVICE void share_weights(Real* weights, Real* bells, i32 radius, Real sigma, u3
 }
 
 DEVICE void make_box(const Shared& shared, const Job& job, const Box& box, Tally& tally) {
-  __shared__ Real weights[WEIGHTS], cells[ROWS * (CELLS + 32)];
+  __shared__ Real weights[WEIGHTS], cells[ROWS * (CELLS + MAX_MEMBERS)];
   __shared__ Offset rows[MAX_HEIGHT + 2 * RADIUS];
   const Geometry& geometry = box.geometry;
   const Seat seat(shared);
@@ -73,36 +73,35 @@ DEVICE void make_box(const Shared& shared, const Job& job, const Box& box, Tally
     });
   };
 
+  const i32 count = seat.column < box.width ? box.height - seat.row : 0;
   // Each ROWS rows have a line of cells, which may take several turns to serve all taps. Along W,
   // a thread makes ROWS neighbours in one row. The pitch puts those rows into different banks.
-  const i32 line = CELLS / (members * (shared.height / ROWS)), turn = reach_w ? line - shared.width + 1 : 1, pitch = CELLS + members;
-  const i32 across_row = seat.column % ROWS, across_column = seat.column - across_row;
-  Real* const own_line = cells + seat.row / ROWS * line * members + seat.member;
-  Real* const across = own_line + across_row * pitch + across_column * members;
-  const bool works = seat.row < box.height, works_across = works && across_column < box.width;
-  const i32 count = seat.column < box.width ? box.height - seat.row : 0;
+  const i32 line = CELLS / (members * (shared.height / ROWS)), turn = line - shared.width + 1, pitch = CELLS + members;
+  Real* const down = cells + (seat.row / ROWS * line + seat.column) * members + seat.member;
+  Real* const across = down + seat.column % ROWS * CELLS;
+  const bool works = seat.row < box.height, works_across = works && seat.column / ROWS * ROWS < box.width;
 
   for (i32 d = box.d; d < box.d + box.depth; ++d) {
-    Real x[ROWS], sum[ROWS];
-    clear(sum);
-    for (i32 first = -reach_w; first <= reach_w; first += turn) {
-      const i32 low = most(first, -radius_w), high = least(first + turn - 1, radius_w);  // the taps of this turn
-      for (i32 i = low + seat.column; works && low <= high && i < high + box.width; i += shared.width) {
-        blur_along_h(x, d, box.w + i);
-        if (!reach_w) break;
-        UNROLL for (int r = 0; r < ROWS; ++r) own_line[r * pitch + (i - low) * members] = x[r];
+    Real x[ROWS];
+    if (!reach_w) {
+      if (count > 0) blur_along_h(x, d, box.w + seat.column);
+    } else {
+      clear(x);
+      for (i32 first = -reach_w; first <= reach_w; first += turn) {
+        const i32 low = most(first, -radius_w), taps = least(first + turn - 1, radius_w) - low + 1;
+        for (i32 i = 0; works && taps > 0 && seat.column + i < taps - 1 + box.width; i += shared.width) {
+          Real column[ROWS];
+          blur_along_h(column, d, box.w + seat.column + low + i);
+          UNROLL for (int r = 0; r < ROWS; ++r) down[r * pitch + i * members] = column[r];
+        }
+        __syncthreads();
+        if (works_across && taps > 0) slide(x, weights + own_w + radius_w + low, taps, [&](i32 k) { return across[k * members]; });
+        __syncthreads();
       }
-      if (!reach_w) break;
+      // Back to columns, whose stores coalesce.
+      if (works_across) UNROLL for (int k = 0; k < ROWS; ++k) across[k * members] = x[k];
       __syncthreads();
-      if (works_across && low <= high) slide(sum, weights + own_w + radius_w + low, high - low + 1, [&](i32 k) { return across[k * members]; });
-      __syncthreads();
-    }
-    if (reach_w) {  // back to columns, whose stores coalesce
-      UNROLL for (int k = 0; k < ROWS; ++k)
-        if (works_across) across[k * members] = sum[k];
-      __syncthreads();
-      UNROLL for (int r = 0; r < ROWS; ++r)
-        if (count > 0) x[r] = own_line[r * pitch + seat.column * members];
+      if (count > 0) UNROLL for (int r = 0; r < ROWS; ++r) x[r] = down[r * pitch];
       __syncthreads();
     }
     put_values<false>(box, tally, x, count, d, box.h + seat.row, box.w + seat.column);

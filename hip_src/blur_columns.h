@@ -6,17 +6,23 @@
 constexpr int LOADS = ROWS + 2 * RADIUS, QUADS = ROWS / 4;
 constexpr int MAX_HEIGHT = 512;  // of a box
 
-struct Bell {
-  i32 radius;
+struct alignas(16) Bell {
   Real weight[RADIUS + 1];  // from the middle outwards
-
-  DEVICE Bell(const Shared& shared, const Job& job, const Box& box, int axis) : radius(radius_of(shared, job, box, axis)) {
-    Real side = 0;
-    UNROLL for (int k = RADIUS; k > 0; --k) side += weight[k] = k <= radius ? bell(k, job.sigma[axis]) : 0;
-    weight[0] = 1 / (1 + 2 * side);
-    UNROLL for (int k = 1; k <= RADIUS; ++k) weight[k] *= weight[0];
-  }
+  i32 radius;
 };
+
+// The bells along D, H and W of the thread's member, which are ready after the next barrier.
+DEVICE const Bell* share_bells(const Shared& shared, const Job& job, const Box& box, i32 member) {
+  __shared__ Bell bells[BUNDLED ? MAX_MEMBERS : 1][3];
+  const i32 axis = threadIdx.x / members_of(shared);
+  if (axis < 3) {
+    Bell& own = bells[member][axis];
+    own.radius = axis == 0 ? radius_of(shared, job, box, 0) : axis == 1 ? radius_of(shared, job, box, 1) : radius_of(shared, job, box, 2);
+    for (i32 k = 0; k <= RADIUS; ++k) own.weight[k] = 0;
+    find_weights(own.weight, own.radius, axis == 0 ? job.sigma[0] : axis == 1 ? job.sigma[1] : job.sigma[2]);
+  }
+  return bells[member];
+}
 
 // A thread's column of each slice, with its margin along H.
 struct Column {
@@ -79,11 +85,12 @@ DEVICE void make_box(const Shared& shared, const Job& job, const Box& box, Tally
   const i32 w = box.w + seat.column;
   const bool works = seat.row < box.height && seat.column < box.width + shared.margin;
   const i32 count = (u32)seat.column < (u32)box.width ? box.height - seat.row : 0;
+  const Bell* bells = share_bells(shared, job, box, seat.member);
   Column column(shared, box, works ? seat.row : 0, w);
   if (threadIdx.x < 2 * QUADS) cells[threadIdx.x % 2][threadIdx.x / 2][MAX_THREADS] = {{shared.fill, shared.fill, shared.fill, shared.fill}};
   __syncthreads();
 
-  const Bell along_d(shared, job, box, 0), along_h(shared, job, box, 1), along_w(shared, job, box, 2);
+  const Bell &along_d = bells[0], &along_h = bells[1], &along_w = bells[2];
   // The cells of the taps before and after the voxel, in 16 bits each. A box without a margin has
   // whole rows, and so holds what lies beyond their ends too.
   u32 taps[RADIUS];

@@ -63,6 +63,8 @@ struct Box {
   bool idle;
 };
 
+constexpr int MAX_MEMBERS = 8;
+
 DEVICE i32 members_of(const Shared& shared) { return BUNDLED ? shared.members : 1; }
 
 #if RPP3D_CPU

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,9 @@ from numpy.typing import NDArray
 
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
 from rpp3d.arrays.ghost import GhostPlace
-from rpp3d.arrays.results import empty_result, result
-from rpp3d.arrays.spec import Spec, remembered
-from rpp3d.backends.launch import Table
+from rpp3d.arrays.results import Blueprint, allocate, dense_blueprint, empty_result, result
+from rpp3d.arrays.spec import Spec, remembered, reordered
+from rpp3d.backends.launch import Table, is_gpu
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.dtypes import as_dtype
 from rpp3d.geometry.parameters import host_array, integers
@@ -22,10 +23,12 @@ from rpp3d.ops.gather import BORDERS
 from rpp3d.ops.low_resolution_pass import LowResolution
 from rpp3d.ops.passes import Epilogue
 from rpp3d.ops.planes import Planes
+from rpp3d.ops.transpose import Transposition, is_worth_tiling, transposition
 from rpp3d.ops.typed import run_aligned, write_out
 from rpp3d.ops.volumes import takes_volumes
 
 _LARGEST = float(np.finfo(np.float32).max)
+_FEW_VOXELS = 4096  # a sample this small stays in the cache, in whatever order it is read
 
 
 @takes_volumes()
@@ -103,16 +106,44 @@ def _filter(run: Callable[[Batch, Batch], None], src: Batch, dtype: Any, out: An
         raise ArgumentTypeError("bool cannot hold a weighted mean; pass dtype='float32'")
     dst = result(src, out, dtype=wanted)
     if out is None:
-        run_aligned(src, dst, run)
+        run_aligned(src, dst, partial(_along_rows, run))
     else:
-        write_out(run, src, dst)
+        write_out(partial(_along_rows, run), src, dst)
     return dst.value
+
+
+def _along_rows(run: Callable[[Batch, Batch], None], src: Batch, dst: Batch) -> None:
+    """The filters walk along rows, so an array whose voxels lie otherwise goes through a copy."""
+    reading, writing = _transposer(src.spec, True), _transposer(dst.spec, False)
+    if reading:
+        given, src = src, allocate(reading[0])
+        reading[1](given, src)
+    target = allocate(writing[0]) if writing else dst
+    run(src, target)
+    if writing:
+        writing[1](target, dst)
+
+
+@remembered
+def _transposer(spec: Spec, is_read: bool) -> tuple[Blueprint, Transposition] | None:
+    steps = np.where(spec.shape > 1, abs(spec.strides), np.inf)
+    by_rows = steps[:, 3] <= steps[:, 1:3].min(axis=1)
+    if (by_rows | (spec.shape[:, 3] == 1)).all() or spec.shape.prod(axis=1).max() < _FEW_VOXELS:
+        return None
+    dense = dense_blueprint(spec, spec.shape, spec.dtype, spec.layout)
+    src, dst = (spec, dense.spec) if is_read else (dense.spec, spec)
+    return (dense, transposition(dst, src)) if is_worth_tiling(src, dst) else None
 
 
 class _Plan:
     """A pass over all planes of a batch."""
 
     def __init__(self, dst: Spec, src: Spec, kind: Any, *settings: Any) -> None:
+        # The CPU's loops run along W, so very short rows change places with H.
+        height, width = dst.shape[:, 2:].max(axis=0)
+        self._swaps = not is_gpu(dst.place) and 0 < width < 16 and height >= 8 * width
+        if self._swaps:
+            src, dst = reordered(src, "DWH"), reordered(dst, "DWH")
         self._pass, self._planes = kind(src, dst, None, *settings), Planes(dst)
         self._lanes: Table = np.zeros(self._planes.sample.size, self._pass.lane_type)
         self._lanes["plane"] = np.arange(len(self._lanes))
@@ -129,6 +160,8 @@ class _Plan:
 
     def _rows(self, values: NDArray[Any]) -> Any:
         count, channels, _ = values.shape
+        if self._swaps:
+            values = values[..., [0, 2, 1]]
         if count * channels == 1 or (channels > 1 and count * channels == len(self._lanes)):
             return values.reshape(-1, 3)
         return values[self._planes.sample[:, 0] % count, self._planes.channel[:, 0] % channels]

@@ -55,7 +55,7 @@ class WideBlur:
 
         # A pass makes its first axis anew for the margin of its second, which must be narrow.
         box = self._box(dst, reach, measures(epilogue))
-        if 2 * reach <= (box.width if gpu else min(box.height, int(dst.shape[:, 2].max()))):
+        if 2 * reach <= (box.width if gpu else box.height // 2):
             later = [(dst, epilogue, (0, 1, 1))]
         else:
             later = [(between, None, (0, 1, 0)), (dst, epilogue, (0, 0, 1))]
@@ -90,7 +90,9 @@ class WideBlur:
     ) -> FilterPass:
         made = replace(dst, shape=np.minimum(dst.shape, (MAX_EXTENT, *part, MAX_EXTENT)))
         box = self._box(made, reach[1], measures(epilogue))
-        macros = {"ROWS": self._rows} if box.threads else {"TILE_W": box.width}
+        macros = (
+            {"ROWS": self._rows} if box.threads else {"TILE_H": box.height, "TILE_W": box.width}
+        )
         shared = {**self._shared, "reach": reach}
         return FilterPass(
             "blur_axis", src, dst, epilogue, box, shared, part, RADIUS=MAX_RADIUS, **macros
