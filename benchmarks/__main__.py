@@ -9,6 +9,7 @@ import pkgutil
 import torch
 
 import benchmarks
+
 from . import startup
 from .harness import report
 

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 import rpp3d
+
 from .harness import Call, Case, cycle, random_tensor
 
 

@@ -9,6 +9,7 @@ import torch
 from torch.nn import functional
 
 import rpp3d
+
 from .harness import Call, Case, cycle, random_tensor
 
 

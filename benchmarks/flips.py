@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 import rpp3d
+
 from .harness import Case, cycle, random_tensor
 
 F32, F16, U8 = torch.float32, torch.float16, torch.uint8

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 import rpp3d
+
 from .harness import Case, cycle, random_tensor
 
 VOLUME = {"dim": (2, 3, 4), "keepdim": True}

@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from . import nnunet_peers
-from .harness import Call, Case
 from rpp3d import presets
 from rpp3d.data import PatchLoader
+
+from . import nnunet_peers
+from .harness import Call, Case
 
 SHAPE, PATCH, LOADED, BATCH, WORKERS = (155, 240, 240), 128, 205, 2, 12
 

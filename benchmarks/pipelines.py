@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator
 import torch
 
 import rpp3d
-from . import nnunet_check, nnunet_peers
-from .harness import Call, Case, random_tensor
 from rpp3d import presets
 from rpp3d import transforms as T
+
+from . import nnunet_check, nnunet_peers
+from .harness import Call, Case, random_tensor
 
 LOADED, PATCH, CLASSES, BLOCK = 205, 128, 62, 16
 

@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 from torch.nn import functional
 
 import rpp3d
+
 from .harness import Call, Case, cycle, random_tensor
 
 

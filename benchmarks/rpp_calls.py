@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 import torch
 
+from rpp3d import Descriptor, rpp
+
 from .flips import draw_flags
 from .harness import Case, cycle, random_tensor
-from rpp3d import Descriptor, rpp
 
 # The shape of a sample, and the axis mask.
 GROUPS = {

@@ -7,6 +7,7 @@ import torch
 from torch.nn import functional
 
 import rpp3d
+
 from .harness import Case, cycle, random_tensor
 
 HALVE, OVERLAP = rpp3d.Window(2), rpp3d.Window(3, 2, 1)

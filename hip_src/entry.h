@@ -43,6 +43,13 @@ DEVICE void run_block(const Arguments& arguments, u64 block) {
   }
 #if INLINE_JOBS
   const Job& job = arguments.jobs[index];  // read in place, as scalars, when needed
+#elif !RPP3D_CPU && JOB_BYTES > 224
+  __shared__ Job job;  // too large for registers
+  for (u32 k = threadIdx.x; k < sizeof(Job) / 8; k += blockDim.x) {
+    const u64 word = GLOBAL(const u64, launch.table + (u64)index * sizeof(Job))[k];
+    COPY_BYTES((u64*)&job + k, &word, 8);
+  }
+  __syncthreads();
 #else
   const Job job = job_at(arguments, index);
 #endif
@@ -59,7 +66,13 @@ void KERNEL_NAME(const void* bytes, u64* taken, u64 blocks) {
     run_block(arguments, arguments.launch.first_block + block);
 }
 #else
-extern "C" __global__ void __launch_bounds__(MAX_THREADS) KERNEL_NAME(KERNEL_ARGUMENT Arguments given) {
+// A kernel may ask that so many of its blocks fit on a multiprocessor, which limits its registers.
+#if defined(__CUDACC_RTC__) && defined(RESIDENT_BLOCKS)
+#define LAUNCH_BOUNDS __launch_bounds__(MAX_THREADS, RESIDENT_BLOCKS)
+#else
+#define LAUNCH_BOUNDS __launch_bounds__(MAX_THREADS)
+#endif
+extern "C" __global__ void LAUNCH_BOUNDS KERNEL_NAME(KERNEL_ARGUMENT Arguments given) {
   const Arguments& arguments = in_place(given);
   run_block(arguments, arguments.launch.first_block + blockIdx.x);
 }

@@ -6,6 +6,7 @@
 //   STRIDED      whether planes have gaps; if not, voxels are one step apart
 //   COORDINATES  whether the kernel works out each voxel's D, H and W
 //   PACKED       elements that a GPU thread moves in one access; above 1, all is dense and aligned
+//   GATHERED     but for src, whose elements are then loaded one by one
 #include "chain.h"
 
 struct Shared {
@@ -27,22 +28,31 @@ struct Job {
   Lane lane[LANES];
 };
 
+#if RPP3D_CPU || WIDE
+typedef i64 Offset;
+#else
+typedef i32 Offset;
+#endif
+
+// May wrap, for a voxel past the end.
+DEVICE Offset times(Index count, i64 stride) { return (Offset)(count * (Bits<sizeof(Offset)>::type)stride); }
+
 struct Place {
   i32 d, h, w;
   Index flat;
-  i64 src, dst;
+  Offset src, dst;
 };
 
 DEVICE Place place_of(const Shared& shared, const Job& job, Index flat) {
-  Place place = {0, 0, 0, flat, (i64)flat * shared.src_step, (i64)flat * shared.dst_step};
+  Place place = {0, 0, 0, flat, times(flat, shared.src_step), times(flat, shared.dst_step)};
 #if COORDINATES
   place.w = peel(flat, job.size[2], job.by_width);
   place.h = peel(flat, job.size[1], job.by_height);
   place.d = (i32)flat;
 #endif
 #if STRIDED
-  place.src = place.d * job.src_stride[0] + place.h * job.src_stride[1] + place.w * job.src_stride[2];
-  place.dst = place.d * job.dst_stride[0] + place.h * job.dst_stride[1] + place.w * job.dst_stride[2];
+  place.src = times(place.d, job.src_stride[0]) + times(place.h, job.src_stride[1]) + times(place.w, job.src_stride[2]);
+  place.dst = times(place.d, job.dst_stride[0]) + times(place.h, job.dst_stride[1]) + times(place.w, job.dst_stride[2]);
 #endif
   return place;
 }
@@ -95,6 +105,14 @@ constexpr int GROUP = PACKED > LOWEST_BIT ? PACKED / LOWEST_BIT : 1, ACCESSES = 
 constexpr int IN_FLIGHT = PACKED > 1 && PACKED < 16 ? 2 : PACKED == 1 && !COORDINATES ? 8 : PACKED == 1 ? 4 : 1;
 constexpr int GROUPS = (IN_FLIGHT + ACCESSES - 1) / ACCESSES;
 
+DEVICE i64 along_row(const Shared& shared, const Job& job) {
+#if STRIDED
+  return job.src_stride[2];
+#else
+  return shared.src_step;
+#endif
+}
+
 template <class T> struct Elements {
   T at[PACKED];
 };
@@ -110,6 +128,12 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 
     UNROLL for (int g = 0; g < GROUPS; ++g) {
       places[g] = place_of(shared, job, first + g * stride);
       Address at = launch.buffer[0] + (PACKED > 1 ? (u64)places[g].flat * (LANES * sizeof(SRC)) : places[g].src);
+#if GATHERED
+      UNROLL for (int e = 0; e < GROUP * LANES; ++e)
+        if (places[g].flat < end)
+          in[g][e / PACKED].at[e % PACKED] = load<SRC>(launch.buffer[0] + job.lane[e % LANES].src + (places[g].src + times(e / LANES, along_row(shared, job))));
+      continue;
+#endif
       UNROLL for (int a = 0; a < ACCESSES; ++a)
         if (places[g].flat < end) in[g][a] = load<Elements<SRC>>(at + (PACKED > 1 ? job.lane[0].src + a * sizeof in[0][0] : job.lane[a % LANES].src));
     }

@@ -1,4 +1,6 @@
 // Pooling on a GPU. Threads run flat over dst, and the cache serves taps that windows share.
+//
+//   ORDER  the axes as threads take them, from the innermost: that of src, which has more voxels
 #pragma once
 
 constexpr int FOLD = LANES > 1 && !ALONG_C ? 2 : 1;  // taps along W that one load holds for a result
@@ -24,9 +26,8 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 
   Index index = (Index)block * blockDim.x + threadIdx.x;
   if (index >= (Index)job.steps) return;
   u32 at[5];
-  if (ALONG_C) at[C] = peel(index, job.size[C], job.by_size[C]);
-  UNROLL for (int k = W; k >= D; --k) at[k] = peel(index, job.size[k], job.by_size[k]);
-  if (!ALONG_C) at[C] = peel(index, job.size[C], job.by_size[C]);
+  constexpr int order[4] = {ORDER};
+  UNROLL for (int k = 0; k < 4; ++k) at[order[k]] = peel(index, job.size[order[k]], job.by_size[order[k]]);
   at[N] = (u32)index;
   const bool ends_row = at[W] + 1 == job.size[W];
   at[ALONG_C ? C : W] *= LANES;

@@ -3,13 +3,13 @@
 //
 //   SRC, DST       element types
 //   INTERPOLATION  NEAREST, LINEAR, CUBIC or LABEL
+//   EXACT          whether every matrix is whole numbers
 //   LANES          channels in a job, which share positions and weights
 //   OFFSET         the integer type that holds offsets within a plane
 //   ADJACENT       whether a GPU may rely on the source's voxels lying side by side along W
 //   ELASTIC        whether a B-spline of control points in buffer 3 may be added to the matrix
 //   DISPLACED      whether a field of FIELD values in buffer 3 is added to it
 //   SCALED         whether the matrix is a resize's diagonal, to be applied in float32 as torch does
-//   TILE_D, _H, _W the results of a block; warp_gpu.h has GROUP_ and FOOT_, which divide it further
 #include "border.h"
 #include "chain.h"
 
@@ -21,7 +21,13 @@ struct Shared {
   i64 moments;
   u64 fill;  // the bits of a DST
   i32 border;
-  i32 grid[3];  // control points
+  i32 grid[3];       // control points
+  u32 tile_bits[3];  // the sides of a block's results, as powers of two
+  // On a GPU:
+  u32 thread_bit[8];  // where each bit of a thread's number moves it: ten bits each for D, H, W
+  i32 step[3];        // from one of its results to the next, along one axis
+  i32 steps, step_bits, direction;
+  u32 skew;  // staged results have a gap after every 2^skew
 };
 
 struct Job {
@@ -48,9 +54,9 @@ struct Triple {
   i32 at[3];
 };
 
-DEVICE Triple tile_origin(const Job& job, u32 block) {
+DEVICE Triple tile_origin(const Shared& shared, const Job& job, u32 block) {
   i32 w = peel(block, job.tiles[1], job.by_tiles[1]), h = peel(block, job.tiles[0], job.by_tiles[0]);
-  return {{(i32)block * TILE_D, h * TILE_H, w * TILE_W}};
+  return {{(i32)block << shared.tile_bits[0], h << shared.tile_bits[1], w << shared.tile_bits[2]}};
 }
 
 #include "warp_map.h"

@@ -2,8 +2,6 @@
 // that vectorise, once for all lanes; only the loads go voxel by voxel.
 #pragma once
 
-static_assert(TILE_W <= RUN, "a row of a tile is one run");
-
 // The rows of a tile are too short for the processor to see them coming.
 constexpr i64 CACHE_LINE = 64, ROWS_AHEAD = 2;
 DEVICE void prefetch(Address one_end, Address other_end) {
@@ -154,7 +152,7 @@ template <class T> ONCE void interpolate_inner(const Job& job, Address box, cons
       if (!s.inner[k]) continue;
       Taps taps[3];
       UNROLL for (int a = 0; a < 3; ++a) taps[a] = inner_taps({s.index[a][k], s.part[a][k]}, job.src_stride[a]);
-      interpolate<1, true>(values + k, &box, taps, T{});
+      values[k] = interpolate<true>(box, taps, T{});
     }
   } else {
     SRC pairs[4][2 * RUN];
@@ -205,30 +203,26 @@ DEVICE void interpolate_row(const Launch& launch, const Shared& shared, const Jo
     const i32 n = job.box[1][a], border = shared.border;
     EACH_VALUE s.outside[k] |= is_outside({s.index[a][k], s.part[a][k]}, n, border);
   }
-  Address box[LANES];
   T values[LANES][RUN];
-  for (int l = 0; l < LANES; ++l) {
-    box[l] = box_of(launch, job, job.lane[l]);
-    interpolate_inner(job, box[l], s, begin, end, values[l]);
-  }
+  for (int l = 0; l < LANES; ++l) interpolate_inner(job, box_of(launch, job, job.lane[l]), s, begin, end, values[l]);
   const T fill = fill_of<T>(shared);
   if (inner < count) EACH_VALUE {
     if (s.inner[k]) continue;
     T results[LANES];
-    if (!s.outside[k]) interpolate_anywhere<LANES>(shared, job, results, box, {{s.index[0][k], s.part[0][k]}, {s.index[1][k], s.part[1][k]}, {s.index[2][k], s.part[2][k]}});
+    if (!s.outside[k]) interpolate_anywhere(launch, shared, job, results, {{s.index[0][k], s.part[0][k]}, {s.index[1][k], s.part[1][k]}, {s.index[2][k], s.part[2][k]}});
     UNROLL for (int l = 0; l < LANES; ++l) values[l][k] = s.outside[k] ? fill : results[l];
   }
   for (int l = 0; l < LANES; ++l) finish(launch, job, job.lane[l], row, values[l], moments[l]);
 }
 
 DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 block) {
-  const Triple origin = tile_origin(job, block);
+  const Triple origin = tile_origin(shared, job, block);
   const WholeMap map(job);
   Moments moments[LANES];
   for (Moments& m : moments) m = no_values<f64>();
-  for (i32 d = origin.at[0]; d < least(origin.at[0] + TILE_D, job.size[0]); ++d) {
-    for (i32 h = origin.at[1]; h < least(origin.at[1] + TILE_H, job.size[1]); ++h) {
-      const Row row = {{{d, h, origin.at[2]}}, least(TILE_W, job.size[2] - origin.at[2])};
+  for (i32 d = origin.at[0]; d < least(origin.at[0] + (1 << shared.tile_bits[0]), job.size[0]); ++d) {
+    for (i32 h = origin.at[1]; h < least(origin.at[1] + (1 << shared.tile_bits[1]), job.size[1]); ++h) {
+      const Row row = {{{d, h, origin.at[2]}}, least(RUN, job.size[2] - origin.at[2])};
       if (is_exact(job)) {
         copy_row(launch, shared, job, map, row, moments);
         continue;

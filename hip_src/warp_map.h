@@ -10,7 +10,7 @@ DEVICE bool is_exact(const Job& job) {
 #if ELASTIC
   if (job.bends) return false;
 #endif
-  return !DISPLACED && !SCALED && job.exact;
+  return EXACT || (!DISPLACED && !SCALED && job.exact);
 }
 
 // A position that an i32 can hold. NaN lies far before the volume.

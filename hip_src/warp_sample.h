@@ -148,41 +148,38 @@ template <bool INNER, class T> DEVICE T fetch(Address box, const Taps (&taps)[3]
   return deep.real & high.real & wide.real ? convert<T>(load<SRC>(box + (deep.offset + high.offset + wide.offset))) : fill;
 }
 
-// One position in several planes. All are loaded before the first is used.
-template <int COUNT, bool INNER, class T> DEVICE void interpolate(T* results, const Address* box, const Taps (&taps)[3], T fill) {
+template <bool INNER, class T> DEVICE T interpolate(Address box, const Taps (&taps)[3], T fill) {
   if constexpr (INTERPOLATION == CUBIC) {
-    UNROLL for (int l = 0; l < COUNT; ++l) {
-      T planes[4] = {}, rows[4], x[4];
-      Taps turned[3] = {taps[0], taps[1], taps[2]};
-      ROLLED for (int d = 0; d < 4; ++d) {
-        UNROLL for (int h = 0; h < 4; ++h) {
-          UNROLL for (int w = 0; w < 4; ++w) x[w] = fetch<INNER>(box[l], turned, 0, h, w, fill);
-          rows[h] = catmull_rom(x, taps[2].part);
-        }
-        UNROLL for (int k = 0; k < 3; ++k) planes[k] = planes[k + 1], turned[0].at[k] = turned[0].at[k + 1];
-        planes[3] = catmull_rom(rows, taps[1].part);
+    T planes[4] = {}, rows[4], x[4];
+    Taps turned[3] = {taps[0], taps[1], taps[2]};
+    ROLLED for (int d = 0; d < 4; ++d) {
+      UNROLL for (int h = 0; h < 4; ++h) {
+        UNROLL for (int w = 0; w < 4; ++w) x[w] = fetch<INNER>(box, turned, 0, h, w, fill);
+        rows[h] = catmull_rom(x, taps[2].part);
       }
-      results[l] = catmull_rom(planes, taps[0].part);
+      UNROLL for (int k = 0; k < 3; ++k) planes[k] = planes[k + 1], turned[0].at[k] = turned[0].at[k + 1];
+      planes[3] = catmull_rom(rows, taps[1].part);
     }
+    return catmull_rom(planes, taps[0].part);
   } else {
-    T x[COUNT][8];
-    UNROLL for (int l = 0; l < COUNT; ++l)
-      UNROLL for (int k = 0; k < 8; ++k) x[l][k] = fetch<INNER>(box[l], taps, k >> 2, k >> 1 & 1, k & 1, fill);
-    UNROLL for (int l = 0; l < COUNT; ++l) results[l] = blend(x[l], taps[0].part, taps[1].part, taps[2].part);
+    T x[8];
+    UNROLL for (int k = 0; k < 8; ++k) x[k] = fetch<INNER>(box, taps, k >> 2, k >> 1 & 1, k & 1, fill);
+    return blend(x, taps[0].part, taps[1].part, taps[2].part);
   }
 }
 
-// As `interpolate`, for a position whose neighbours may lie beyond the box.
-template <int COUNT, class T>
-DEVICE void interpolate_anywhere(const Shared& shared, const Job& job, T* results, const Address* box, const Split (&x)[3]) {
+// Each lane's value at a position whose neighbours may lie beyond the box.
+template <class T>
+DEVICE void interpolate_anywhere(const Launch& launch, const Shared& shared, const Job& job, T (&results)[LANES], const Split (&x)[3]) {
   const T fill = fill_of<T>(shared);
   bool outside = false;
   UNROLL for (int a = 0; a < 3; ++a) outside |= is_outside(x[a], job.box[1][a], shared.border);
-  if (outside) {
-    UNROLL for (int l = 0; l < COUNT; ++l) results[l] = fill;
-    return;
-  }
+  UNROLL for (int l = 0; l < LANES; ++l) results[l] = fill;
+  if (outside) return;
   Taps taps[3];
   UNROLL for (int a = 0; a < 3; ++a) taps[a] = border_taps(x[a], job.src_stride[a], job.box[1][a], shared.border);
-  interpolate<COUNT, false>(results, box, taps, fill);
+  ROLLED for (int lane = 0; lane < LANES; ++lane) {
+    UNROLL for (int l = 1; l < LANES; ++l) results[l - 1] = results[l];
+    results[LANES - 1] = interpolate<false>(box_of(launch, job, job.lane[lane]), taps, fill);
+  }
 }

@@ -7,6 +7,7 @@ from warp_reference import positions, sample, turn
 
 from rpp3d.arrays.batch import as_batch
 from rpp3d.ops import stages
+from rpp3d.ops.elements import fill_pattern
 from rpp3d.ops.passes import Epilogue
 from rpp3d.ops.statistics import MOMENTS_BYTES
 from rpp3d.ops.warp_pass import Warp
@@ -38,7 +39,7 @@ def test_labels_in_a_box_with_a_fill_that_the_source_cannot_hold(target, border)
     box = np.array([[[1, 2, 3], [7, 9, 20]]] * 2 + [[[1, 2, 3], [7, 0, 20]]] * 2)
     given, out = target.put(x), target.put(np.zeros((4, 1, *RESULT), "i2"))
     src, dst = as_batch(given, "NCDHW"), as_batch(out, "NCDHW")
-    warp = Warp(src.spec, dst.spec, "label", border, -1, None)
+    warp = Warp(src.spec, dst.spec, "label", border, fill_pattern(-1, dst.spec.dtype), None)
     warp((src, dst), warp.template, MATRICES, EXACT, box)
     got = target.get(out)
     for n in range(2):
@@ -60,7 +61,9 @@ def test_an_elastic_warp_with_a_chain_and_moments(target):
     given, out = target.put(x), target.put(np.zeros((4, 2, *RESULT), "f4"))
     src, dst = as_batch(given, "NCDHW"), as_batch(out, "NCDHW")
     epilogue = Epilogue(stages.chain_macros([stages.scale_shift(1, 0).kind], "f32"), 0)
-    warp = Warp(src.spec, dst.spec, "linear", "hard", 5, epilogue, GRID)
+    warp = Warp(
+        src.spec, dst.spec, "linear", "hard", fill_pattern(5, dst.spec.dtype), epilogue, GRID
+    )
     moments = target.put(np.zeros((4, warp.blocks, warp.lanes, MOMENTS_BYTES // 8)))
     lanes = warp.template.copy()
     lanes["src"] = lanes["src"].reshape(4, 2)[:, ::-1].ravel()

@@ -112,6 +112,15 @@ def _packed_spec(keys: tuple[Any, ...], is_list: bool, low_bits: int, argument: 
     return packed_spec_of([facts(key, argument) for key in keys], is_list, low_bits, argument)
 
 
+def is_same_view(a: Batch, b: Batch) -> bool:
+    return (
+        a.base == b.base
+        and a.spec.dtype.size == b.spec.dtype.size
+        and np.array_equal(a.spec.strides, b.spec.strides)
+        and np.array_equal(a.starts(), b.starts())
+    )
+
+
 def overlap(a: Batch, b: Batch) -> bool:
     """Whether the bytes between the ends of any sample of one meet those of the other."""
     if a.offsets is None and b.offsets is None:

@@ -102,7 +102,7 @@ class _Torch:
         if dtype.swapped:
             raise ArgumentTypeError(f"PyTorch has no {dtype}; ask for {dtype.name}")
         native = getattr(self._torch, dtype.name)
-        array = self._torch.empty(shape, dtype=native, device=self._device)
+        array = self._torch.empty(size=shape, dtype=native, device=self._device)  # quicker by name
         return array.permute(order) if order else array, array.data_ptr()
 
     def stream(self) -> int:

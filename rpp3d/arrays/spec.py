@@ -16,7 +16,7 @@ from rpp3d.geometry.parameters import Ints
 AXES = "CDHW"
 PACKED, LANES = "NC4DHW4", 4
 MAX_SAMPLES = 2**24
-_MAX_REMEMBERED_SAMPLES = 1024
+_FEW_SAMPLES, _MANY_SAMPLES = 2**10, 2**16
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -73,14 +73,20 @@ class Spec:
 
 
 def remembered(function: F) -> F:
-    """Caches a function of a spec and more, unless the batch is so large that its tables are."""
-    cached = functools.lru_cache(maxsize=256)(function)
+    """Caches a function of a spec and more, the fewer results the larger the batch's tables are."""
+    cached, briefly = (functools.lru_cache(maxsize=size)(function) for size in (256, 4))
 
     @functools.wraps(function)
     def lookup(spec: Spec, *arguments: Any) -> Any:
-        return (function if spec.count > _MAX_REMEMBERED_SAMPLES else cached)(spec, *arguments)
+        if spec.count <= _FEW_SAMPLES:
+            return cached(spec, *arguments)
+        return (briefly if spec.count <= _MANY_SAMPLES else function)(spec, *arguments)
 
-    lookup.cache_clear = cached.cache_clear  # type: ignore[attr-defined]
+    def cache_clear() -> None:
+        cached.cache_clear()
+        briefly.cache_clear()
+
+    lookup.cache_clear = cache_clear  # type: ignore[attr-defined]
     return cast(F, lookup)
 
 

@@ -29,7 +29,7 @@ _CPU_BLOCKS_PER_THREAD = 4
 
 _BUFFERS = 6
 _ADDRESSES = struct.Struct(f"={_BUFFERS}QQQ")  # how `Launch` in launch.h begins
-_UNUSED = [(0,) * (_BUFFERS - used) for used in range(_BUFFERS + 1)]
+_FIRST_ADDRESSES = [struct.Struct(f"={n}Q{_ADDRESSES.size - 8 * n}x") for n in range(_BUFFERS + 1)]
 
 
 def is_gpu(place: Place) -> bool:
@@ -110,6 +110,9 @@ class Launch:
         self._header = arguments.tobytes()[_ADDRESSES.size : header]
         self._table = jobs.tobytes()
         self._function: Any = None
+        # Most launches are a single call of the runtime, which is worth a short way.
+        self._is_plain = self.kernel.inline and 0 < self._total <= MAX_GRID
+        self._is_plain &= not (one_by_one or self._waits or self.kernel.checked)
 
     def table(self, count: int = -1) -> Table:
         """A copy of the jobs, for a caller that has values of its own to put in.
@@ -132,7 +135,18 @@ class Launch:
             self.load()
             if self._function is None:
                 return
-        addresses = (*[buffer.base for buffer in buffers], *_UNUSED[len(buffers)])
+        addresses = [buffer.base for buffer in buffers]
+        if self._is_plain:
+            table = self._table if jobs is None else jobs.tobytes()
+            blocks = self._total * len(table) // len(self._table)
+            head = _FIRST_ADDRESSES[len(buffers)].pack(*addresses) + self._header
+            arguments = (head + table + trailer).ljust(self._size, b"\0")
+            if blocks:
+                self._backend.launch(
+                    self._function, blocks, self._threads, arguments, self.place.stream()
+                )
+            return
+        addresses += [0] * (_BUFFERS - len(buffers))
         table = self._table if jobs is None else jobs.tobytes()
         guard = checking.Guard(buffers) if self.kernel.checked else None
         if not self._one_by_one:
@@ -144,7 +158,7 @@ class Launch:
             self._launch(addresses, table[index * size : (index + 1) * size], blocks, guard)
 
     def _launch(
-        self, addresses: tuple[int, ...], table: bytes, blocks: int, guard: checking.Guard | None
+        self, addresses: list[int], table: bytes, blocks: int, guard: checking.Guard | None
     ) -> None:
         stream, body, address = self.place.stream(), self._header, 0
         if self.kernel.inline:

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
+from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.arrays.results import Blueprint, adopt, allocate, blueprint, empty_result
 from rpp3d.arrays.spec import AXES, Spec, alignment_of, remembered, rows_key
 from rpp3d.arrays.volume import Volume, unwrap
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.ops.axes import read_axis
 from rpp3d.ops.gather import apart, gather
+from rpp3d.ops.interleave import interleaving
 
 
 def concat(arrays: Any, axis: Any, *, layout: str = "NCDHW", out: Any = None) -> Any:
@@ -45,6 +47,8 @@ def concat(arrays: Any, axis: Any, *, layout: str = "NCDHW", out: Any = None) ->
         for part in parts:
             gather(part, dst.narrow(start, part.spec.shape))
             start = start + part.spec.shape * along
+    elif letter == "C" and (launch := interleaving(dst.spec, *[part.spec for part in parts])):
+        launch(dst, *parts)
     else:
         slots = _slots(dst.spec, letter, *[part.spec for part in parts])
         for part, (spec, offset) in zip(parts, slots, strict=True):
@@ -93,3 +97,7 @@ def _slots(dst: Spec, letter: str, *parts: Spec) -> list[tuple[Spec, int]]:
         )
         offset += stride * part.user_shape()[part.letters.index(letter)]
     return slots
+
+
+def rehearse(place: GhostPlace) -> None:
+    concat([place.array((2, 8, 8, 8, c), "float32") for c in (3, 1)], "C", layout="NDHWC")

@@ -1,5 +1,6 @@
 """Cropping and padding: a box of each sample, which may reach beyond it."""
 
+import functools
 import itertools
 from dataclasses import replace
 from typing import Any, Literal
@@ -16,6 +17,8 @@ from rpp3d.geometry.parameters import Ints, integer, integers, per_axis
 from rpp3d.ops.elements import fill_pattern
 from rpp3d.ops.flip import with_channels
 from rpp3d.ops.gather import BORDERS, Padding, apart, gather
+from rpp3d.ops.turned import is_turned, turned_box
+from rpp3d.ops.typed import run_aligned
 from rpp3d.ops.volumes import Matrix, index_map, row, takes_volumes
 
 
@@ -154,6 +157,9 @@ def _box(
     if out is not None:
         src = apart(src, dst)
     inside = shift.min() >= 0 and (shift + shape <= spec.shape).all()
+    if not (inside or channels) and is_turned(src.spec, dst.spec):
+        run_aligned(src, dst, functools.partial(turned_box, start=start, padding=padding))
+        return dst.value
     shifted = "".join(itertools.compress(AXES, np.bitwise_or.reduce(shift).tolist()))
     gather(src, dst, shift=shift, shifted=shifted, padding=None if inside else padding)
     return dst.value

@@ -13,8 +13,8 @@ from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.dtypes import as_dtype
 from rpp3d.geometry.parameters import host_array
 from rpp3d.ops import stages
+from rpp3d.ops.chain import run_chain
 from rpp3d.ops.elements import FLOAT32
-from rpp3d.ops.pointwise import run_chain
 from rpp3d.ops.seeds import sample_seeds
 from rpp3d.ops.stages import Stage, Values
 from rpp3d.ops.volumes import takes_volumes

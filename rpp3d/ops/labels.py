@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpp3d.arrays.batch import Batch, as_batch, overlap
+from rpp3d.arrays.batch import Batch, as_batch, is_same_view, overlap
 from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.arrays.spec import Spec, remembered
 from rpp3d.backends import registry
@@ -17,7 +17,7 @@ from rpp3d.ops.elements import ctype, fill_pattern
 from rpp3d.ops.gather import apart, gather
 from rpp3d.ops.label_tables import Bits, Keys, arrange_keys, encode, short_length
 from rpp3d.ops.planes import Planes
-from rpp3d.ops.pointwise import choose_walk, is_same_view
+from rpp3d.ops.pointwise import choose_walk
 from rpp3d.ops.statistics import scratch
 from rpp3d.ops.typed import readable, run_aligned
 

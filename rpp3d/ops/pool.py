@@ -16,7 +16,7 @@ from rpp3d.geometry.parameters import Ints
 from rpp3d.geometry.window import Window, count_windows, spans
 from rpp3d.ops.elements import arithmetic_type, ctype
 from rpp3d.ops.flip import with_channels
-from rpp3d.ops.typed import channels_lie_last, readable, write_out
+from rpp3d.ops.typed import channels_lie_last, fastest_axis, readable, write_out
 from rpp3d.ops.volumes import Matrix, index_map, takes_volumes
 
 _NARROW = 2**31  # below this, offsets and counts fit in 32 bits
@@ -112,6 +112,8 @@ def _plan(dst: Spec, src: Spec, window: Window, maximum: bool) -> Launch:
     if gpu:
         per_block = threads = block_threads(dst, "pool", int(steps.max()))
         macros["SIDE"] = window.size[0] if window.size in ((2, 2, 2), (3, 3, 3)) else 0
+        order = dict.fromkeys("C" * channels_lie_last(src) + fastest_axis(src) + "WHDC")
+        macros["ORDER"] = ",".join(order)
         macros["WIDE"] = max(_reach(src), _reach(dst)) >= _NARROW
     else:
         taps = window.size[0] * window.size[1] * window.size[2]

@@ -56,7 +56,7 @@ def warp_affine(
     matrices = _matrices(matrix, batch.spec.count)
 
     def run(src: Batch, dst: Batch) -> None:
-        plan = _plan(dst.spec, src.spec, interpolation, border, fill, repr(fill))
+        plan = _plan(dst.spec, src.spec, interpolation, border, fill)
         _run(plan, (src, dst), matrices, _are_whole(matrices, dst.spec))
 
     return _deliver(run, batch, wanted, out)
@@ -91,7 +91,7 @@ def warp(
 
     def run(src: Batch, dst: Batch) -> None:
         field = readable(given if out is None else apart(given, dst))
-        plan = _plan(dst.spec, src.spec, interpolation, border, fill, repr(fill), field.spec)
+        plan = _plan(dst.spec, src.spec, interpolation, border, fill, field.spec)
         offsets = field.starts() if field.spec.count == count else field.starts().repeat(count)
         matrices, exact = np.eye(3, 4)[None].repeat(count, 0), np.zeros(count, bool)
         _run(plan, (src, dst, dst, field), matrices, exact, field_offsets=offsets)
@@ -135,7 +135,7 @@ def resize(
             resize_filtered(src, dst, interpolation)
         else:
             plan = _plan(
-                dst.spec, src.spec, interpolation, "edge", 0, "0", None, interpolation == "nearest"
+                dst.spec, src.spec, interpolation, "edge", 0, None, interpolation == "nearest"
             )
             _run(plan, (src, dst), matrices, exact)
 
@@ -164,14 +164,12 @@ def _wanted(src: Batch, shape: Any, dtype: Any, interpolation: str) -> Blueprint
     return blueprint(like, key, element)
 
 
-def _checked_fill(src: Spec, dst: Spec, border: str, fill: Any) -> Any:
-    """The fill as a Python number."""
+def _checked_fill(src: Spec, dst: Spec, border: str, fill: Any) -> int:
     if not isinstance(border, str) or border not in BORDERS:
         raise ArgumentError(f"border is {border!r}; expected one of {', '.join(BORDERS)}")
     if border != "constant" and not src.shape.all():
         check_extensible(src, dst.shape, border)
-    fill_pattern(fill, dst.dtype)
-    return fill if type(fill) is int else host_array(fill, "fill").item()
+    return fill_pattern(fill, dst.dtype)
 
 
 def _matrices(matrix: Any, count: int) -> Floats:
@@ -257,8 +255,7 @@ def _plan(
     src: Spec,
     interpolation: str,
     border: str,
-    fill: float,
-    fill_text: str,  # tells -0.0 from 0.0, which are one key
+    fill: int,
     field: Spec | None = None,
     scaled: bool = False,
 ) -> Warp:
@@ -266,12 +263,7 @@ def _plan(
 
 
 def _run(plan: Warp, buffers: tuple[Batch, ...], *maps: Any, **options: Any) -> None:
-    lanes = plan.template
-    if buffers[0].offsets is not None or buffers[1].offsets is not None:
-        lanes = lanes.copy()
-        for name, batch in zip(("src", "dst"), buffers, strict=False):
-            lanes[name] = plan.planes.offsets(batch.spec, batch.starts()).reshape(-1)
-    plan(buffers, lanes, *maps, **options)
+    plan(buffers, plan.located(*buffers[:2]), *maps, **options)
 
 
 def _deliver(run: Callable[[Batch, Batch], None], src: Batch, wanted: Blueprint, out: Any) -> Any:

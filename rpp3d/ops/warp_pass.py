@@ -10,25 +10,18 @@ from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.arrays.spec import Spec
 from rpp3d.backends import registry
 from rpp3d.backends.kernel import kernel
-from rpp3d.backends.launch import Launch, Table, as_bytes, block_threads, is_gpu, reciprocal
+from rpp3d.backends.launch import Launch, Table, as_bytes, is_gpu, reciprocal
 from rpp3d.geometry.parameters import Ints
 from rpp3d.ops import gather
-from rpp3d.ops.elements import arithmetic_type, ctype, fill_pattern
+from rpp3d.ops.elements import arithmetic_type, ctype
 from rpp3d.ops.passes import Epilogue
 from rpp3d.ops.planes import Planes
 from rpp3d.ops.stages import chain_macros
 from rpp3d.ops.statistics import scratch
+from rpp3d.ops.warp_tiles import tiling
 
 INTERPOLATIONS = ("nearest", "linear", "cubic", "label")
 _BORDERS = (*gather.BORDERS, "hard")  # as numbered in warp_sample.h
-
-# Boxes of results, as D, H, W in powers of two; each holds a whole number of the one before.
-FOOT = (1, 2, 16)  # of 32 neighbouring threads
-GROUP = (4, 4, 16)  # of 256 threads at one time
-TILE = (16, 8, 16)  # of a block, so that each of 256 threads has 8 voxels
-CPU_TILE = (8, 32, 256)
-MOST_LANES = 4
-_MEASURED_TILE_BYTES = 8192  # keeps a block's moments under 1% of its results
 
 Floats = NDArray[np.floating[Any]]
 Flags = NDArray[np.bool_]
@@ -38,11 +31,12 @@ Elastic = tuple[Flags, Floats, Floats]
 class Warp:
     """A `Pass` whose src and dst may differ in size and dtype. Every call has all the planes.
 
-    `fill` is a value of dst's dtype. The border "hard" gives the fill beyond the outer faces of
-    the outer voxels, and repeats the edge within them. `grid` is the number of control points on
-    each axis, from 4 to 32, if calls may be elastic. `field` is the spec of displacements, which
-    are then buffer 3. With `scaled`, the matrices' diagonals are a resize's ratios, and voxels are
-    chosen as by torch's nearest-exact.
+    The interpolation may also be "exact", if every map will be whole numbers.
+    `fill` is a `fill_pattern` of dst's dtype. The border "hard" gives the fill beyond the outer
+    faces of the outer voxels, and repeats the edge within them. `grid` is the number of control
+    points on each axis, from 4 to 32, if calls may be elastic. `field` is the spec of
+    displacements, which are then buffer 3. With `scaled`, the matrices' diagonals are a resize's
+    ratios, and voxels are chosen as by torch's nearest-exact.
     """
 
     def __init__(
@@ -51,33 +45,26 @@ class Warp:
         dst: Spec,
         interpolation: str,
         border: str,
-        fill: float | int,
+        fill: int,
         epilogue: Epilogue | None,
         grid: tuple[int, int, int] | None = None,
         *,
         field: Spec | None = None,
         scaled: bool = False,
     ) -> None:
-        most = MOST_LANES if interpolation in ("nearest", "linear") else 1
-        self.lanes = max(n for n in range(1, most + 1) if not (dst.shape[:, 0] % n).any())
-        self.planes, self._dst = Planes(dst, self.lanes), dst
         chain, moments = epilogue or Epilogue(
             chain_macros((), ctype(arithmetic_type(src.dtype, dst.dtype)))
         )
-        tile = _tile(dst, moments is not None)
-        boxes = {"TILE": tile} | ({"GROUP": GROUP, "FOOT": FOOT} if is_gpu(dst.place) else {})
-        macros: dict[str, Any] = {
-            f"{name}_{axis}": n
-            for name, box in boxes.items()
-            for axis, n in zip("DHW", box, strict=True)
-        }
+        cut = tiling(src, dst, interpolation, moments is not None)
+        self.lanes, self.planes, self._dst = cut.lanes, Planes(dst, cut.lanes), dst
         src_stride, dst_stride = (s.strides[:, 1:] * (s.shape[:, 1:] > 1) for s in (src, dst))
         reach = max(int((abs(s.strides) * s.shape)[:, 1:].sum(axis=1).max()) for s in (src, dst))
         program = kernel(
             "warp",
             SRC=ctype(src.dtype),
             DST=ctype(dst.dtype),
-            INTERPOLATION=interpolation.upper(),
+            INTERPOLATION="NEAREST" if interpolation == "exact" else interpolation.upper(),
+            EXACT=interpolation == "exact",
             LANES=self.lanes,
             OFFSET="i64" if reach >= 2**31 else "i32",
             ADJACENT=is_gpu(dst.place) and (src.strides[:, 3] == src.dtype.size).all(),
@@ -87,10 +74,10 @@ class Warp:
             SCALED=scaled,
             MEASURE=moments is not None,
             WIDE=dst.shape[:, 1:].prod(axis=1).max() >= 2**31,
-            **macros,
+            **cut.macros,
             **chain,
         )
-        tiles = -(-dst.shape[:, 1:] // tile)
+        tiles = -(-dst.shape[:, 1:] // (1 << np.array(cut.bits)))
         fields = {
             "tiles": tiles[:, 1:],
             "by_tiles": reciprocal(tiles[:, 1:]),
@@ -105,16 +92,24 @@ class Warp:
             fields["field_stride"] = field.strides
         jobs = self.planes.table(program, src, dst, fields)
         shared = {"moments": moments or 0, "border": _BORDERS.index(border), "grid": grid or 0}
-        shared["fill"] = fill_pattern(fill, dst.dtype)
+        shared["fill"] = fill
         blocks = self.planes.by_job(tiles.prod(axis=1))
         self.blocks = int(blocks.max())
         self.template: Table = jobs["lane"].copy().reshape(-1)
         # The sample of each job, which needs no look-up where a job is a whole sample.
         whole = (dst.shape[:, 0] == self.lanes).all()
         self._samples = slice(None) if whole else self.planes.sample[:, 0]
-        threads = block_threads(dst, "warp", int(np.prod(tile)))
-        self._launch = Launch(dst.place, program, shared, jobs, blocks, threads)
+        self._launch = Launch(dst.place, program, shared | cut.shared, jobs, blocks, cut.threads)
         self._launch.load()
+
+    def located(self, src: Batch, dst: Batch) -> Table:
+        """The template, with the offsets that the specs do not know."""
+        if src.offsets is None and dst.offsets is None:
+            return self.template
+        lanes = as_bytes(self.template).copy().view(self.template.dtype)
+        for name, batch in (("src", src), ("dst", dst)):
+            lanes[name] = self.planes.offsets(batch.spec, batch.starts()).reshape(-1)
+        return lanes
 
     def __call__(
         self,
@@ -135,7 +130,8 @@ class Warp:
         control points (D, H, W, 3), whose uniform cubic B-spline is added to the index of src.
         """
         jobs, samples = self._launch.table(), self._samples
-        as_bytes(jobs["lane"])[...] = as_bytes(lanes).reshape(-1, self.lanes)
+        if lanes is not self.template:
+            as_bytes(jobs["lane"])[...] = as_bytes(lanes).reshape(-1, self.lanes)
         jobs["matrix"], jobs["exact"] = matrices[samples], exact[samples]
         if box is not None:
             jobs["box"] = box[samples]
@@ -154,12 +150,3 @@ class Warp:
         if not isinstance(place, GhostPlace):
             registry.backend(place.device).upload(padded.tobytes(), memory.base, place.stream())
         return memory
-
-
-def _tile(dst: Spec, measures: bool) -> tuple[int, int, int]:
-    if not is_gpu(dst.place):
-        return CPU_TILE
-    depth, height, width = TILE
-    if measures:
-        depth = max(depth, _MEASURED_TILE_BYTES // (height * width * dst.dtype.size))
-    return depth, height, width

@@ -7,13 +7,14 @@ import numpy as np
 
 from rpp3d.arrays.spec import Spec, remembered
 from rpp3d.backends.kernel import kernel
-from rpp3d.backends.launch import Launch, Table
-from rpp3d.ops.elements import arithmetic_type, ctype
+from rpp3d.backends.launch import Launch, Table, is_gpu
+from rpp3d.ops.elements import arithmetic_type, ctype, fill_pattern
 from rpp3d.ops.passes import Epilogue, Pass
 from rpp3d.ops.planes import Planes
 from rpp3d.ops.pointwise import Pointwise, choose_walk
 from rpp3d.ops.stages import chain_macros
 from rpp3d.ops.statistics import MOMENTS_BYTES, finisher, slot_bytes
+from rpp3d.ops.turned import TurnedPointwise, is_turned
 from rpp3d.ops.warp_pass import Warp
 from rpp3d.pipeline.plan import FILTER, Group, Map, kinds
 from rpp3d.pipeline.schedule import scheduler
@@ -61,12 +62,15 @@ class _Chain:
         position = max((k.position for k in self.kinds[first:] if k is not FILTER), default=0)
         coordinates = write and position > (0 if self.group.late_flips else 1)
         # Lanes of one job are moved together, so they must lie in the same buffer.
-        walk = choose_walk(src, self.dst, True, coordinates, 1 if self.filters else 4)
+        walk = choose_walk(src, self.dst, True, coordinates, 1 if self.filters else 8)
         epilogue = self.epilogue(first if write else len(self.kinds), measures, True)
+        if write and is_gpu(src.place) and is_turned(src, self.dst):
+            return self.step(TurnedPointwise(src, self.dst, epilogue), measures)
         return self.step(Pointwise(src, self.dst, epilogue, walk, write), measures)
 
     def warp(self, src: Spec, one: Map, measures: bool) -> _Step:
-        how = (one.interpolation, one.kernel_border, one.fills["image"])
+        fill = fill_pattern(one.fills["image"], self.dst.dtype)
+        how = ("exact" if one.exact else one.interpolation, one.kernel_border, fill)
         return self.step(
             Warp(src, self.dst, *how, self.epilogue(0, measures, False), one.grid), measures
         )

@@ -62,11 +62,11 @@ def _back(
     if swap_channels and (role != "label" or src.spec.shape[0, 0] > 1):
         flips = {n: swap_channels for n in one.steps if isinstance(nodes[n].step, RandomFlip)}
         channels = _channels(trace, flips, count, int(src.spec.shape[0, 0]))
-    interpolation = "nearest" if one.exact else "label" if role == "label" else "linear"
+    interpolation = "exact" if one.exact else "label" if role == "label" else "linear"
     batch = _warped(src, shapes, back, interpolation, fill, channels)
     if (box := place(one, nodes, trace, count).box) is not None:  # what padding hid was cut too
         still = Placement(np.tile(np.eye(3, 4), (count, 1, 1)), np.ones(count, bool), box)
-        batch = _warped(batch, shapes, still, "nearest", fill, None)
+        batch = _warped(batch, shapes, still, "exact", fill, None)
     if role == "label" and channels is None and (swaps := label_swaps(one.steps, nodes)):
         keys, values = exchanges(trace, swaps, count)
         relabel(batch, batch, keys, np.array(keys)[values.argsort(axis=1)])

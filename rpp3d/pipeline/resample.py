@@ -35,7 +35,9 @@ def resample(
     channels: Ints | None = None,
 ) -> None:
     """`channels` is (N,C): the channel of src that each one of dst is read from."""
-    warp = _warp(src.spec, dst.spec, interpolation, border, fill, None, grid)
+    warp = _warp(
+        src.spec, dst.spec, interpolation, border, fill_pattern(fill, dst.spec.dtype), None, grid
+    )
     lanes = located(warp.template, src)
     if channels is not None:
         lanes["src"] = np.take_along_axis(lanes["src"].reshape(channels.shape), channels, 1).ravel()

@@ -10,10 +10,11 @@ from rpp3d.arrays.batch import Batch, as_batch
 from rpp3d.arrays.results import result
 from rpp3d.errors import ArgumentError, within
 from rpp3d.geometry.dtypes import DType
+from rpp3d.ops.chain import run_chain
 from rpp3d.ops.elements import arithmetic_type
 from rpp3d.ops.gather import gather
 from rpp3d.ops.labels import relabel
-from rpp3d.ops.pointwise import run_chain
+from rpp3d.ops.turned import is_turned
 from rpp3d.ops.typed import readable
 from rpp3d.pipeline import label_steps
 from rpp3d.pipeline.ahead import Round
@@ -160,6 +161,7 @@ class Run:
         )
         # A plain copy knows no border but that of the whole array.
         simple = simple and (placement.box is None or one.border is None)
+        simple = simple and not (one.border and is_turned(src.spec, dst.spec))
         with within(key):
             if simple and src.spec.dtype == dst.spec.dtype:
                 copy_boxes(src, dst, placement, one.border, one.fills[role])
@@ -169,7 +171,7 @@ class Run:
                 src,
                 dst,
                 placement,
-                "nearest" if one.exact else interpolation,
+                "exact" if one.exact else interpolation,
                 one.kernel_border,
                 one.fills[role],
                 one.grid,

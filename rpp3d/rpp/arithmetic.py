@@ -8,8 +8,8 @@ from rpp3d.errors import ArgumentTypeError
 from rpp3d.geometry.descriptor import Descriptor
 from rpp3d.geometry.parameters import Ints
 from rpp3d.ops import stages
+from rpp3d.ops.chain import run_chain
 from rpp3d.ops.intensity import Domain, read
-from rpp3d.ops.pointwise import run_chain
 from rpp3d.ops.seeds import sample_seeds
 from rpp3d.ops.stages import Stage, Values
 from rpp3d.rpp import status

@@ -1,0 +1,118 @@
+"""Runs a chain of stages over a batch, after a pass for each statistic that it needs."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rpp3d.arrays.batch import Batch, is_same_view
+from rpp3d.arrays.spec import Spec, remembered, reordered
+from rpp3d.backends.launch import Launch, as_bytes, is_gpu
+from rpp3d.ops.elements import arithmetic_type, ctype
+from rpp3d.ops.gather import apart
+from rpp3d.ops.passes import Epilogue
+from rpp3d.ops.planes import Planes
+from rpp3d.ops.pointwise import choose_walk, pointwise_pass
+from rpp3d.ops.stages import Kind, Stage, chain_macros, parameter_table
+from rpp3d.ops.statistics import MOMENTS_BYTES, finisher, scratch, slot_bytes
+from rpp3d.ops.transpose import Transposition, is_worth_tiling, transposition
+from rpp3d.ops.turned import TurnedPointwise, is_turned
+from rpp3d.ops.typed import fastest_axis, run_aligned
+
+_ALL_ON = 2**64 - 1
+
+
+class _Plan(NamedTuple):
+    # For each pass: its planes, its launch, and the one that finishes its statistics.
+    passes: list[tuple[Planes, Launch, Launch | None]]
+    turned: TurnedPointwise | None  # the last pass, if it is not among those
+    scratch_bytes: int
+
+
+def run_chain(src: Batch, dst: Batch, stages: Sequence[Stage]) -> None:
+    """dst = stages(src), for batches of one shape and any dtypes. They may overlap."""
+    if not is_same_view(src, dst):
+        src = apart(src, dst)
+    run_aligned(src, dst, functools.partial(_run, stages))
+
+
+def _run(stages: Sequence[Stage], src: Batch, dst: Batch) -> None:
+    kinds = tuple(stage.kind for stage in stages)
+    if (order := _memory_order(dst.spec)) != "DHW" and not any(k.position for k in kinds):
+        src, dst = src.reorder(order), dst.reorder(order)
+    if copy := _straightening(dst.spec, src.spec):
+        copy(src, dst)
+        src = dst
+    by_channel = any(getattr(v, "shape", ())[-1:] > (1,) for stage in stages for v in stage.values)
+    plan = _plan(dst.spec, src.spec, kinds, by_channel)
+    buffers = (
+        (src, dst, scratch(dst.spec, plan.scratch_bytes)) if plan.scratch_bytes else (src, dst)
+    )
+    parameters = None
+    for planes, launch, finish in plan.passes:
+        if parameters is None:
+            parameters = _parameters(stages, src.spec, planes)
+        jobs = launch.table()
+        jobs["lane"]["p"] = parameters.reshape(*planes.sample.shape, -1)
+        planes.locate(jobs, src, dst)
+        launch(*buffers, jobs=jobs)
+        if finish is not None:
+            finish(buffers[-1])
+    if warp := plan.turned:
+        lanes = as_bytes(warp.located(src, dst)).copy().view(warp.template.dtype)
+        lanes["on"], lanes["p"] = _ALL_ON, _parameters(stages, src.spec, warp.planes)
+        warp(buffers, lanes)
+
+
+def _parameters(stages: Sequence[Stage], spec: Spec, planes: Planes) -> Any:
+    """A row for each plane."""
+    table = parameter_table(stages, spec.count, planes.most_channels)
+    rows = table if len(spec.shape) == 1 else table[planes.sample, planes.channel]
+    return rows.reshape(planes.sample.size, -1)
+
+
+@remembered
+def _memory_order(spec: Spec) -> str:
+    """The spatial axes from the outermost, unless W is the innermost already."""
+    if fastest_axis(spec) == "W":
+        return "DHW"
+    return "".join("DHW"[axis] for axis in np.argsort(-abs(spec.strides[0, 1:]), kind="stable"))
+
+
+@remembered
+def _straightening(dst: Spec, src: Spec) -> Transposition | None:
+    """On the CPU, a turned source is best copied into the result first, if that loses nothing."""
+    holds = dst.dtype in (src.dtype, arithmetic_type(src.dtype, dst.dtype))
+    wanted = not is_gpu(dst.place) and is_turned(src, dst) and fastest_axis(src) != "W"
+    return transposition(dst, src) if wanted and holds and is_worth_tiling(src, dst) else None
+
+
+@remembered
+def _plan(dst: Spec, src: Spec, kinds: tuple[Kind, ...], by_channel: bool) -> _Plan:
+    real, position = (
+        arithmetic_type(src.dtype, dst.dtype),
+        max((k.position for k in kinds), default=0),
+    )
+    by_channel = by_channel or any(kind.statistics or kind.position for kind in kinds)
+    passes: list[tuple[Planes, Launch, Launch | None]] = []
+    size = 0
+    # Statistics do not depend on the order of the voxels, so they are taken in that of the memory.
+    read = src if position else reordered(src, _memory_order(src))
+    for number, kind in enumerate(kinds):
+        if kind.statistics:  # of what the stages before make, which is not stored
+            walk = choose_walk(read, read, True, position > 1)
+            planes, lanes = np.arange(walk.planes.sample.size), walk.planes.lanes
+            moments = len(planes) * len(kinds) * slot_bytes(real)
+            macros = chain_macros(kinds, ctype(real), (1 << number) - 1)
+            lane = {"on": _ALL_ON, "measure": 1 + kind.nonzero}
+            launch, blocks = pointwise_pass(read, read, walk, macros, lane, False, moments)
+            finish = finisher(dst, real, blocks, lanes, moments, planes * len(kinds) + number)
+            passes.append((walk.planes, launch, finish))
+            size = max(size, moments + int(blocks.sum()) * lanes * MOMENTS_BYTES)
+    macros = chain_macros(kinds, ctype(real))
+    if is_gpu(dst.place) and is_turned(src, dst):
+        return _Plan(passes, TurnedPointwise(src, dst, Epilogue(macros)), size)
+    walk = choose_walk(src, dst, by_channel, position > 1)
+    writing, _ = pointwise_pass(src, dst, walk, macros, {"on": _ALL_ON}, True, None)
+    return _Plan([*passes, (walk.planes, writing, None)], None, size)

@@ -1,0 +1,51 @@
+"""Passes over a source whose axes lie in another order than the result's, as in Fortran order.
+
+On a GPU the warp takes them on, as its tiles can be read in one order and written in another.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from rpp3d.arrays.batch import Batch
+from rpp3d.arrays.spec import Spec, remembered
+from rpp3d.backends.launch import Table
+from rpp3d.geometry.parameters import Ints
+from rpp3d.ops.gather import Padding
+from rpp3d.ops.passes import Epilogue
+from rpp3d.ops.typed import channels_lie_last, fastest_axis
+from rpp3d.ops.warp_pass import Warp
+
+_FEWEST_VOXELS = 2**16  # below this, the order makes no difference worth another kernel
+
+
+@remembered
+def is_turned(src: Spec, dst: Spec) -> bool:
+    size = min(spec.shape.prod(axis=1).mean() for spec in (src, dst)) * dst.count
+    if size < _FEWEST_VOXELS or not src.shape.all() or fastest_axis(dst) != "W":
+        return False
+    return fastest_axis(src) != "W" or channels_lie_last(src) != channels_lie_last(dst)
+
+
+class TurnedPointwise(Warp):
+    """The chain alone, as a `Pass` over all planes."""
+
+    def __init__(self, src: Spec, dst: Spec, epilogue: Epilogue) -> None:
+        super().__init__(src, dst, "exact", "edge", 0, epilogue)
+        self._identity = np.eye(3, 4)[None].repeat(dst.count, 0), np.ones(dst.count, bool)
+
+    def __call__(self, buffers: tuple[Batch, ...], lanes: Table, *_: Any, **__: Any) -> None:
+        super().__call__(buffers, lanes, *self._identity)
+
+
+def turned_box(src: Batch, dst: Batch, start: Ints, padding: Padding) -> None:
+    """As `gather`, with a shift along D, H and W alone."""
+    warp, count = _padded_warp(dst.spec, src.spec, padding), dst.spec.count
+    matrices = np.eye(3, 4)[None].repeat(count, 0)
+    matrices[:, :, 3] = start
+    warp((src, dst), warp.located(src, dst), matrices, np.ones(count, bool))
+
+
+@remembered
+def _padded_warp(dst: Spec, src: Spec, padding: Padding) -> Warp:
+    return Warp(src, dst, "exact", padding.border, padding.fill, None)

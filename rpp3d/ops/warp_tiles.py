@@ -1,0 +1,68 @@
+"""Shapes the tile of results that a block of warp.hip makes. Its sides are powers of two."""
+
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rpp3d.arrays.spec import Spec
+from rpp3d.backends.launch import block_threads, is_gpu
+from rpp3d.ops.typed import channels_lie_last, fastest_axis
+
+STAGE_CELLS = 1024
+_STAGE_VOXEL_BYTES = 32
+_CPU_TILE_BITS = (3, 5, 8)  # a row is one RUN of chain.h
+_MEASURED_TILE_BYTES = 8192  # keeps a block's moments under 1% of its results
+_STEPS = 8
+_BLENDED = 4
+# By the source's fastest axis: the axes that the bits of a thread's number go to, from the lowest,
+# and those that threads would best step along.
+_ORDERS = {"W": ("WWWWHHHD", "DHW"), "H": ("HHHHWWWW", "DHW"), "D": ("DDDDWWWW", "HDW")}
+
+
+class Tiling(NamedTuple):
+    lanes: int
+    bits: tuple[int, ...]  # of the tile's sides
+    threads: int
+    macros: dict[str, int]
+    shared: dict[str, Any]
+
+
+def tiling(src: Spec, dst: Spec, interpolation: str, measures: bool) -> Tiling:
+    gpu, interleaved = is_gpu(dst.place), channels_lie_last(dst)
+    most = min(8, _STAGE_VOXEL_BYTES // dst.dtype.size) if interleaved or not gpu else 4
+    counts = (1,) if interpolation in ("cubic", "label") else range(1, most + 1)
+    lanes = max(n for n in counts if not (dst.shape[:, 0] % n).any())
+    if not gpu:
+        return Tiling(lanes, _CPU_TILE_BITS, 0, {}, {"tile_bits": _CPU_TILE_BITS})
+
+    fastest = fastest_axis(src)
+    staged = 2 if interleaved and lanes > 1 else int(fastest != "W")
+    order, directions = _ORDERS[fastest]
+    sizes = dst.shape[:, 1:].max(axis=0).tolist()
+    room = {axis: (max(n, 1) - 1).bit_length() for axis, n in zip("DHW", sizes, strict=True)}
+    steps = STAGE_CELLS // 256 if staged else _STEPS
+    if measures and not staged:
+        steps = max(steps, _MEASURED_TILE_BYTES // (256 * dst.dtype.size))
+    step_bits = steps.bit_length() - 1
+    direction = max(directions, key=lambda axis: min(room[axis], step_bits))
+    room[direction] -= (step_bits := min(step_bits, room[direction]))
+    threads = block_threads(dst, "warp", 1 << sum(room.values()))
+
+    bits, thread_bit = dict.fromkeys("DHW", 0), [0] * 8
+    axes = itertools.chain(order, itertools.cycle(fastest + "WHD"))
+    for number in range(threads.bit_length() - 1):
+        spare = any(bits[axis] < room[axis] for axis in "DHW")
+        axis = next(a for a in axes if bits[a] < room[a] or not spare)
+        thread_bit[number] = 1 << bits[axis] + 10 * "WHD".index(axis)
+        bits[axis] += 1
+    step = np.array([(axis == direction) << bits[axis] for axis in "DHW"])
+    shared = {"thread_bit": thread_bit, "step": step, "direction": "DHW".index(direction)}
+    shared |= {"steps": 1 << step_bits, "step_bits": bits[direction]}
+    bits[direction] += step_bits
+    sides = tuple(bits.values())
+    shared |= {"tile_bits": sides, "skew": max(sum(sides["DHW".index(fastest) + 1 :]), 5)}
+    macros = {"STAGED": staged, "STAGE_CELLS": STAGE_CELLS}
+    macros["TAKEN"] = 2 if lanes > 4 else 4 if lanes > 2 or staged else 8
+    macros["BLENDED"] = 1 if interpolation == "cubic" else max(_BLENDED // lanes, 1)
+    return Tiling(lanes, sides, threads, macros, shared)
