@@ -217,7 +217,7 @@ def test_a_pass_mirrors_applies_its_chain_and_measures(target, radius):
     lanes["plane"] = lanes["channel"] = planes
     lanes["mirror"] = [sum(1 << axis for axis in axes) for axes in mirrors]
     lanes["on"], lanes["measure"] = [1, 3, 0], [2, 1, 0]
-    lanes["p"] = stages.parameter_table(chain, 1, 1)[0]
+    lanes["p"] = stages.parameter_table(chain)[0]
     run((src, dst, moments), lanes, *parameters)
 
     got = target.get(dst.value)[0]

@@ -1,11 +1,9 @@
 """The batch loop: packs a table of jobs and launches a kernel over it."""
 
-import functools
 import struct
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.dlpack import DLPackPlace
@@ -14,11 +12,10 @@ from rpp3d.arrays.places import Place
 from rpp3d.arrays.spec import Spec
 from rpp3d.backends import checking, registry, tuning
 from rpp3d.backends.kernel import MAX_THREADS, Kernel
+from rpp3d.backends.tables import EXPANSION, Columns, Table, fill_in, find_series, reciprocal
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.dtypes import UINT8
 from rpp3d.geometry.parameters import Ints
-
-Table = NDArray[np.void]
 
 # HIP counts a grid's threads in 32 bits.
 MAX_GRID = (2**32 - 1) // MAX_THREADS
@@ -34,22 +31,6 @@ _FIRST_ADDRESSES = [struct.Struct(f"={n}Q{_ADDRESSES.size - 8 * n}x") for n in r
 
 def is_gpu(place: Place) -> bool:
     return not place.device.kind.endswith("cpu")
-
-
-def reciprocal(divisor: Ints | int) -> NDArray[np.uint64]:
-    """What `divide` in integers.h multiplies by."""
-    quotient: NDArray[np.uint64] = np.uint64(2**64 - 1) // np.maximum(divisor, 1).astype(np.uint64)
-    return quotient
-
-
-def as_bytes(table: Table) -> Table:
-    """The rows as opaque bytes, which NumPy copies at once and not field by field."""
-    return table.view(_opaque(table.itemsize))
-
-
-@functools.cache
-def _opaque(size: int) -> np.dtype[np.void]:
-    return np.dtype((np.void, size))
 
 
 def block_threads(spec: Spec, family: str, work: int) -> int:
@@ -113,6 +94,12 @@ class Launch:
         # Most launches are a single call of the runtime, which is worth a short way.
         self._is_plain = self.kernel.inline and 0 < self._total <= MAX_GRID
         self._is_plain &= not (one_by_one or self._waits or self.kernel.checked)
+        sends_all = self._gpu and not (self.kernel.inline or self.kernel.checked or one_by_one)
+        self._series = find_series(jobs) if sends_all else None
+        if self._series:
+            size = np.array([-(-self._series.shared["total"] // MAX_THREADS)])
+            single = np.zeros(1, EXPANSION.struct("Job"))
+            self._expansion: Launch = Launch(place, EXPANSION, self._series.shared, single, size)
 
     def table(self, count: int = -1) -> Table:
         """A copy of the jobs, for a caller that has values of its own to put in.
@@ -123,6 +110,8 @@ class Launch:
 
     def load(self) -> None:
         """Compiles the kernel now, where the first call would."""
+        if self._series:
+            self._expansion.load()
         if isinstance(self.place, GhostPlace):
             self.place.launches.append(self)
         else:
@@ -131,53 +120,75 @@ class Launch:
 
     def __call__(self, *buffers: Batch, jobs: Table | None = None, trailer: bytes = b"") -> None:
         """A `trailer` follows the jobs in the arguments, which must have room for it."""
+        if jobs is None and self._series:
+            self.amended({}, *buffers)
+            return
         if self._function is None:
             self.load()
             if self._function is None:
                 return
         addresses = [buffer.base for buffer in buffers]
-        if self._is_plain:
-            table = self._table if jobs is None else jobs.tobytes()
-            blocks = self._total * len(table) // len(self._table)
+        table = self._table if jobs is None else jobs.tobytes()
+        blocks = self._total * len(table) // len(self._table)
+        if self._is_plain and blocks:
             head = _FIRST_ADDRESSES[len(buffers)].pack(*addresses) + self._header
             arguments = (head + table + trailer).ljust(self._size, b"\0")
-            if blocks:
-                self._backend.launch(
-                    self._function, blocks, self._threads, arguments, self.place.stream()
-                )
+            stream = self.place.stream()
+            self._backend.launch(self._function, blocks, self._threads, arguments, stream)
             return
-        addresses += [0] * (_BUFFERS - len(buffers))
-        table = self._table if jobs is None else jobs.tobytes()
         guard = checking.Guard(buffers) if self.kernel.checked else None
         if not self._one_by_one:
-            blocks = self._total * len(table) // len(self._table)
-            self._launch(addresses, table + trailer, blocks, guard)
+            self._send(addresses, table + trailer, blocks, guard)
             return
         size = self.jobs.itemsize
         for index, blocks in enumerate(self._blocks.tolist()):
-            self._launch(addresses, table[index * size : (index + 1) * size], blocks, guard)
+            self._send(addresses, table[index * size : (index + 1) * size], blocks, guard)
 
-    def _launch(
+    def amended(self, columns: Columns, *buffers: Batch) -> None:
+        """Launches all jobs, with these values in them."""
+        if not self._series:
+            fill_in(jobs := self.table(), columns)
+            self(*buffers, jobs=jobs)
+            return
+        if self._function is None:
+            self.load()
+            if self._function is None:
+                return
+        recipe, room = self._series.recipe(columns), -(-len(self._table) // 16) * 16
+        _keep, address = self.place.empty((room + len(recipe) + 16,), UINT8)
+        address, stream = address + -address % 16, self.place.stream()
+        self._backend.upload(recipe, address + room, stream)
+        expansion = self._expansion
+        expansion._launch([address, address + room], 0, expansion._table, expansion._total, stream)
+        self._launch([buffer.base for buffer in buffers], address, b"", self._total, stream)
+
+    def _send(
         self, addresses: list[int], table: bytes, blocks: int, guard: checking.Guard | None
     ) -> None:
-        stream, body, address = self.place.stream(), self._header, 0
+        stream, inline, address = self.place.stream(), b"", 0
         if self.kernel.inline:
-            body, table = body + table, b""
+            inline, table = table, b""
         before = guard.table() if guard else b""
         if before or table:
             # Frameworks reuse freed memory in stream order, so this may go once it is queued.
             _keep, address = self.place.empty((len(before) + len(table),), UINT8)
             self._backend.upload(before + table, address, stream)
             address += len(before)
-        threads = self._threads if self._gpu else blocks // _CPU_BLOCKS_PER_THREAD
-        for first in range(0, blocks, MAX_GRID):
-            arguments = (_ADDRESSES.pack(*addresses, address, first) + body).ljust(
-                self._size, b"\0"
-            )
-            grid = min(blocks - first, MAX_GRID)
-            self._backend.launch(self._function, grid, threads, arguments, stream)
-        if self._waits:
-            self._backend.wait(stream)
+        self._launch(addresses, address, inline, blocks, stream)
         if guard:
             size = checking.REPORT_BYTES
             guard.check(self.kernel, self._backend.download(address - size, size, stream))
+
+    def _launch(
+        self, addresses: list[int], table: int, inline: bytes, blocks: int, stream: int
+    ) -> None:
+        addresses = addresses + [0] * (_BUFFERS - len(addresses))
+        threads = self._threads if self._gpu else blocks // _CPU_BLOCKS_PER_THREAD
+        for first in range(0, blocks, MAX_GRID):
+            arguments = _ADDRESSES.pack(*addresses, table, first) + self._header + inline
+            grid = min(blocks - first, MAX_GRID)
+            self._backend.launch(
+                self._function, grid, threads, arguments.ljust(self._size, b"\0"), stream
+            )
+        if self._waits:
+            self._backend.wait(stream)

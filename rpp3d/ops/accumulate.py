@@ -7,7 +7,8 @@ import numpy as np
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import Spec, remembered
 from rpp3d.backends.kernel import kernel
-from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu, reciprocal
+from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu
+from rpp3d.backends.tables import reciprocal
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import Ints
 from rpp3d.ops.elements import arithmetic_type, ctype

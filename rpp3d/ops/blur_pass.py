@@ -7,7 +7,8 @@ import numpy as np
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import Spec, alignment_of
 from rpp3d.backends.kernel import MAX_THREADS
-from rpp3d.backends.launch import Table, block_threads, is_gpu
+from rpp3d.backends.launch import block_threads, is_gpu
+from rpp3d.backends.tables import Table
 from rpp3d.errors import ArgumentError
 from rpp3d.ops.filter_boxes import Box, Columns, bundle_size, column_box
 from rpp3d.ops.filter_pass import FilterPass, measures, real_type

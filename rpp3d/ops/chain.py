@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, is_same_view
 from rpp3d.arrays.spec import Spec, remembered, reordered
-from rpp3d.backends.launch import Launch, as_bytes, is_gpu
+from rpp3d.backends.launch import Launch, is_gpu
+from rpp3d.backends.tables import as_bytes, fill_in
 from rpp3d.ops.elements import arithmetic_type, ctype
 from rpp3d.ops.gather import apart
 from rpp3d.ops.passes import Epilogue
@@ -49,27 +50,17 @@ def _run(stages: Sequence[Stage], src: Batch, dst: Batch) -> None:
     buffers = (
         (src, dst, scratch(dst.spec, plan.scratch_bytes)) if plan.scratch_bytes else (src, dst)
     )
-    parameters = None
+    table = parameter_table(stages)
     for planes, launch, finish in plan.passes:
-        if parameters is None:
-            parameters = _parameters(stages, src.spec, planes)
-        jobs = launch.table()
-        jobs["lane"]["p"] = parameters.reshape(*planes.sample.shape, -1)
-        planes.locate(jobs, src, dst)
-        launch(*buffers, jobs=jobs)
+        columns = planes.located(src, dst) | {"lane.p": planes.by_lane(table)}
+        launch.amended(columns, *buffers)
         if finish is not None:
             finish(buffers[-1])
     if warp := plan.turned:
         lanes = as_bytes(warp.located(src, dst)).copy().view(warp.template.dtype)
-        lanes["on"], lanes["p"] = _ALL_ON, _parameters(stages, src.spec, warp.planes)
+        lanes["on"] = _ALL_ON
+        fill_in(lanes.reshape(-1, warp.lanes), {"p": warp.planes.by_lane(table)})
         warp(buffers, lanes)
-
-
-def _parameters(stages: Sequence[Stage], spec: Spec, planes: Planes) -> Any:
-    """A row for each plane."""
-    table = parameter_table(stages, spec.count, planes.most_channels)
-    rows = table if len(spec.shape) == 1 else table[planes.sample, planes.channel]
-    return rows.reshape(planes.sample.size, -1)
 
 
 @remembered

@@ -7,7 +7,8 @@ import numpy as np
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import Spec
 from rpp3d.backends.kernel import kernel
-from rpp3d.backends.launch import Launch, Table, as_bytes, is_gpu, reciprocal
+from rpp3d.backends.launch import Launch, is_gpu
+from rpp3d.backends.tables import Table, as_bytes, reciprocal
 from rpp3d.geometry.dtypes import DType
 from rpp3d.ops.elements import FLOAT32, FLOAT64, arithmetic_type, ctype
 from rpp3d.ops.filter_boxes import Box, is_ragged

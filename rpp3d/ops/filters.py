@@ -12,7 +12,8 @@ from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
 from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.arrays.results import Blueprint, allocate, dense_blueprint, empty_result, result
 from rpp3d.arrays.spec import Spec, remembered, reordered
-from rpp3d.backends.launch import Table, is_gpu
+from rpp3d.backends.launch import is_gpu
+from rpp3d.backends.tables import Table
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.dtypes import as_dtype
 from rpp3d.geometry.parameters import host_array, integers

@@ -79,7 +79,7 @@ def _inside(src: Batch, roi: ROI) -> Batch:
 
 def with_channels(channels: Ints | int, spatial: Ints) -> Ints:
     """Puts a column for C before those for D, H and W."""
-    rows = np.empty((max(np.size(channels), len(spatial)), 4), np.int64)
+    rows = np.empty((max(np.size(channels), len(spatial)), 4), np.int64, "F")  # quick by column
     rows[:, 0], rows[:, 1:] = channels, spatial
     return rows
 

@@ -9,7 +9,8 @@ from rpp3d.arrays.batch import Batch, overlap
 from rpp3d.arrays.results import twin
 from rpp3d.arrays.spec import AXES, Spec, alignment_of, remembered
 from rpp3d.backends.kernel import kernel
-from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu, reciprocal
+from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu
+from rpp3d.backends.tables import Columns, reciprocal
 from rpp3d.geometry.parameters import Ints
 from rpp3d.ops.arrange import Axis, arrange, columns, is_transposed, single_axis
 from rpp3d.ops.transpose import Transposition, is_worth_tiling, transposition
@@ -31,7 +32,8 @@ class Padding(NamedTuple):
 
 class _Plan(NamedTuple):
     launch: Launch
-    slots: Ints  # (4,4): moves the columns C, D, H, W to the kernel's axes
+    slots: Ints  # for each of the kernel's axes, its column among C, D, H, W
+    used: Ints  # 1 where it has one
     mirror_bits: NDArray[np.uint8]  # of D, H and W
     alike: bool  # see ALIKE in gather_gpu.h
 
@@ -66,16 +68,16 @@ def gather(
     if plan.alike and not isinstance(mirror, str):
         plan.launch(src, dst, trailer=mirror.dot(plan.mirror_bits).tobytes())
         return
-    jobs = plan.launch.table()
+    jobs: Columns = {}
     if not isinstance(mirror, str):
         jobs["mirror"] = mirror.dot(plan.mirror_bits)
     if shift is not None:
-        jobs["shift"] = shift.dot(plan.slots)
+        jobs["shift"] = shift.take(plan.slots, axis=1) * plan.used
     if src.offsets is not None:
         jobs["src"] = src.offsets
     if dst.offsets is not None:
         jobs["dst"] = dst.offsets
-    plan.launch(src, dst, jobs=jobs)
+    plan.launch.amended(jobs, src, dst)
 
 
 def apart(x: Batch, out: Batch) -> Batch:
@@ -148,7 +150,7 @@ def _plan(
     for name, value in fields.items():
         jobs[name] = value
     launch = Launch(dst.place, program, shared, jobs, blocks, threads, one_by_one)
-    return _Plan(launch, slots, mirror_bits, alike)
+    return _Plan(launch, slots.argmax(axis=0), slots.max(axis=0), mirror_bits, alike)
 
 
 def _cut_for_cpu(unit: int, fields: dict[str, Any], shared: dict[str, Any]) -> Ints:

@@ -14,7 +14,8 @@ from rpp3d.arrays.results import result
 from rpp3d.arrays.spec import Spec, remembered
 from rpp3d.backends import registry
 from rpp3d.backends.kernel import Kernel, kernel
-from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu, reciprocal
+from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu
+from rpp3d.backends.tables import reciprocal
 from rpp3d.geometry.layouts import MAX_EXTENT
 from rpp3d.geometry.parameters import Ints
 from rpp3d.ops.elements import ctype

@@ -4,7 +4,8 @@ import numpy as np
 
 from rpp3d.arrays.spec import Spec, alignment_of, remembered
 from rpp3d.backends.kernel import MAX_THREADS, kernel
-from rpp3d.backends.launch import Launch, is_gpu, reciprocal
+from rpp3d.backends.launch import Launch, is_gpu
+from rpp3d.backends.tables import reciprocal
 from rpp3d.ops.typed import voxel_step
 
 _PARTS, _EACH = 5, 8  # as in the kernel

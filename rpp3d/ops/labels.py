@@ -10,7 +10,8 @@ from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.arrays.spec import Spec, remembered
 from rpp3d.backends import registry
 from rpp3d.backends.kernel import kernel
-from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, Table, block_threads, is_gpu, reciprocal
+from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu
+from rpp3d.backends.tables import Table, reciprocal
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
 from rpp3d.geometry.parameters import Ints
 from rpp3d.ops.elements import ctype, fill_pattern

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple, Protocol
 
 from rpp3d.arrays.batch import Batch
-from rpp3d.backends.launch import Table
+from rpp3d.backends.tables import Table
 
 
 class Epilogue(NamedTuple):

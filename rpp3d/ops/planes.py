@@ -7,7 +7,7 @@ import numpy as np
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import Spec
 from rpp3d.backends.kernel import Kernel
-from rpp3d.backends.launch import Table
+from rpp3d.backends.tables import Columns, Table
 from rpp3d.geometry.parameters import Ints
 
 
@@ -17,6 +17,7 @@ class Planes:
     def __init__(self, spec: Spec, lanes: int = 1, channels: int | None = None) -> None:
         counts = np.broadcast_to(spec.shape[:, 0] if channels is None else channels, spec.count)
         self.lanes, self.most_channels = lanes, int(counts.max())
+        self._are_alike = bool((counts == self.most_channels).all())
         self.sample = np.repeat(np.arange(spec.count), counts).reshape(-1, lanes)
         self.channel = np.arange(self.sample.size).reshape(-1, lanes)
         self.channel -= (np.cumsum(counts) - counts)[self.sample]
@@ -40,9 +41,16 @@ class Planes:
         lane["channel"] = self.channel
         return jobs
 
-    def locate(self, jobs: Table, src: Batch, dst: Batch) -> None:
-        """Fills in the offsets that the specs do not know."""
-        if src.offsets is not None:
-            jobs["lane"]["src"] = self.offsets(src.spec, src.offsets)
-        if dst.offsets is not None:
-            jobs["lane"]["dst"] = self.offsets(dst.spec, dst.offsets)
+    def by_lane(self, values: Any) -> Any:
+        """Values that broadcast to (N, C, K), as rows of `Columns` for a field of the lanes."""
+        samples, channels, _ = values.shape
+        if samples * channels == 1 or (channels == 1 and self._are_alike):
+            return values
+        if self._are_alike and samples * channels == self.sample.size:
+            return values.reshape(*self.sample.shape, -1)
+        return values[self.sample % samples, self.channel % channels]
+
+    def located(self, src: Batch, dst: Batch) -> Columns:
+        """The offsets that the specs do not know."""
+        sides = (("lane.src", src), ("lane.dst", dst))
+        return {name: self.offsets(b.spec, b.offsets) for name, b in sides if b.offsets is not None}

@@ -7,15 +7,8 @@ import numpy as np
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import Spec, alignment_of
 from rpp3d.backends.kernel import kernel
-from rpp3d.backends.launch import (
-    CPU_BLOCK_BYTES,
-    Launch,
-    Table,
-    as_bytes,
-    block_threads,
-    is_gpu,
-    reciprocal,
-)
+from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu
+from rpp3d.backends.tables import Table, as_bytes, reciprocal
 from rpp3d.geometry.parameters import Ints
 from rpp3d.ops.elements import ctype
 from rpp3d.ops.passes import Epilogue

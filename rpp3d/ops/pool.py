@@ -9,7 +9,8 @@ from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.arrays.results import Blueprint, adopt, allocate, blueprint, empty_result
 from rpp3d.arrays.spec import Spec, alignment_of, remembered, rows_key
 from rpp3d.backends.kernel import kernel
-from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu, reciprocal
+from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu
+from rpp3d.backends.tables import reciprocal
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.dtypes import DType, as_dtype
 from rpp3d.geometry.parameters import Ints

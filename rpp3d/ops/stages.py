@@ -113,9 +113,11 @@ def chain_macros(kinds: Sequence[Kind], real: str, included: int = -1) -> dict[s
     }
 
 
-def parameter_table(stages: Sequence[Stage], count: int, channels: int) -> NDArray[np.float64]:
-    """All parameters, as (N, C, PARAMETERS)."""
+def parameter_table(stages: Sequence[Stage]) -> NDArray[np.float64]:
+    """All parameters, as an array that broadcasts to (N, C, PARAMETERS)."""
     values = [value for stage in stages for value in stage.values]
+    shapes = [(1, 1, *value.shape)[-2:] for value in values if isinstance(value, np.ndarray)]
+    count, channels = map(max, zip((1, 1), (1, 1), *shapes, strict=True))
     table = np.zeros((count, channels, max(len(values), 1)))
     for column, value in enumerate(values):
         table[:, :, column] = value

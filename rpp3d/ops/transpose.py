@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import AXES, LANES, Spec, alignment_of, rows_of
 from rpp3d.backends.kernel import kernel
-from rpp3d.backends.launch import Launch, block_threads, is_gpu, reciprocal
+from rpp3d.backends.launch import Launch, block_threads, is_gpu
+from rpp3d.backends.tables import reciprocal
 from rpp3d.geometry.parameters import Ints
 from rpp3d.ops.arrange import Axis, axes_of, in_dst_order, merge, single_axis
 from rpp3d.ops.elements import ctype

@@ -9,7 +9,7 @@ import numpy as np
 
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import Spec, remembered
-from rpp3d.backends.launch import Table
+from rpp3d.backends.tables import Table
 from rpp3d.geometry.parameters import Ints
 from rpp3d.ops.gather import Padding
 from rpp3d.ops.passes import Epilogue

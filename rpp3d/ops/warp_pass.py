@@ -10,7 +10,8 @@ from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.arrays.spec import Spec
 from rpp3d.backends import registry
 from rpp3d.backends.kernel import kernel
-from rpp3d.backends.launch import Launch, Table, as_bytes, is_gpu, reciprocal
+from rpp3d.backends.launch import Launch, is_gpu
+from rpp3d.backends.tables import Columns, Table, as_bytes, fill_in, reciprocal
 from rpp3d.geometry.parameters import Ints
 from rpp3d.ops import gather
 from rpp3d.ops.elements import arithmetic_type, ctype
@@ -96,9 +97,9 @@ class Warp:
         blocks = self.planes.by_job(tiles.prod(axis=1))
         self.blocks = int(blocks.max())
         self.template: Table = jobs["lane"].copy().reshape(-1)
-        # The sample of each job, which needs no look-up where a job is a whole sample.
-        whole = (dst.shape[:, 0] == self.lanes).all()
-        self._samples = slice(None) if whole else self.planes.sample[:, 0]
+        # The sample of each job, which needs no look-up if all samples have as many jobs.
+        alike = (dst.shape[:, 0] == dst.shape[0, 0]).all()
+        self._samples = None if alike else self.planes.sample[:, 0]
         self._launch = Launch(dst.place, program, shared | cut.shared, jobs, blocks, cut.threads)
         self._launch.load()
 
@@ -129,17 +130,21 @@ class Warp:
         `elastic` is whether a sample bends, a (3, 4) map from an index of dst to the grid, and the
         control points (D, H, W, 3), whose uniform cubic B-spline is added to the index of src.
         """
-        jobs, samples = self._launch.table(), self._samples
-        if lanes is not self.template:
-            as_bytes(jobs["lane"])[...] = as_bytes(lanes).reshape(-1, self.lanes)
-        jobs["matrix"], jobs["exact"] = matrices[samples], exact[samples]
+        columns: Columns = {"matrix": matrices, "exact": exact}
         if box is not None:
-            jobs["box"] = box[samples]
+            columns["box"] = box
         if field_offsets is not None:
-            jobs["field"] = field_offsets[samples]
+            columns["field"] = field_offsets
         if elastic is not None and elastic[0].any():
-            jobs["bends"], jobs["to_grid"] = elastic[0][samples], elastic[1][samples]
+            columns["bends"], columns["to_grid"] = elastic[:2]
             buffers = (*(*buffers, buffers[1])[:3], self._uploaded(elastic[2]))
+        if self._samples is not None:
+            columns = {name: rows[self._samples] for name, rows in columns.items()}
+        if lanes is self.template:
+            self._launch.amended(columns, *buffers)
+            return
+        fill_in(jobs := self._launch.table(), columns)
+        as_bytes(jobs["lane"])[...] = as_bytes(lanes).reshape(-1, self.lanes)
         self._launch(*buffers, jobs=jobs)
 
     def _uploaded(self, points: Floats) -> Batch:

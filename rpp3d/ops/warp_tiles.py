@@ -31,7 +31,7 @@ class Tiling(NamedTuple):
 def tiling(src: Spec, dst: Spec, interpolation: str, measures: bool) -> Tiling:
     gpu, interleaved = is_gpu(dst.place), channels_lie_last(dst)
     most = min(8, _STAGE_VOXEL_BYTES // dst.dtype.size) if interleaved or not gpu else 4
-    counts = (1,) if interpolation in ("cubic", "label") else range(1, most + 1)
+    counts = (1,) if interpolation == "cubic" else range(1, most + 1)
     lanes = max(n for n in counts if not (dst.shape[:, 0] % n).any())
     if not gpu:
         return Tiling(lanes, _CPU_TILE_BITS, 0, {}, {"tile_bits": _CPU_TILE_BITS})

@@ -10,7 +10,8 @@ import numpy as np
 
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import Spec
-from rpp3d.backends.launch import Table, is_gpu
+from rpp3d.backends.launch import is_gpu
+from rpp3d.backends.tables import Table
 from rpp3d.geometry.layouts import MAX_EXTENT
 from rpp3d.ops.filter_boxes import Box, Columns, bundle_size, column_box, is_ragged
 from rpp3d.ops.filter_pass import FilterPass, measures, real_type

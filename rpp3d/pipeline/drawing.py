@@ -18,6 +18,7 @@ from rpp3d.transforms.step import Drawn, Locations, Move, Scene, Spatial, Step
 Foreground = Callable[[int, int | None], Locations]
 
 _FIRST_NUMBERS = 24  # of each step, made for all steps at once
+_FEW_SAMPLES = 512  # for more, numbers that go unused cost more than calls of NumPy do
 _IDENTITY = np.eye(4)[None]
 
 
@@ -73,7 +74,9 @@ class Drawer:
         foreground: Foreground,
         orientation: Ints | None = None,
     ) -> Trace:
-        first = uniforms(keys, self._counters)
+        first = uniforms(
+            keys, self._counters if len(keys) <= _FEW_SAMPLES else self._counters[:, :1]
+        )
         chosen = first[:, :, 0] < self._chances
         wanted: Any = chosen.any(axis=1).tolist()
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from rpp3d.arrays.spec import Spec, remembered
 from rpp3d.backends.kernel import kernel
-from rpp3d.backends.launch import Launch, Table, is_gpu
+from rpp3d.backends.launch import Launch, is_gpu
+from rpp3d.backends.tables import Table
 from rpp3d.ops.elements import arithmetic_type, ctype, fill_pattern
 from rpp3d.ops.passes import Epilogue, Pass
 from rpp3d.ops.planes import Planes

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from rpp3d.arrays.batch import Batch
-from rpp3d.backends.launch import Table, as_bytes
+from rpp3d.backends.tables import Table, as_bytes
 from rpp3d.geometry.parameters import Ints
 from rpp3d.ops.statistics import scratch, slot_bytes
 from rpp3d.pipeline.image_passes import ImagePasses

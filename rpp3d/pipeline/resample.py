@@ -4,7 +4,7 @@ import numpy as np
 
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import remembered
-from rpp3d.backends.launch import Table, as_bytes
+from rpp3d.backends.tables import Table, as_bytes
 from rpp3d.errors import BoundsError
 from rpp3d.geometry.parameters import Ints, integers
 from rpp3d.ops.elements import fill_pattern

@@ -15,6 +15,8 @@ import numpy as np
 from rpp3d.geometry.parameters import Ints
 from rpp3d.pipeline.plan import FILTER, Group, kinds
 
+_FEW_PLANES = 1024  # for more, it pays to find those that drew alike
+
 
 class Visit(NamedTuple):
     """What one pass does for one plane."""
@@ -70,8 +72,12 @@ class Scheduler:
     def agenda(self, drawn: Ints) -> Agenda:
         """`drawn` has a row for each call and a column for each plane."""
         calls, passes = len(drawn), len(self._lanes)
-        data = b"".join(map(self._visits, drawn.ravel().tolist()))
-        visits = np.frombuffer(data, np.int64).reshape(*drawn.shape, passes, -1).swapaxes(1, 2)
+        case: Ints | slice
+        cases, case = drawn.ravel(), slice(None)
+        if drawn.size > _FEW_PLANES:
+            cases, case = np.unique(cases, return_inverse=True)
+        data = np.frombuffer(b"".join(map(self._visits, cases.tolist())), np.int64)
+        visits = data.reshape(len(cases), -1)[case].reshape(*drawn.shape, passes, -1).swapaxes(1, 2)
         active = visits[..., 0] > 0
         for later, lanes in enumerate(self._lanes[1:], 1):
             if lanes > 1:
