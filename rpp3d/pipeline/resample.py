@@ -4,7 +4,7 @@ import numpy as np
 
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import remembered
-from rpp3d.backends.launch import Table, as_bytes
+from rpp3d.backends.tables import Table, as_bytes
 from rpp3d.errors import BoundsError
 from rpp3d.geometry.parameters import Ints, integers
 from rpp3d.ops.elements import fill_pattern
@@ -35,7 +35,9 @@ def resample(
     channels: Ints | None = None,
 ) -> None:
     """`channels` is (N,C): the channel of src that each one of dst is read from."""
-    warp = _warp(src.spec, dst.spec, interpolation, border, fill, None, grid)
+    warp = _warp(
+        src.spec, dst.spec, interpolation, border, fill_pattern(fill, dst.spec.dtype), None, grid
+    )
     lanes = located(warp.template, src)
     if channels is not None:
         lanes["src"] = np.take_along_axis(lanes["src"].reshape(channels.shape), channels, 1).ravel()
