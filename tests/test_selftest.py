@@ -89,6 +89,7 @@ def test_it_passes_on_the_stand_in_and_fails_if_any_family_does_nothing(
     ways = {(inline, stream) for _, inline, stream in launches.seen}
     assert ways == {(inline, stream) for inline in (False, True) for stream in (0, 0x5EA)}
 
+    del first_users["tables"]  # without which the next kernel would follow random addresses
     for family, check in first_users.items():
         launches.dropped = {family}
         use(monkeypatch, [check])

@@ -94,6 +94,13 @@ def _join_channels(device: Transfer) -> Outcome:
     return got, np.concatenate(parts, -1)
 
 
+def _many_samples(device: Transfer) -> Outcome:
+    """A GPU writes out a table as long as this one itself."""
+    x, starts = _data((1100, 2, 2, 3, 8)), _data((1100, 3), "int64") % (1, 2, 4)
+    boxes = [s[:, :, h : h + 2, w : w + 5] for s, (_, h, w) in zip(x, starts, strict=True)]
+    return rpp3d.crop(device.put(x), starts, (2, 2, 5)), np.stack(boxes)
+
+
 def _noise(device: Transfer) -> Outcome:
     x = _data(_SHAPE)
     expected = x + np.stack([references.noise(seed, x.shape[1:]) for seed in (5, 6)])
@@ -180,6 +187,7 @@ def checks() -> list[Check]:
             lambda x: rpp3d.pad(x, 4, 4, border="reflect"),
             lambda x: np.pad(x, [(0, 0)] * 2 + [(4, 4)] * 3, "reflect"),
         ),
+        Check("crop, over a thousand samples", _many_samples),
         Check("concat, channels last", _join_channels),
         _op("permute", lambda x: rpp3d.permute(x, "WHD"), lambda x: x.swapaxes(2, 4)),
         _op(
@@ -225,14 +233,21 @@ def checks() -> list[Check]:
         ),
         *[
             _op(
-                f"gaussian_blur, {passes}",
+                f"gaussian_blur, sigma {sigma}",
                 functools.partial(rpp3d.gaussian_blur, sigma=sigma),
                 functools.partial(references.blur, sigma=sigma),
                 1e-5,
                 _RAGGED,
             )
-            for sigma, passes in ((1, "one pass"), (4, "three passes"))
+            for sigma in (1, 4)
         ],
+        _op(
+            "gaussian_blur, channels last",
+            lambda x: rpp3d.gaussian_blur(x, 1, layout="NDHWC"),
+            lambda x: np.moveaxis(references.blur(np.moveaxis(x, -1, 1), 1), 1, -1),
+            1e-5,
+            (2, 11, 19, 37, 3),
+        ),
         _op(
             "low_resolution",
             lambda x: rpp3d.low_resolution(x, 0.5),
