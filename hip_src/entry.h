@@ -66,13 +66,7 @@ void KERNEL_NAME(const void* bytes, u64* taken, u64 blocks) {
     run_block(arguments, arguments.launch.first_block + block);
 }
 #else
-// A kernel may ask that so many of its blocks fit on a multiprocessor, which limits its registers.
-#if defined(__CUDACC_RTC__) && defined(RESIDENT_BLOCKS)
-#define LAUNCH_BOUNDS __launch_bounds__(MAX_THREADS, RESIDENT_BLOCKS)
-#else
-#define LAUNCH_BOUNDS __launch_bounds__(MAX_THREADS)
-#endif
-extern "C" __global__ void LAUNCH_BOUNDS KERNEL_NAME(KERNEL_ARGUMENT Arguments given) {
+extern "C" __global__ void __launch_bounds__(MAX_THREADS) KERNEL_NAME(KERNEL_ARGUMENT Arguments given) {
   const Arguments& arguments = in_place(given);
   run_block(arguments, arguments.launch.first_block + blockIdx.x);
 }

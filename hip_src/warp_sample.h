@@ -178,6 +178,10 @@ DEVICE void interpolate_anywhere(const Launch& launch, const Shared& shared, con
   if (outside) return;
   Taps taps[3];
   UNROLL for (int a = 0; a < 3; ++a) taps[a] = border_taps(x[a], job.src_stride[a], job.box[1][a], shared.border);
+  if (!RPP3D_CPU && INTERPOLATION == LINEAR && LANES <= 4) {  // few enough to have all loads in flight
+    UNROLL for (int l = 0; l < LANES; ++l) results[l] = interpolate<false>(box_of(launch, job, job.lane[l]), taps, fill);
+    return;
+  }
   ROLLED for (int lane = 0; lane < LANES; ++lane) {
     UNROLL for (int l = 1; l < LANES; ++l) results[l - 1] = results[l];
     results[LANES - 1] = interpolate<false>(box_of(launch, job, job.lane[lane]), taps, fill);

@@ -196,10 +196,9 @@ def _matrices(matrix: Any, count: int) -> Floats:
 
 def _are_whole(matrices: Floats, dst: Spec) -> Flags:
     """Whole numbers, and small enough that no index leaves 32 bits."""
-    limit = _entry_limits(dst)
-    whole: Flags = (np.rint(np.minimum(np.maximum(matrices, -limit), limit)) == matrices).all(
-        (1, 2)
-    )
+    whole: Flags = np.rint(matrices[:, 0, 0]) == matrices[:, 0, 0]
+    if whole.any():
+        whole = ((np.rint(matrices) == matrices) & (abs(matrices) <= _entry_limits(dst))).all((1, 2))
     return whole
 
 

@@ -13,8 +13,6 @@ STAGE_CELLS = 1024
 _STAGE_VOXEL_BYTES = 32
 _CPU_TILE_BITS = (3, 5, 8)  # a row is one RUN of chain.h
 _MEASURED_TILE_BYTES = 8192  # keeps a block's moments under 1% of its results
-_STEPS = 8
-_BLENDED = 4
 # By the source's fastest axis: the axes that the bits of a thread's number go to, from the lowest,
 # and those that threads would best step along.
 _ORDERS = {"W": ("WWWWHHHD", "DHW"), "H": ("HHHHWWWW", "DHW"), "D": ("DDDDWWWW", "HDW")}
@@ -41,7 +39,7 @@ def tiling(src: Spec, dst: Spec, interpolation: str, measures: bool) -> Tiling:
     order, directions = _ORDERS[fastest]
     sizes = dst.shape[:, 1:].max(axis=0).tolist()
     room = {axis: (max(n, 1) - 1).bit_length() for axis, n in zip("DHW", sizes, strict=True)}
-    steps = STAGE_CELLS // 256 if staged else _STEPS
+    steps = STAGE_CELLS // 256 if staged else 16 if lanes == 1 else 8
     if measures and not staged:
         steps = max(steps, _MEASURED_TILE_BYTES // (256 * dst.dtype.size))
     step_bits = steps.bit_length() - 1
@@ -63,6 +61,9 @@ def tiling(src: Spec, dst: Spec, interpolation: str, measures: bool) -> Tiling:
     sides = tuple(bits.values())
     shared |= {"tile_bits": sides, "skew": max(sum(sides["DHW".index(fastest) + 1 :]), 5)}
     macros = {"STAGED": staged, "STAGE_CELLS": STAGE_CELLS}
-    macros["TAKEN"] = 2 if lanes > 4 else 4 if lanes > 2 or staged else 8
-    macros["BLENDED"] = 1 if interpolation == "cubic" else max(_BLENDED // lanes, 1)
+    # More loads in flight would cost the registers that keep other threads running.
+    macros["TAKEN"] = 2 if lanes > 4 else 4
+    if interpolation == "exact" and lanes <= 2 and not staged:
+        macros["TAKEN"] = 16 // lanes
+    macros["BLENDED"] = 1 if interpolation == "cubic" or lanes > 4 else 2
     return Tiling(lanes, sides, threads, macros, shared)
