@@ -6,6 +6,7 @@ from support import needs
 LAYERS = [
     "errors",
     "atomic",
+    "optional",
     "geometry",
     "arrays",
     "backends",

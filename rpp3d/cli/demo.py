@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 import rpp3d
 from rpp3d.atomic import replacing
-from rpp3d.cli.devices import first_backend, open_backend, optional
+from rpp3d.cli.devices import first_backend, open_backend
 from rpp3d.errors import BackendError
+from rpp3d.optional import need
 
 _PATCH = (20, 88, 88)
 _SAMPLES = 64
@@ -51,7 +52,7 @@ def demo(backend: str | None, picture: Path) -> None:
 
 
 def _cut_batch(rng: np.random.Generator) -> NDArray[Any]:
-    nibabel = optional("nibabel")
+    nibabel = need("nibabel")
     path = Path(nibabel.__file__).parent / "tests" / "data" / "example4d.nii.gz"
     scan = np.asarray(nibabel.load(path).dataobj, np.float32).T  # two time points as channels
     centred = (np.array(scan.shape[1:]) - _PATCH) // 2
@@ -62,10 +63,12 @@ def _cut_batch(rng: np.random.Generator) -> NDArray[Any]:
 
 def _draw(before: NDArray[Any], after: NDArray[Any]) -> Any:
     """One axial slice of each of the first samples, above the same slice of its result."""
-    image = optional("PIL.Image")
+    image = need("PIL.Image", "pillow")
     side, header = 3 * _PATCH[1], 24
     sheet = image.new("L", (side * len(_SHOWN), 2 * (side + header)))
-    label = functools.partial(optional("PIL.ImageDraw").Draw(sheet).text, fill=255, font_size=16)
+    label = functools.partial(
+        need("PIL.ImageDraw", "pillow").Draw(sheet).text, fill=255, font_size=16
+    )
     white = np.percentile(before[0], 99.5)
     for column, axes in enumerate(_SHOWN):
         for row, (batch, text) in enumerate(((before, "before"), (after, f"flipped along {axes}"))):

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from rpp3d.atomic import replacing
 from rpp3d.cli import recipe
 from rpp3d.cli.cases import find_cases
-from rpp3d.cli.devices import optional
 from rpp3d.cli.sheet import Window, contact_sheet, views
 from rpp3d.errors import ArgumentError, within
+from rpp3d.optional import need
 from rpp3d.pipeline.drawing import flatten
 from rpp3d.transforms import Normalize
 
@@ -34,7 +34,7 @@ def preview(
     window: Sequence[float] | None,
     picture: Path,
 ) -> None:
-    optional("PIL.Image")
+    need("PIL.Image", "pillow")
     if picture.suffix.lower() != ".png" or not picture.parent.is_dir():
         raise ArgumentError(f"--picture is {picture}; expected a .png in a folder that exists")
     if window is not None and not -math.inf < window[0] < window[1] < math.inf:

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rpp3d.arrays.volume import Volume
-from rpp3d.cli.devices import optional
 from rpp3d.geometry.anatomy import orientation
+from rpp3d.optional import need
 
 Window = tuple[float, float]
 _SIDE, _GAP, _HEADER = 256, 6, 26  # pixels
@@ -70,9 +70,9 @@ def contact_sheet(columns: Sequence[tuple[str, list[View]]]) -> Any:
     widths, heights = np.maximum(sizes[..., 0].max(1), 80), np.maximum(sizes[..., 1].max(0), 32)
     lefts = np.cumsum([_GAP, *(widths + _GAP)])
     tops = np.cumsum([_HEADER, *(heights + _GAP)])
-    image = optional("PIL.Image")
+    image = need("PIL.Image", "pillow")
     sheet = image.new("RGB", (int(lefts[-1]), int(tops[-1])), _PAPER)
-    pen = optional("PIL.ImageDraw").Draw(sheet)
+    pen = need("PIL.ImageDraw", "pillow").Draw(sheet)
     small = {"fill": _INK, "font_size": 12, "stroke_width": 1, "stroke_fill": "black"}
     for c, (title, column) in enumerate(columns):
         pen.text((lefts[c] + widths[c] / 2, _HEADER / 2), title, _INK, anchor="mm", font_size=15)
@@ -88,7 +88,7 @@ def contact_sheet(columns: Sequence[tuple[str, list[View]]]) -> Any:
 
 
 def _pixels(view: View, width: int, height: int) -> NDArray[np.uint8]:
-    image = optional("PIL.Image")
+    image = need("PIL.Image", "pillow")
     grey = image.fromarray(view.grey).resize((width, height), image.Resampling.BILINEAR)
     pixels = np.array(grey.convert("RGB"))
     if view.label is not None:

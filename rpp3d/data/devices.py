@@ -1,8 +1,6 @@
 """Where batches go: NumPy arrays on the host, or PyTorch tensors on a GPU."""
 
-import importlib
 import re
-import shlex
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rpp3d.errors import ArgumentError, BackendError
+from rpp3d.optional import need
 
 Shape = tuple[int, ...]
 Fill = Callable[[NDArray[Any]], Any]
@@ -93,13 +92,7 @@ def open_device(device: Any) -> Host:
         return Host()
     if not (match := re.fullmatch(r"(?:cuda|hip|gpu)(?::([0-9]+))?", name)):
         raise ArgumentError(f"device is {device!r}; expected 'auto', 'cpu', 'cuda' or 'cuda:N'")
-    try:
-        torch = importlib.import_module("torch")
-    except ImportError:
-        raise BackendError(
-            "the loader reaches a GPU through PyTorch. "
-            f"Fix: {shlex.quote(sys.executable)} -m pip install torch"
-        ) from None
+    torch = need("torch")  # through which the loader reaches a GPU
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if int(match[1] or 0) >= count:
         raise BackendError(f"device is {name!r}, and PyTorch sees {count} GPUs; pass device='cpu'")

@@ -1,21 +1,9 @@
 """What the integrations ask of their callers."""
 
-import importlib
 from typing import Any
 
-from rpp3d.errors import ArgumentTypeError, Error
+from rpp3d.errors import ArgumentTypeError
 from rpp3d.pipeline.pipeline import Pipeline
-
-
-class _MissingError(Error, ImportError):
-    """An optional package cannot be imported."""
-
-
-def need(module: str, package: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise _MissingError(f"{module} is needed ({error}): pip install {package}") from error
 
 
 def read_pipeline(pipeline: Any) -> Pipeline:

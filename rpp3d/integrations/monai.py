@@ -8,14 +8,15 @@ import numpy as np
 
 from rpp3d.arrays.volume import Volume
 from rpp3d.errors import ArgumentError, ArgumentTypeError, unknown, within
-from rpp3d.integrations._shared import need, read_pipeline
+from rpp3d.integrations._shared import read_pipeline
+from rpp3d.optional import need
 from rpp3d.pipeline.keys import _worker_seed
 from rpp3d.pipeline.pipeline import Pipeline
 
 __all__ = ["Augmentd"]
 
-_transforms = need("monai.transforms", "monai")
-_MetaTensor = need("monai.data", "monai").MetaTensor
+_transforms = need("monai.transforms")
+_MetaTensor = need("monai.data").MetaTensor
 
 
 class Augmentd(_transforms.Randomizable, _transforms.MapTransform):  # type: ignore[misc, name-defined]

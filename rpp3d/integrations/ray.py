@@ -1,7 +1,6 @@
 """Runs the tasks of `rpp3d augment --ray` on Ray Data."""
 
 import contextlib
-import importlib
 import logging
 import os
 from collections import Counter
@@ -10,6 +9,7 @@ from typing import Any, TypeVar
 from unittest import mock
 
 from rpp3d.errors import BackendError
+from rpp3d.optional import need
 
 __all__: list[str] = []
 
@@ -69,13 +69,8 @@ def _cluster() -> Iterator[Any]:
     """The one at RAY_ADDRESS, or else one of this process's own on 127.0.0.1."""
     address = os.environ.get("RAY_ADDRESS") or "local"
     with mock.patch.dict(os.environ, _PRIVATE if address == "local" else {}):
-        try:
-            importlib.import_module("ray.data")
-        except ImportError as error:
-            raise BackendError(
-                f"{error.name or 'Ray Data'} is missing. Fix: pip install 'ray[data]'"
-            ) from None
-        ray = importlib.import_module("ray")
+        need("ray.data", "ray[data]")
+        ray = need("ray")
         if ray.is_initialized():
             yield ray
             return

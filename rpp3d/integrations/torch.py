@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from rpp3d.integrations._shared import need, read_pipeline
+from rpp3d.integrations._shared import read_pipeline
+from rpp3d.optional import need
 from rpp3d.pipeline.pipeline import Pipeline
 
 __all__ = ["Augment"]
 
-_torch = need("torch", "torch")
+_torch = need("torch")
 
 
 class Augment(_torch.nn.Module):  # type: ignore[misc, name-defined]

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from rpp3d.io.stored import Array, Index, Stored, check_holds, library, plain_axes
+from rpp3d.io.stored import Array, Index, Stored, check_holds, plain_axes
+from rpp3d.optional import need
 
 NAME, SUFFIXES, READ_ONLY = ".b2nd", (), (".b2nd",)
 
 
 def _open(path: Path) -> Any:
     """`blosc2.open` would also evaluate a stored expression, or follow a proxy to a server."""
-    blosc2 = library("blosc2")
+    blosc2 = need("blosc2")
     with path.open("rb") as file:
         start = file.read(24)
     if len(start) < 24 or start[2:9] != b"b2frame":

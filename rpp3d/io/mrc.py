@@ -11,11 +11,11 @@ from rpp3d.io.stored import (
     Block,
     Stored,
     is_gzip,
-    library,
     millimetres,
     open_bytes,
     widened,
 )
+from rpp3d.optional import need
 
 NAME, SUFFIXES, READ_ONLY = "MRC", (".mrc", ".mrcs", ".map", ".rec"), (".mrc.gz", ".map.gz")
 
@@ -25,7 +25,7 @@ _DTYPES = ("int16", "uint16", "int8", "float32", "float16")
 
 def describe(path: Path) -> Stored:
     """Leaves out the extended header, whose stated size mrcfile would allocate."""
-    utils, layout = library("mrcfile").utils, library("mrcfile").dtypes.HEADER_DTYPE
+    utils, layout = need("mrcfile").utils, need("mrcfile").dtypes.HEADER_DTYPE
     with open_bytes(path) as file:
         start = file.read(layout.itemsize)
     if len(start) < layout.itemsize or start[208:211] != b"MAP":
@@ -74,7 +74,7 @@ def write(path: Path, data: Array, affine: Array) -> None:
     edges = affine[:3, list(axes)] / _ANGSTROM
     steps = np.linalg.norm(edges, axis=0)
     cosines = (edges / steps).T @ (edges / steps)
-    with library("mrcfile").new(path) as file, np.errstate(all="ignore"):
+    with need("mrcfile").new(path) as file, np.errstate(all="ignore"):
         file.set_data(widened(data[0] if len(data) == 1 else data, _DTYPES))
         header = file.header
         header.maps, header.mapr, header.mapc = (axes.index(axis) + 1 for axis in range(3))

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rpp3d.io.stored import Array, Block, Stored, deflating, is_gzip, library, open_bytes
+from rpp3d.io.stored import Array, Block, Stored, deflating, is_gzip, open_bytes
+from rpp3d.optional import need
 
 NAME, SUFFIXES = "NIfTI", (".nii", ".nii.gz")
 
@@ -17,7 +18,7 @@ _WIDER = {"bool": "uint8", "float16": "float32"}
 
 def _header(path: Path) -> Any:
     """Leaves out the extensions, whose stated sizes nibabel would allocate."""
-    nibabel = library("nibabel")
+    nibabel = need("nibabel")
     with open_bytes(path) as file:
         start = file.read(nibabel.Nifti2Header.sizeof_hdr)
     for kind in (nibabel.Nifti2Header, nibabel.Nifti1Header):
@@ -45,7 +46,7 @@ def describe(path: Path) -> Stored:
 
 
 def write(path: Path, data: Array, affine: Array) -> None:
-    nibabel = library("nibabel")
+    nibabel = need("nibabel")
     data = data.astype(_WIDER.get(data.dtype.name, data.dtype), copy=False)
     kind = nibabel.Nifti1Image if max(data.shape) < 2**15 else nibabel.Nifti2Image
     matrix = affine[:, [2, 1, 0, 3]]
@@ -69,7 +70,7 @@ def unscaled(path: Path) -> tuple[Array, Any]:
 
 
 def write_unscaled(path: Path, stored: Array, header: Any) -> None:
-    nibabel = library("nibabel")
+    nibabel = need("nibabel")
     kind = nibabel.Nifti2Image if isinstance(header, nibabel.Nifti2Header) else nibabel.Nifti1Image
     image = kind(stored, None, header)
     slope, intercept = header.get_slope_inter()

@@ -16,11 +16,11 @@ from rpp3d.io.stored import (
     Index,
     Stored,
     check_holds,
-    library,
     millimetres,
     read_stream,
     widened,
 )
+from rpp3d.optional import need
 
 NAME, SUFFIXES, READ_ONLY = "NRRD", (".nrrd",), (".nhdr",)
 
@@ -34,7 +34,7 @@ _LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
 def describe(path: Path) -> Stored:
-    nrrd = library("nrrd", "pynrrd")
+    nrrd = need("nrrd", "pynrrd")
     with path.open("rb") as file:
         start = io.BytesIO(file.read(1 << 14))
         if not re.search(rb"\n\r?\n", start.getvalue()):
@@ -134,6 +134,6 @@ def write(path: Path, data: Array, affine: Array) -> None:
         "encoding": "gzip",
     }
     data, whole = widened(data if channels else data[0], _DTYPES), io.BytesIO()
-    library("nrrd", "pynrrd").write(whole, data, header, compression_level=1, index_order="C")
+    need("nrrd", "pynrrd").write(whole, data, header, compression_level=1, index_order="C")
     # The comments give the time, and equal volumes should give equal files.
     path.write_bytes(re.sub(rb"\n(#.*\n)+", b"\n", whole.getvalue(), count=1))

@@ -2,7 +2,6 @@
 
 import functools
 import gzip
-import importlib
 import math
 import mmap
 import os
@@ -12,8 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-
-from rpp3d.errors import BackendError
 
 Array = NDArray[Any]
 Index = tuple[slice, ...]
@@ -43,15 +40,6 @@ class Stored(NamedTuple):
     is_seekable: bool
     slope: float = 1.0
     intercept: float = 0.0
-
-
-def library(module: str, package: str | None = None) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise BackendError(
-            f"this format needs {module} ({error}). Fix: pip install {package or module}"
-        ) from None
 
 
 def millimetres(unit: object) -> float:

@@ -16,13 +16,13 @@ from rpp3d.io.stored import (
     Index,
     Stored,
     check_holds,
-    library,
     millimetres,
     named_axes,
     plain_axes,
     upright,
     widened,
 )
+from rpp3d.optional import need
 
 NAME, SUFFIXES = "TIFF", (".tif", ".tiff", ".ome.tif", ".ome.tiff")
 
@@ -33,7 +33,7 @@ _RATIOS = {1: 1, 5: 4096, 8: DEFLATE_RATIO, 32946: DEFLATE_RATIO, 32773: 64}
 
 
 def _open(path: Path, flags: dict[str, bool]) -> Any:
-    return library("tifffile").TiffFile(path, _multifile=False, **flags)
+    return need("tifffile").TiffFile(path, _multifile=False, **flags)
 
 
 def describe(path: Path) -> Stored:
@@ -152,7 +152,7 @@ def write(path: Path, data: Array, affine: Array) -> None:
         for axis, size in zip("XYZ", (x, y, z), strict=True):
             metadata |= {f"PhysicalSize{axis}": size, f"PhysicalSize{axis}Unit": "mm"}
         options = {"ome": True}
-    library("tifffile").imwrite(
+    need("tifffile").imwrite(
         path,
         data.swapaxes(0, 1),
         photometric="minisblack",

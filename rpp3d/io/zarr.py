@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rpp3d.io.stored import Array, Stored, library, millimetres, named_axes, plain_axes, upright
+from rpp3d.io.stored import Array, Stored, millimetres, named_axes, plain_axes, upright
+from rpp3d.optional import need
 
 NAME, SUFFIXES, READ_ONLY = "Zarr", (), (".zarr", ".ome.zarr")
 
@@ -20,7 +21,7 @@ _CODECS = {
 
 
 def describe(path: Path) -> Stored:
-    zarr = library("zarr", "'zarr>=3'")
+    zarr = need("zarr", "zarr>=3")
     said = _json(path / "zarr.json").get("attributes") or _json(path / ".zattrs")
     image = (said.get("ome", said).get("multiscales") or [None])[0]
     if image:

@@ -7,12 +7,12 @@ import numpy as np
 
 from rpp3d import presets
 from rpp3d.errors import ArgumentError
-from rpp3d.integrations._shared import need
+from rpp3d.optional import need
 
-_PACKAGE = '"nnunetv2>=2.8.1"'
+_PACKAGE = "nnunetv2>=2.8.1"
 _Trainer = need("nnunetv2.training.nnUNetTrainer.nnUNetTrainer", _PACKAGE).nnUNetTrainer
 _Plans = need("nnunetv2.utilities.plans_handling.plans_handler", _PACKAGE).PlansManager
-_CUDA = need("torch", "torch").device("cuda")
+_CUDA = need("torch").device("cuda")
 
 
 def _refuse(what: str) -> ArgumentError:
