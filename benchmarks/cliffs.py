@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 
 from .cliff_ops import OPS, Trial
-from .harness import random_tensor, seconds
+from .harness import TOO_LARGE, random_tensor, seconds
 
 Maker = Callable[[], torch.Tensor]
 
@@ -71,7 +71,7 @@ def report(gpu: bool) -> None:
     for name, make in inputs(gpu):
         try:
             times, memory = _measure(make(), gpu)
-        except (MemoryError, torch.OutOfMemoryError):
+        except TOO_LARGE:
             if not tidy:
                 raise
             print(f"| {name} | too large for this device |")

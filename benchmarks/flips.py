@@ -1,5 +1,6 @@
 """The flip."""
 
+import importlib.util
 from collections.abc import Iterator
 
 import numpy as np
@@ -60,13 +61,13 @@ def flip_case(
         "torch.flip¹": lambda: tensor.flip(all_axes),
         "torch by sample": lambda: by_sample(tensor, flags(), first),
     }
-    if gpu:
+    if not gpu:
+        peers["NumPy"] = with_numpy
+    elif importlib.util.find_spec("cupy"):
         import cupy
 
         array = cupy.from_dlpack(tensor)
         peers["CuPy¹"] = lambda: cupy.ascontiguousarray(cupy.flip(array, all_axes))
-    else:
-        peers["NumPy"] = with_numpy
     return Case(
         f"flip {name}",
         lambda: rpp3d.flip(x, flags(), layout=layout, out=out),

@@ -5,12 +5,15 @@ import statistics
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+import rpp3d
+
 Call = Callable[[], Any]
+TOO_LARGE = (MemoryError, torch.cuda.OutOfMemoryError)
 
 
 @dataclass
@@ -26,6 +29,17 @@ class Case:
     mean_of: int = 0  # for work that varies from call to call: the mean of so many
     peer_mean_of: int = 0  # the same for the peers
     peer_target: tuple[str, float] | None = None  # a further target, left out with the peers
+
+
+class Row(NamedTuple):
+    """Times are in µs on a GPU, and in ms on the CPU."""
+
+    name: str
+    ours: float
+    copy: float
+    peers: dict[str, float]
+    absent: dict[str, str]  # the peers without a time, and why
+    has_target: bool
 
 
 def cycle(values: Iterable[Any]) -> Call:
@@ -70,30 +84,51 @@ def copy_call(moved: int, gpu: bool) -> Call:
     return lambda: np.copyto(out, array)
 
 
-def report(cases: Iterable[Case], gpu: bool, with_peers: bool) -> None:
-    unit, scale = ("µs", 1e6) if gpu else ("ms", 1e3)
+def report(cases: Iterable[Case], gpu: bool, with_peers: bool) -> list[Row]:
+    unit, rows = "µs" if gpu else "ms", []
     print(f"| case | rpp3d, {unit} | copy | result | target | peers |\n|---|---|---|---|---|---|")
     for case in cases:
-        case.check()
-        copy = seconds(copy_call(case.moved, gpu), gpu) * scale
-        ours = seconds(case.ours, gpu, case.mean_of) * scale
-        measure, bound = case.target or ("of copy", None)
-        peers = {
-            name: seconds(call, gpu, case.peer_mean_of or case.mean_of // 10) * scale
-            for name, call in case.peers.items()
-            if with_peers or name in measure
-        }
-        values = {"of copy": copy / ours, "× copy": ours / copy, unit: ours}
-        values |= {f"× faster than {name}": time / ours for name, time in peers.items()}
-        values |= {f"× {name}": ours / time for name, time in peers.items()}
-        targets = [(measure, bound)]
-        if with_peers and case.peer_target:
-            targets.append(case.peer_target)
-        results = "; ".join(f"{_rounded(values[name])} {name}" for name, _ in targets)
-        goals = "; ".join(_goal(values[name], name, b) for name, b in targets if b is not None)
-        others = ", ".join(f"{name} {_rounded(time)}" for name, time in peers.items())
-        cells = (case.name, _rounded(ours), _rounded(copy), results, goals)
-        print(f"| {' | '.join(cells)} | {others} |", flush=True)
+        try:
+            rows.append(_measure(case, gpu, with_peers))
+        except TOO_LARGE:
+            print(f"| {case.name} | too large for this device |")
+        else:
+            print(f"| {' | '.join(_cells(case, rows[-1], unit))} |", flush=True)
+    return rows
+
+
+def _measure(case: Case, gpu: bool, with_peers: bool) -> Row:
+    case.check()
+    scale, peers, absent = 1e6 if gpu else 1e3, {}, {}
+    copy = seconds(copy_call(case.moved, gpu), gpu) * scale
+    ours = seconds(case.ours, gpu, case.mean_of) * scale
+    for name, call in case.peers.items():
+        if with_peers or (case.target and name in case.target[0]):
+            try:
+                peers[name] = seconds(call, gpu, case.peer_mean_of or case.mean_of // 10) * scale
+            except ImportError:
+                absent[name] = "not installed"
+            except Exception as error:  # another library's fault must not end the table
+                if isinstance(error, rpp3d.Error):
+                    raise
+                absent[name] = f"failed with {type(error).__name__}"
+    has_target = any(t and t[1] is not None for t in (case.target, case.peer_target))
+    return Row(case.name, ours, copy, peers, absent, has_target)
+
+
+def _cells(case: Case, row: Row, unit: str) -> tuple[str, ...]:
+    values = {"of copy": row.copy / row.ours, "× copy": row.ours / row.copy, unit: row.ours}
+    values |= {f"× faster than {name}": time / row.ours for name, time in row.peers.items()}
+    values |= {f"× {name}": row.ours / time for name, time in row.peers.items()}
+    usual = "of copy" if row.ours < 2 * row.copy else "× copy"
+    targets = [t for t in (case.target, case.peer_target) if t and t[0] in values] or [
+        (usual, None)
+    ]
+    results = "; ".join(f"{_rounded(values[name])} {name}" for name, _ in targets)
+    goals = "; ".join(_goal(values[name], name, b) for name, b in targets if b is not None)
+    peers = {name: _rounded(time) for name, time in row.peers.items()} | row.absent
+    others = ", ".join(f"{name} {outcome}" for name, outcome in peers.items())
+    return case.name, _rounded(row.ours), _rounded(row.copy), results, goals, others
 
 
 def _goal(value: float, measure: str, bound: float) -> str:

@@ -182,6 +182,8 @@ def _find_inspector(kind: type, argument: str) -> Inspector:
 
     if found := dlpack.find_inspector(kind, argument):
         return found
+    if kind.__module__ == "rpp3d.arrays.volume":
+        raise ArgumentTypeError(f"{argument} is a Volume; expected an array: pass {argument}.data")
     raise ArgumentTypeError(
         f"{argument} is a {kind.__name__}; expected a NumPy, CuPy or PyTorch array, "
         "or one with DLPack, such as JAX's"

@@ -37,6 +37,10 @@ class Volume:
         matrix.flags.writeable = False
         vars(self).update(data=data if len(data.shape) == 4 else data[None], affine=matrix)
 
+    def __repr__(self) -> str:
+        data = self.data
+        return f"Volume(shape={tuple(data.shape)}, dtype={data.dtype}, spacing={self.spacing})"
+
     @property
     def spacing(self) -> tuple[float, ...]:
         """The size of a voxel along D, H and W, in millimetres."""

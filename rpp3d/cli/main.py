@@ -7,6 +7,7 @@ from pathlib import Path
 
 import rpp3d
 from rpp3d.cli.augment import augment
+from rpp3d.cli.bench import bench
 from rpp3d.cli.compile import compile_kernels
 from rpp3d.cli.demo import demo
 from rpp3d.cli.devices import BACKENDS, info
@@ -84,6 +85,12 @@ def _parser() -> argparse.ArgumentParser:
 
     child = command("compile", compile_kernels, "fill the kernel cache; needs no GPU")
     child.add_argument("--arch", help="such as gfx942,sm_90,cpu; default: this machine's devices")
+
+    child = command("bench", bench, "time every op on this machine, beside a copy and its peers")
+    child.add_argument("groups", nargs="*", metavar="GROUP", help="such as flips; default: all")
+    child.add_argument("--backend", choices=BACKENDS, help="default: the first that works")
+    child.add_argument("--no-peers", action="store_true", help="time only what a target needs")
+    child.add_argument("--chart", type=Path, metavar="SVG", help="also save a chart")
 
     child = command("tune", tune, "time the block sizes on this GPU and store the best")
     child.add_argument("--backend", choices=BACKENDS, help="default: each GPU back end that works")

@@ -198,7 +198,9 @@ def _are_whole(matrices: Floats, dst: Spec) -> Flags:
     """Whole numbers, and small enough that no index leaves 32 bits."""
     whole: Flags = np.rint(matrices[:, 0, 0]) == matrices[:, 0, 0]
     if whole.any():
-        whole = ((np.rint(matrices) == matrices) & (abs(matrices) <= _entry_limits(dst))).all((1, 2))
+        whole = ((np.rint(matrices) == matrices) & (abs(matrices) <= _entry_limits(dst))).all(
+            (1, 2)
+        )
     return whole
 
 
