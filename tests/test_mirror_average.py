@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import rpp3d
 
+from support import needs
 from support.contract import Contract, Op
 from support.data import assert_same_bits, in_layout, noise
 
@@ -101,7 +102,7 @@ def shrinking():
     [
         (3, {}, "fn is a int"),
         (lambda x: None, {}, r"fn\(x\) is a NoneType"),
-        (lambda x: (x, x), {}, r"fn\(x\) is a tuple"),
+        (lambda x: (x, x), {}, r"fn\(x\) is a tuple.*model\(x\)\[0\]"),
         (lambda x: x[:, 0], {}, "5-D batch of 2"),
         (shrinking(), {}, "must agree"),
         (abs, {"axes": np.ones((2, 3), bool)}, "a row for each sample"),
@@ -117,3 +118,9 @@ def test_bad_arguments_leave_out_alone(fn, options, words):
     with pytest.raises(rpp3d.Error, match=words):
         rpp3d.mirror_average(fn, np.ones_like(out), out=out, **options)
     assert not out.any()
+
+
+def test_a_model_that_records_gradients_is_told_how_to_stop():
+    torch = needs.module("torch")
+    with pytest.raises(rpp3d.Error, match=r"under torch\.no_grad"):
+        rpp3d.mirror_average(torch.nn.Conv3d(3, 1, 1), torch.ones(2, 3, 4, 4, 4))

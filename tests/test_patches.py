@@ -183,6 +183,7 @@ def test_patches_stay_in_one_framework():
     [
         (lambda x: Stitcher(4, 2).result(), "no patches"),
         (lambda x: Stitcher(4, 2, blend="max"), "blend is 'max'"),
+        (lambda x: Stitcher(4, 4).add(x[:, 0], STARTS[:2]), "four axes are one patch"),
         (lambda x: Stitcher((4, 0, 4), 2), "shape holds 0"),
         (lambda x: rpp3d.extract_patches(x, STARTS, 2), "2 samples"),
         (lambda x: rpp3d.extract_patches([], STARTS, 2), "0 samples"),

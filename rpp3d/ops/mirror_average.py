@@ -118,7 +118,12 @@ def _channel_order(swaps: Swaps, mirror: str, count: int) -> Channels:
 
 
 def _read_answer(value: Any, given: Spec) -> Batch:
-    if (type(value) in (list, tuple)) == given.is_list and not is_empty_list(value):
+    if getattr(value, "requires_grad", False):
+        raise ArgumentError(
+            "fn(x) requires grad, and rpp3d has no gradients; run the model under torch.no_grad()"
+        )
+    is_several = type(value) in (list, tuple)
+    if is_several == given.is_list and not is_empty_list(value):
         answer = as_batch(value, given.layout, "fn(x)")
         if (answer.spec.rank == 5, answer.spec.count) == (given.rank == 5, given.count):
             return answer
@@ -126,6 +131,8 @@ def _read_answer(value: Any, given: Spec) -> Batch:
     if given.is_list or given.rank == 5:
         expected = f"a {'list' if given.is_list else '5-D batch'} of {given.count} samples"
     got = f"has shape {tuple(value.shape)}" if hasattr(value, "shape") else None
+    if is_several and not given.is_list:
+        expected += ". Of a model with several outputs, pass one: lambda x: model(x)[0]"
     raise ArgumentError(
         f"fn(x) {got or f'is a {type(value).__name__}'}; like x, it must be {expected}"
     )

@@ -98,8 +98,10 @@ class Stitcher:
         batch = None if is_empty_list(patches) else as_batch(patches, self._layout, "patches")
         count = batch.spec.count if batch else 0
         if len(origins) != count:
+            is_one = batch is not None and batch.spec.rank == 4 and not batch.spec.is_list
+            why = ", since four axes are one patch with its channels" * is_one
             raise ArgumentError(
-                f"starts has {len(origins)} rows, and patches holds {count}; "
+                f"starts has {len(origins)} rows, and patches holds {count}{why}; "
                 f"pass a batch ({self._layout}) or a list, with a start for each patch"
             )
         if batch is None or not count:

@@ -101,7 +101,7 @@ def box(x, start, size, border, fill):
 
 
 def affine_matrix(v, source, result, spacing=(1, 1, 1)):
-    """(3, 4), from the definition in docs/transforms.md."""
+    """(3, 4), from the definition in docs/reference/transforms.md."""
     turn = scipy.spatial.transform.Rotation.from_euler("xyz", v["degrees"], degrees=True)
     a, b, c = v.get("shear", (0, 0, 0))
     linear = turn.as_matrix() @ np.array([[1, a, 0], [0, 1, b], [c, 0, 1]]) @ np.diag(v["scale"])
