@@ -2,6 +2,8 @@
 
 python examples/train_unet.py                  makes its own scans, in a temporary folder
 python examples/train_unet.py --data FOLDER    uses FOLDER/images/NAME and FOLDER/labels/NAME
+
+With --save MODEL.pt, predict.py can then segment whole scans.
 """
 
 import argparse
@@ -14,7 +16,7 @@ import torch
 from torch import nn
 
 import rpp3d
-import rpp3d.io
+from rpp3d import transforms as T
 from rpp3d.data import PatchLoader
 
 
@@ -58,17 +60,28 @@ def make_scans(folder: Path, count: int, shape: list[int]) -> None:
 def train(folder: Path, options: argparse.Namespace) -> None:
     images = sorted((folder / "images").iterdir())
     cases = [{"image": path, "label": folder / "labels" / path.name} for path in images]
+    # What predicting must do too. Scans of our own making are already on a scale near 1.
+    prepare = rpp3d.Pipeline(
+        ([T.Normalize()] if options.data else [])
+        + ([T.Resample(options.spacing)] if options.spacing else [])
+    )
+    augment = getattr(rpp3d.presets, options.preset)(options.patch)
     warm_up = min(options.steps // 2, 20)  # these steps compile kernels and find the foreground
     loader = PatchLoader(
         cases,
-        getattr(rpp3d.presets, options.preset)(options.patch, seed=0),
+        rpp3d.Pipeline([*prepare.steps, *augment.steps], seed=0),
         options.batch,
         device=options.device,
         patches_per_case=-(-(warm_up + options.steps) * options.batch // len(cases)),
         gpu_bytes=options.gpu_gb * 1e9,
     )
-    channels = len(rpp3d.io.read(images[0]).data)
-    model = UNet(channels, options.classes, options.width).to(options.device)
+    labels = (rpp3d.io.read(case["label"], label=True).data for case in cases)
+    network = {
+        "channels": len(rpp3d.io.read(images[0]).data),
+        "classes": options.classes or 1 + max(int(label.max()) for label in labels),
+        "width": options.width,
+    }
+    model = UNet(**network).to(options.device)
     optimizer = torch.optim.Adam(model.parameters(), 1e-3)
     batches, waited, total = iter(loader), 0.0, 0.0
     for step in range(-warm_up, options.steps):
@@ -87,6 +100,9 @@ def train(folder: Path, options: argparse.Namespace) -> None:
             waited, total = waited + wait, total + took
             print(f"step {step}: loss {value:.3f}, {took * 1e3:.1f} ms, {wait / took:.1%} waiting")
     print(f"{waited / total:.1%} of the time was spent waiting for data")
+    if options.save:
+        saved = {"network": network, "prepare": prepare.to_dict(), "patch": options.patch}
+        torch.save(saved | {"weights": model.state_dict()}, options.save)
 
 
 def main() -> None:
@@ -96,7 +112,9 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="a folder with images/ and labels/")
     parser.add_argument("--cases", type=int, default=4, help="the number of scans to make")
     parser.add_argument("--shape", type=int, nargs=3, default=[155, 240, 240], help="their size")
-    parser.add_argument("--classes", type=int, default=3, help="with the background")
+    parser.add_argument("--classes", type=int, help="with the background; default: from the labels")
+    parser.add_argument("--spacing", type=float, nargs=3, help="to train at, in mm along D, H, W")
+    parser.add_argument("--save", type=Path, metavar="MODEL.pt", help="for predict.py")
     parser.add_argument("--preset", choices=("nnunet", "unet3d"), default="nnunet")
     parser.add_argument("--patch", type=int, default=128, help="a multiple of 8, from 16")
     parser.add_argument("--batch", type=int, default=2)
