@@ -11,6 +11,7 @@ import rpp3d.integrations
 from rpp3d.cli.main import main
 
 from support import needs
+from support.torch_threads import one_torch_thread
 
 DOCS = needs.ROOT / "docs"
 PAGES = [needs.ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
@@ -63,7 +64,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
         for name in re.findall(r"^(?:import|from) (\w+)", example, re.MULTILINE):
             if name != "rpp3d":
                 needs.module(name)
-        exec(compile(example, page.name, "exec"), scope)
+        with one_torch_thread():
+            exec(compile(example, page.name, "exec"), scope)
 
 
 @each_page

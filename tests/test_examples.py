@@ -7,6 +7,7 @@ import rpp3d
 from rpp3d import transforms as T
 
 from support import needs
+from support.torch_threads import one_torch_thread
 
 # Thick slices, with W running to the left.
 AFFINE = [[0, 0, -1, 7], [0, 1, 0, -3], [3, 0, 0, 11], [0, 0, 0, 1]]
@@ -16,7 +17,8 @@ AFFINE = [[0, 0, -1, 7], [0, 1, 0, -3], [3, 0, 0, 11], [0, 0, 0, 1]]
 def example(monkeypatch):
     needs.module("torch")
     monkeypatch.syspath_prepend(needs.ROOT / "examples")
-    return importlib.import_module
+    with one_torch_thread():
+        yield importlib.import_module
 
 
 def ball():
@@ -29,7 +31,7 @@ def test_a_segmentation_made_at_another_spacing_lies_on_the_anatomy(example):
     scan = rpp3d.Volume(label.astype(np.float32), AFFINE)
     prepare = rpp3d.Pipeline([T.Resample((4, 2, 2))])
     got = example("predict").segment(lambda x: torch.cat([1 - x, x], 1), scan, prepare, 16).data[0]
-    assert (got != label).sum() < 0.07 * label.sum()  # a shift by one voxel makes that 0.11
+    assert (got != label).sum() < 0.04 * label.sum()  # a shift by one voxel would make it 0.1
 
 
 def test_from_files_to_a_saved_prediction(example, tmp_path, monkeypatch):
