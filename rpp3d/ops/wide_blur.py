@@ -10,7 +10,8 @@ import numpy as np
 
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import Spec
-from rpp3d.backends.launch import Table, is_gpu
+from rpp3d.backends.launch import is_gpu
+from rpp3d.backends.tables import Table
 from rpp3d.geometry.layouts import MAX_EXTENT
 from rpp3d.ops.filter_boxes import Box, Columns, bundle_size, column_box, is_ragged
 from rpp3d.ops.filter_pass import FilterPass, measures, real_type
@@ -55,7 +56,7 @@ class WideBlur:
 
         # A pass makes its first axis anew for the margin of its second, which must be narrow.
         box = self._box(dst, reach, measures(epilogue))
-        if 2 * reach <= (box.width if gpu else min(box.height, int(dst.shape[:, 2].max()))):
+        if 2 * reach <= (box.width if gpu else box.height // 2):
             later = [(dst, epilogue, (0, 1, 1))]
         else:
             later = [(between, None, (0, 1, 0)), (dst, epilogue, (0, 0, 1))]
@@ -90,7 +91,9 @@ class WideBlur:
     ) -> FilterPass:
         made = replace(dst, shape=np.minimum(dst.shape, (MAX_EXTENT, *part, MAX_EXTENT)))
         box = self._box(made, reach[1], measures(epilogue))
-        macros = {"ROWS": self._rows} if box.threads else {"TILE_W": box.width}
+        macros = (
+            {"ROWS": self._rows} if box.threads else {"TILE_H": box.height, "TILE_W": box.width}
+        )
         shared = {**self._shared, "reach": reach}
         return FilterPass(
             "blur_axis", src, dst, epilogue, box, shared, part, RADIUS=MAX_RADIUS, **macros
