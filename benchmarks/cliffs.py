@@ -1,5 +1,6 @@
 """Every op on awkward inputs, each beside the same op on a tidy one."""
 
+import ctypes
 import functools
 import math
 from collections.abc import Callable, Iterator
@@ -64,7 +65,16 @@ def _measure(x: torch.Tensor, gpu: bool) -> tuple[list[float], float]:
     return times, max(map(_memory, trials)) if gpu else math.nan
 
 
+def _reuse_memory() -> None:
+    """Keeps glibc from mapping large results afresh, whose page faults would hide the rest."""
+    most_maps, trim_threshold = -4, -1
+    ctypes.CDLL(None).mallopt(most_maps, 0)
+    ctypes.CDLL(None).mallopt(trim_threshold, -1)
+
+
 def report(gpu: bool) -> None:
+    if not gpu:
+        _reuse_memory()
     print("\n| input |", " | ".join(OPS), "| memory |" if gpu else "|")
     print("|---" * (len(OPS) + 1 + gpu) + "|")
     tidy: list[float] = []

@@ -1,6 +1,9 @@
 """NumPy, PyTorch and CuPy behind one interface. A framework is never imported from here."""
 
+import ctypes
 import functools
+import mmap
+import os
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
@@ -11,6 +14,8 @@ from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.dtypes import DType, as_dtype
 
 Shape = tuple[int, ...]
+
+_HUGE_PAGE, _MADV_HUGEPAGE = 2 << 20, 14
 
 
 class Device(NamedTuple):
@@ -80,6 +85,19 @@ def _inspect_numpy(array: Any, argument: str) -> tuple[int, tuple[Any, ...]]:
     return array.ctypes.data, (NUMPY, array.shape, array.strides, array.dtype)
 
 
+def _ask_for_huge_pages(address: int, size: int) -> None:
+    """As NumPy does. The faults of small pages take several times as long as a copy into them."""
+    if size >= 2 * _HUGE_PAGE and os.environ.get("NUMPY_MADVISE_HUGEPAGE") != "0":
+        skip = -address % mmap.PAGESIZE
+        start, length = ctypes.c_void_p(address + skip), ctypes.c_size_t(size - skip)
+        _libc().madvise(start, length, _MADV_HUGEPAGE)  # only advice, so it may fail
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
 class _Torch:
     framework, unit_strides = "PyTorch", True
 
@@ -93,6 +111,7 @@ class _Torch:
             raise ArgumentTypeError(
                 f"tensors on {device} are not supported; use the CPU or an AMD or NVIDIA GPU"
             )
+        self._is_cpu = device.type == "cpu"
         # The public way to the stream builds a Python object, which takes as long as a launch.
         self._raw_stream = getattr(self._torch._C, "_cuda_getCurrentRawStream", None) or (
             lambda number: self._torch.cuda.current_stream(number).cuda_stream
@@ -103,10 +122,13 @@ class _Torch:
             raise ArgumentTypeError(f"PyTorch has no {dtype}; ask for {dtype.name}")
         native = getattr(self._torch, dtype.name)
         array = self._torch.empty(size=shape, dtype=native, device=self._device)  # quicker by name
-        return array.permute(order) if order else array, array.data_ptr()
+        address = array.data_ptr()
+        if self._is_cpu:
+            _ask_for_huge_pages(address, array.nbytes)
+        return array.permute(order) if order else array, address
 
     def stream(self) -> int:
-        return 0 if self.device.kind == "cpu" else self._raw_stream(self.device.number)
+        return 0 if self._is_cpu else self._raw_stream(self.device.number)
 
     def claim(self, array: Any, argument: str) -> None:
         if not array.is_inference():  # lets autograd notice that a tensor it saved has changed

@@ -18,7 +18,7 @@ from rpp3d.ops.pointwise import choose_walk, pointwise_pass
 from rpp3d.ops.stages import Kind, Stage, chain_macros, parameter_table
 from rpp3d.ops.statistics import MOMENTS_BYTES, finisher, scratch, slot_bytes
 from rpp3d.ops.transpose import Transposition, is_worth_tiling, transposition
-from rpp3d.ops.turned import TurnedPointwise, is_turned
+from rpp3d.ops.turned import TurnedPointwise, is_turned, pays_to_straighten, straightened
 from rpp3d.ops.typed import fastest_axis, run_aligned
 
 _ALL_ON = 2**64 - 1
@@ -45,6 +45,7 @@ def _run(stages: Sequence[Stage], src: Batch, dst: Batch) -> None:
     if copy := _straightening(dst.spec, src.spec):
         copy(src, dst)
         src = dst
+    src = straightened(src, dst)
     by_channel = any(getattr(v, "shape", ())[-1:] > (1,) for stage in stages for v in stage.values)
     plan = _plan(dst.spec, src.spec, kinds, by_channel)
     buffers = (
@@ -73,10 +74,10 @@ def _memory_order(spec: Spec) -> str:
 
 @remembered
 def _straightening(dst: Spec, src: Spec) -> Transposition | None:
-    """On the CPU, a turned source is best copied into the result first, if that loses nothing."""
+    """The result itself can hold the straightened source, if that loses nothing."""
     holds = dst.dtype in (src.dtype, arithmetic_type(src.dtype, dst.dtype))
-    wanted = not is_gpu(dst.place) and is_turned(src, dst) and fastest_axis(src) != "W"
-    return transposition(dst, src) if wanted and holds and is_worth_tiling(src, dst) else None
+    wanted = holds and pays_to_straighten(src, dst) and is_worth_tiling(src, dst)
+    return transposition(dst, src) if wanted else None
 
 
 @remembered

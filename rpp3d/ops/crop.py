@@ -11,13 +11,14 @@ from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
 from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.arrays.results import adopt, allocate, blueprint, empty_result
 from rpp3d.arrays.spec import AXES, Spec, remembered, rows_key
+from rpp3d.backends.launch import is_gpu
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.layouts import MAX_EXTENT, SPATIAL
 from rpp3d.geometry.parameters import Ints, integer, integers, per_axis
 from rpp3d.ops.elements import fill_pattern
 from rpp3d.ops.flip import with_channels
 from rpp3d.ops.gather import BORDERS, Padding, apart, gather
-from rpp3d.ops.turned import is_turned, turned_box
+from rpp3d.ops.turned import is_turned, straightened, turned_box
 from rpp3d.ops.typed import run_aligned
 from rpp3d.ops.volumes import Matrix, index_map, row, takes_volumes
 
@@ -157,7 +158,9 @@ def _box(
     if out is not None:
         src = apart(src, dst)
     inside = shift.min() >= 0 and (shift + shape <= spec.shape).all()
-    if not (inside or channels) and is_turned(src.spec, dst.spec):
+    if not inside:
+        src = straightened(src, dst)
+    if not (inside or channels) and is_gpu(spec.place) and is_turned(spec, dst.spec):
         run_aligned(src, dst, functools.partial(turned_box, start=start, padding=padding))
         return dst.value
     shifted = "".join(itertools.compress(AXES, np.bitwise_or.reduce(shift).tolist()))

@@ -17,6 +17,7 @@ from rpp3d.geometry.parameters import Ints
 from rpp3d.geometry.window import Window, count_windows, spans
 from rpp3d.ops.elements import arithmetic_type, ctype
 from rpp3d.ops.flip import with_channels
+from rpp3d.ops.turned import straightened
 from rpp3d.ops.typed import channels_lie_last, fastest_axis, readable, write_out
 from rpp3d.ops.volumes import Matrix, index_map, takes_volumes
 
@@ -57,7 +58,7 @@ def _pool(x: Any, window: Window, maximum: bool, dtype: DType | None, layout: st
     def run(src: Batch, dst: Batch) -> None:
         if dst.spec.is_empty:
             return
-        src = readable(src)
+        src = straightened(readable(src), dst)
         launch, jobs = _plan(dst.spec, src.spec, window, maximum), None
         if src.offsets is not None:
             jobs = launch.table()

@@ -20,6 +20,7 @@ from rpp3d.ops.elements import fill_pattern
 from rpp3d.ops.flip import with_channels
 from rpp3d.ops.gather import BORDERS, apart
 from rpp3d.ops.passes import Epilogue
+from rpp3d.ops.turned import straightened
 from rpp3d.ops.typed import readable, write_out
 from rpp3d.ops.volumes import Matrix, index_map, takes_volumes
 from rpp3d.ops.warp_pass import INTERPOLATIONS, Flags, Floats, Warp
@@ -269,11 +270,12 @@ def _run(plan: Warp, buffers: tuple[Batch, ...], *maps: Any, **options: Any) -> 
 
 def _deliver(run: Callable[[Batch, Batch], None], src: Batch, wanted: Blueprint, out: Any) -> Any:
     if out is not None:
-        write_out(run, src, adopt(out, wanted.spec))
+        dst = adopt(out, wanted.spec)
+        write_out(run, straightened(src, dst), dst)
         return out
     dst = allocate(wanted)
     if not dst.spec.is_empty:
-        run(readable(src), dst)
+        run(straightened(readable(src), dst), dst)
     return dst.value
 
 

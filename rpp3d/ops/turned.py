@@ -1,6 +1,7 @@
 """Passes over a source whose axes lie in another order than the result's, as in Fortran order.
 
 On a GPU the warp takes them on, as its tiles can be read in one order and written in another.
+The CPU's loops run along rows, so there the source is copied into the result's order first.
 """
 
 from typing import Any
@@ -8,15 +9,18 @@ from typing import Any
 import numpy as np
 
 from rpp3d.arrays.batch import Batch
+from rpp3d.arrays.results import twin
 from rpp3d.arrays.spec import Spec, remembered
+from rpp3d.backends.launch import is_gpu
 from rpp3d.backends.tables import Table
 from rpp3d.geometry.parameters import Ints
-from rpp3d.ops.gather import Padding
+from rpp3d.ops.gather import Padding, gather
 from rpp3d.ops.passes import Epilogue
 from rpp3d.ops.typed import channels_lie_last, fastest_axis
 from rpp3d.ops.warp_pass import Warp
 
 _FEWEST_VOXELS = 2**16  # below this, the order makes no difference worth another kernel
+_MOST_READ = 16  # a result that is smaller yet is quicker made than the source is copied
 
 
 @remembered
@@ -25,6 +29,22 @@ def is_turned(src: Spec, dst: Spec) -> bool:
     if size < _FEWEST_VOXELS or not src.shape.all() or fastest_axis(dst) != "W":
         return False
     return fastest_axis(src) != "W" or channels_lie_last(src) != channels_lie_last(dst)
+
+
+def straightened(src: Batch, dst: Batch) -> Batch:
+    """The source, or on the CPU a C-ordered copy of it where that pays."""
+    if not pays_to_straighten(src.spec, dst.spec):
+        return src
+    gather(src, copy := twin(src))
+    return copy
+
+
+@remembered
+def pays_to_straighten(src: Spec, dst: Spec) -> bool:
+    if is_gpu(src.place) or fastest_axis(src) == "W" or not is_turned(src, dst):
+        return False
+    read, made = (spec.shape.prod(axis=1).mean() for spec in (src, dst))
+    return bool(read <= _MOST_READ * made)
 
 
 class TurnedPointwise(Warp):

@@ -14,7 +14,7 @@ from rpp3d.ops.chain import run_chain
 from rpp3d.ops.elements import arithmetic_type
 from rpp3d.ops.gather import gather
 from rpp3d.ops.labels import relabel
-from rpp3d.ops.turned import is_turned
+from rpp3d.ops.turned import is_turned, straightened
 from rpp3d.ops.typed import readable
 from rpp3d.pipeline import label_steps
 from rpp3d.pipeline.ahead import Round
@@ -161,9 +161,12 @@ class Run:
         )
         # A plain copy knows no border but that of the whole array.
         simple = simple and (placement.box is None or one.border is None)
-        simple = simple and not (one.border and is_turned(src.spec, dst.spec))
+        simple = simple and src.spec.dtype == dst.spec.dtype
+        if one.border or not simple:  # without either, a tiled copy takes any order
+            src = straightened(src, dst)
+            simple = simple and not is_turned(src.spec, dst.spec)
         with within(key):
-            if simple and src.spec.dtype == dst.spec.dtype:
+            if simple:
                 copy_boxes(src, dst, placement, one.border, one.fills[role])
                 return
             interpolation = {"image": one.interpolation, "label": "label", "map": "linear"}[role]
@@ -186,6 +189,7 @@ class Run:
         src: Batch,
         dst: Batch,
     ) -> None:
+        src = straightened(src, dst)
         passes, channels = image_passes(src.spec, dst.spec, group), self._inputs.channels[key]
         memo = (passes, channels.start, rows.start)
         tables = self._once(memo, self._tables, passes, src, rows, channels)
