@@ -43,89 +43,75 @@ DEVICE void copy_backwards(Address to, Address from, i64 bytes) {
   for (; b < bytes; b += UNIT) store(to + b, load<Unit>(from - b));
 }
 
-DEVICE void copy_segment(const Shared& shared, const Segment& segment, Address src, Address to, i64 step) {
-  Address from = src + segment.offset;
-  i64 units = segment.units;
-  if (segment.filled) {
-    u64 pair[2] = {shared.fill, shared.fill};
-    Unit fill;
-    COPY_BYTES(&fill, pair, UNIT);
-    if (step == UNIT) for (i64 u = 0; u < units; ++u) store(to + u * UNIT, fill);
-    else for (i64 u = 0; u < units; ++u) store(to + u * step, fill);
-  } else if (step == UNIT && segment.step == UNIT) {
-    copy_forwards(to, from, units * UNIT);
-  } else if (step == UNIT && segment.step == -UNIT) {
-    copy_backwards(to, from, units * UNIT);
-  } else {
-    for (i64 u = 0; u < units; ++u) store(to + u * step, load<Unit>(from + u * segment.step));
-  }
-}
-
-DEVICE void advance(const Job& job, Row& row) {
-  if (++row.at[2] < job.size[2]) return;
-  row.at[2] = 0;
-  if (++row.at[1] < job.size[1]) return;
-  row.at[1] = 0;
-  ++row.at[0];
-}
+// Rows that follow each other along axis 2 and lie evenly spaced in src too, so that they need no
+// look-up each. Short rows would otherwise cost more to find than to copy.
+struct Rows {
+  Address src, dst;
+  i64 count, src_step, dst_step;
+};
 
 // The hardware prefetcher loses its way when rows are read in one direction and follow each other
 // in the opposite one, or lie apart.
 constexpr i64 PREFETCH_BYTES = 2048;
+// Rows are gone through once for each of their segments, so they must stay in the cache.
+constexpr i64 PADDED_RUN_BYTES = 8192;
 
-DEVICE void prefetch_row(const Shared& shared, const Job& job, Address src, const Row& row) {
-  Offset source = src_row(shared, job, row);
-  if (source == FILLED) return;
-  i32 first = most(job.shift[3], 0), last = least(job.shift[3] + job.size[3], job.extent[3]) - 1;
-  Offset a = src_offset(job, 3, first), b = src_offset(job, 3, last);
-  for (Offset at = least(a, b); at < most(a, b) + UNIT; at += 64) __builtin_prefetch((const void*)(src + source + at));
+template <bool BACKWARDS> DEVICE void copy_rows(const Rows& rows, i64 bytes) {
+  const i64 ahead = bytes >= 128 ? PREFETCH_BYTES / bytes : 0;
+  const Address lowest = rows.src + ahead * rows.src_step + (BACKWARDS ? UNIT - bytes : 0);
+  for (i64 r = 0; r < rows.count; ++r) {
+    for (i64 b = 0; ahead && b < bytes; b += 64) __builtin_prefetch((const void*)(lowest + r * rows.src_step + b));
+    if (BACKWARDS) copy_backwards(rows.dst + r * rows.dst_step, rows.src + r * rows.src_step, bytes);
+    else copy_forwards(rows.dst + r * rows.dst_step, rows.src + r * rows.src_step, bytes);
+  }
 }
 
-// Unpadded rows that follow each other along axis 2 lie evenly spaced, and need no look-up each.
-// Short rows would otherwise cost more to find than to copy.
-template <bool BACKWARDS>
-DEVICE void copy_rows(Address to, i64 to_step, Address from, i64 from_step, i64 rows, i64 bytes, i64 ahead) {
-  const Address lowest = from + ahead * from_step + (BACKWARDS ? UNIT - bytes : 0);
-  for (i64 r = 0; r < rows; ++r) {
-    for (i64 b = 0; ahead && b < bytes; b += 64) __builtin_prefetch((const void*)(lowest + r * from_step + b));
-    if (BACKWARDS) copy_backwards(to + r * to_step, from + r * from_step, bytes);
-    else copy_forwards(to + r * to_step, from + r * from_step, bytes);
+// One segment of each row.
+DEVICE void copy_segments(const Shared& shared, const Segment& segment, const Rows& rows, i64 step) {
+  const i64 units = segment.units, bytes = units * UNIT;
+  auto each = [&](auto unit) {
+    for (i64 r = 0; r < rows.count; ++r) {
+      const Address to = rows.dst + r * rows.dst_step, from = rows.src + r * rows.src_step;
+      if (step == UNIT) for (i64 u = 0; u < units; ++u) store(to + u * UNIT, unit(from + u * segment.step));
+      else for (i64 u = 0; u < units; ++u) store(to + u * step, unit(from + u * segment.step));
+    }
+  };
+  if (PADDED && segment.filled) {
+    u64 pair[2] = {shared.fill, shared.fill};
+    Unit fill;
+    COPY_BYTES(&fill, pair, UNIT);
+    each([&](Address) { return fill; });
+  } else if (step == UNIT && segment.step == UNIT) {
+    if (rows.src_step == bytes && rows.dst_step == bytes) copy_forwards(rows.dst, rows.src, rows.count * bytes);
+    else copy_rows<false>(rows, bytes);
+  } else if (step == UNIT && segment.step == -UNIT) {
+    copy_rows<true>(rows, bytes);
+  } else {
+    each([](Address from) { return load<Unit>(from); });
   }
 }
 
 DEVICE void run(const Launch& launch, const Shared& shared, const Job& table_job, u32 block) {
   const Job job = table_job;  // a copy that stores cannot alias, so it stays in registers
-  i64 part = block % shared.row_parts, index = (i64)(block / shared.row_parts) * shared.block_rows;
-  i32 begin = (i32)(job.size[3] * part / shared.row_parts);
-  i32 end = (i32)(job.size[3] * (part + 1) / shared.row_parts);
-  Address src = launch.buffer[0] + job.src, dst = launch.buffer[1] + job.dst;
-  i64 row_bytes = (i64)job.size[3] * UNIT;
-  bool prefetches = row_bytes >= 128 && row_bytes <= PREFETCH_BYTES && most(job.src_stride[3], -job.src_stride[3]) == UNIT;
-  Row row = row_at(job, index), ahead = row_at(job, index + PREFETCH_BYTES / row_bytes);
-  i64 left = least<i64>(shared.block_rows, job.rows - index);
-  if (!PADDED && shared.row_parts == 1 && job.dst_stride[3] == UNIT && most(job.src_stride[3], -job.src_stride[3]) == UNIT) {
-    const i64 step = job.mirror >> 2 & 1 ? -job.src_stride[2] : job.src_stride[2];
-    const i64 rows_ahead = prefetches ? PREFETCH_BYTES / row_bytes : 0;
-    for (i64 rows; left > 0; left -= rows) {
-      rows = least<i64>(left, job.size[2] - row.at[2]);
-      const Segment first = segment_at(shared, job, src_row(shared, job, row), 0);
-      const Address to = dst + dst_row(job, row), from = src + first.offset;
-      if (first.step < 0) copy_rows<true>(to, job.dst_stride[2], from, step, rows, row_bytes, rows_ahead);
-      else copy_rows<false>(to, job.dst_stride[2], from, step, rows, row_bytes, rows_ahead);
-      row.at[2] += (i32)rows - 1;
-      advance(job, row);
-    }
-    return;
-  }
-  for (; left > 0; --left, advance(job, row)) {
-    if (prefetches) prefetch_row(shared, job, src, ahead), advance(job, ahead);
-    Address to = dst + dst_row(job, row);
-    Offset source = src_row(shared, job, row);
+  const i64 part = block % shared.row_parts, index = (i64)(block / shared.row_parts) * shared.block_rows;
+  const i32 begin = (i32)(job.size[3] * part / shared.row_parts), end = (i32)(job.size[3] * (part + 1) / shared.row_parts);
+  const i64 most_rows = PADDED ? PADDED_RUN_BYTES / ((i64)job.size[3] * UNIT) + 1 : shared.block_rows;
+  Row row = row_at(job, index);
+  for (i64 left = least<i64>(shared.block_rows, job.rows - index); left > 0;) {
+    const Stretch stretch = PADDED ? follow(row.at[2] + job.shift[2], job.extent[2], shared.border[2]) : Stretch{0, 1, job.size[2]};
+    const i64 count = least(least(left, most_rows), (i64)least(stretch.length, job.size[2] - row.at[2]));
+    const i64 step = (job.mirror >> 2 & 1 ? -stretch.direction : stretch.direction) * job.src_stride[2];
+    const Offset source = src_row(shared, job, row);
+    const Address src = launch.buffer[0] + job.src, dst = launch.buffer[1] + job.dst + dst_row(job, row);
     for (i32 unit = begin; unit < end;) {
       Segment segment = segment_at(shared, job, source, unit);
       segment.units = least(segment.units, end - unit);
-      copy_segment(shared, segment, src, to + unit * job.dst_stride[3], job.dst_stride[3]);
+      copy_segments(shared, segment, {src + segment.offset, dst + unit * job.dst_stride[3], count, step, job.dst_stride[2]}, job.dst_stride[3]);
       unit += segment.units;
     }
+    left -= count;
+    if ((row.at[2] += (i32)count) < job.size[2]) continue;
+    row.at[2] = 0;
+    if (++row.at[1] == job.size[1]) row.at[1] = 0, ++row.at[0];
   }
 }

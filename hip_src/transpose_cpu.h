@@ -7,6 +7,12 @@ typedef Bits<IN>::type Element;
 typedef Element Vector __attribute__((vector_size(16)));
 constexpr int SIDE = 16 / IN;
 
+// Rows of a box are too short for the processor to see them coming.
+constexpr i64 ROWS_AHEAD = 4;
+DEVICE void prefetch(Address at, i64 bytes) {
+  for (i64 b = 0; b < bytes + 63; b += 64) __builtin_prefetch((const void*)(at + b));
+}
+
 DEVICE void read_vector(u8* cell, Address from) {
   Vector vector = load<Vector>(from);
   COPY_BYTES(cell, &vector, 16);
@@ -21,6 +27,7 @@ DEVICE void read_box(const Walk& walk, Address src, u8* buffer) {
       for (i64 b = 0; b < rows; ++b, buffer += bytes) {
         Address from = src + d * walk.stride[3] + c * walk.stride[2] + b * walk.stride[1];
         if (step == IN && bytes >= 16) {
+          if (b + ROWS_AHEAD < rows) prefetch(from + ROWS_AHEAD * walk.stride[1], bytes);
           for (i64 at = 0; at < bytes - 16; at += 16) read_vector(buffer + at, from + at);
           read_vector(buffer + bytes - 16, from + bytes - 16);
         } else {
@@ -84,11 +91,13 @@ DEVICE void write_plane(Address to, const u8* from, Line a, Line b, i64 lanes) {
       write_row(to + k * a.stride, b.stride, k < lanes ? from + k * a.step : (const u8*)&zero, k < lanes ? b.step : 0, b.size);
   } else if (SAME<FROM, TO> && a.stride == OUT && most(b.step, -b.step) == IN && least(a.size, b.size) >= SIDE) {
     if (b.step < 0) to += (b.size - 1) * b.stride, from += (b.size - 1) * b.step, b.stride = -b.stride;
-    for (i64 row = 0; row < b.size; row += SIDE)
+    for (i64 row = 0; row < b.size; row += SIDE) {
+      for (i64 next = row + SIDE; next < least(row + 2 * SIDE, b.size); ++next) prefetch(to + next * b.stride, a.size * OUT);
       for (i64 column = 0; column < a.size; column += SIDE) {
         i64 y = least(row, b.size - SIDE), x = least(column, a.size - SIDE);
         write_square(to + y * b.stride + x * OUT, b.stride, from + x * a.step + y * IN, a.step);
       }
+    }
   } else {
     for (i64 k = 0; k < b.size; ++k, to += b.stride, from += b.step) {
       if (a.stride == OUT && a.step == (READ ? READ : 1) * IN) write_row(to, OUT, from, (READ ? READ : 1) * IN, a.size);
