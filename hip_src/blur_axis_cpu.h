@@ -24,7 +24,7 @@ static __attribute__((noinline)) void weigh(Real* out, const Real* const* middle
 DEVICE void make_box(const Shared& shared, const Job& job, const Box& box, Tally& tally) {
   static_assert(TILE_W % VECTOR == 0 && TILE_W <= RUN, "a row is whole vectors, and one run");
   constexpr int TAPS = 2 * RADIUS + 1;
-  const i32 radius_h = radius_of(shared, job, box, 1), radius_w = radius_of(shared, job, box, 2);
+  const i32 radius_h = radius_in_pass(shared, job, box, 1), radius_w = radius_in_pass(shared, job, box, 2);
   Real weights_h[RADIUS + 1], weights_w[RADIUS + 1];
   find_weights(weights_h, radius_h, job.sigma[1]), find_weights(weights_w, radius_w, job.sigma[2]);
   const Reach along_h(shared, box, 1, radius_h);

@@ -48,11 +48,11 @@ DEVICE void share_weights(Real* weights, Real* bells, i32 radius, Real sigma, u3
 
 DEVICE void make_box(const Shared& shared, const Job& job, const Box& box, Tally& tally) {
   __shared__ Real weights[WEIGHTS], cells[ROWS * (CELLS + MAX_MEMBERS)];
-  __shared__ Offset rows[MAX_HEIGHT + 2 * RADIUS];
+  __shared__ Near rows[MAX_HEIGHT + 2 * RADIUS];
   const Geometry& geometry = box.geometry;
   const Seat seat(shared);
   const i32 members = members_of(shared), reach_h = shared.reach[0], reach_w = shared.reach[1];
-  const i32 radius_h = radius_of(shared, job, box, 1), radius_w = radius_of(shared, job, box, 2);
+  const i32 radius_h = radius_in_pass(shared, job, box, 1), radius_w = radius_in_pass(shared, job, box, 2);
   for (i32 i = threadIdx.x; i < shared.height + 2 * reach_h; i += blockDim.x) rows[i] = row_offset(shared, box, box.h + i - reach_h);
   const i32 own_h = seat.member * (2 * reach_h + 1), own_w = members * (2 * reach_h + 1) + seat.member * (2 * reach_w + 1);
   share_weights(weights + own_h, cells + own_h, radius_h, job.sigma[1], members);
@@ -62,7 +62,7 @@ DEVICE void make_box(const Shared& shared, const Job& job, const Box& box, Tally
   const auto blur_along_h = [&](Real (&sum)[ROWS], i32 d, i32 w) {
     w = follow(w, geometry.size[2], shared.border).index;
     const Address top = box.src + (d * (Offset)geometry.src_stride[0] + most(w, 0) * (Offset)geometry.src_stride[2]);
-    const Offset* own = rows + seat.row + reach_h - radius_h;
+    const Near* own = rows + seat.row + reach_h - radius_h;
     const auto at = [&](i32 k) { return convert<Real>(load_row(top, own[k])); };
     clear(sum);
     if (shared.border != CONSTANT) return slide(sum, weights + own_h, 2 * radius_h + 1, at);

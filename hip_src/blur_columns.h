@@ -26,14 +26,14 @@ DEVICE const Bell* share_bells(const Shared& shared, const Job& job, const Box& 
 
 // A thread's column of each slice, with its margin along H.
 struct Column {
-  const Offset* rows;
+  const Near* rows;
   Address top;  // in slice 0
   u32 inside;   // a bit for each value that is not the fill
   SRC value[LOADS];
   bool filled;
 
   DEVICE Column(const Shared& shared, const Box& box, i32 row, i32 w) {
-    struct alignas(16) Table { Offset at[MAX_HEIGHT + 2 * RADIUS]; };
+    struct alignas(16) Table { Near at[MAX_HEIGHT + 2 * RADIUS]; };
     __shared__ Table table;
     const Geometry& geometry = box.geometry;
     for (i32 i = threadIdx.x; i < shared.height + 2 * RADIUS; i += blockDim.x) table.at[i] = row_offset(shared, box, box.h + i - RADIUS);

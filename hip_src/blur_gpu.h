@@ -12,30 +12,30 @@ static_assert(LOADS <= 64 && THREADS <= MAX_THREADS && !BUNDLED, "the tile does 
 
 // A thread's share of each slice. Borders and strides are worked out once, for all slices.
 struct Share {
-  Address lowest;       // in slice 0
-  Index offset[LOADS];  // from there; a signed one would take two registers
+  Address lowest;                          // in slice 0
+  Bits<sizeof(Near)>::type offset[LOADS];  // from there; a signed one would take two registers
   typename Bits<LOADS <= 32 ? 4 : 8>::type inside;  // a bit for each value that is not the fill
   SRC value[LOADS];
   bool filled;
 
   DEVICE void locate(const Shared& shared, const Box& box, i32 radius_h, i32 radius_w) {
-    constexpr Offset UNUSED = (Offset)(1ull << (8 * sizeof(Offset) - 1));
-    __shared__ Offset along[PADDED_H + PADDED_W];
+    constexpr Near UNUSED = (Near)(1ull << (8 * sizeof(Near) - 1));
+    __shared__ Near along[PADDED_H + PADDED_W];
     for (i32 i = threadIdx.x; i < PADDED_H + PADDED_W; i += THREADS) {
       const bool is_row = i < PADDED_H;
       const i32 k = is_row ? i - RADIUS : i - PADDED_H - MARGIN, radius = is_row ? radius_h : radius_w;
       const i32 index = follow((is_row ? box.h : box.w) + k, is_row ? box.geometry.size[1] : box.geometry.size[2], shared.border).index;
       const bool used = index >= 0 && k >= -radius && k < (is_row ? box.height : box.width) + radius;
-      along[i] = used ? index * (Offset)(is_row ? box.geometry.src_stride[1] : box.geometry.src_stride[2]) : UNUSED;
+      along[i] = used ? index * (Near)(is_row ? box.geometry.src_stride[1] : box.geometry.src_stride[2]) : UNUSED;
     }
     __syncthreads();
     const Geometry& geometry = box.geometry;
-    const Offset back = least<Offset>((geometry.size[1] - 1) * (Offset)geometry.src_stride[1], 0) +
-                        least<Offset>((geometry.size[2] - 1) * (Offset)geometry.src_stride[2], 0);
+    const Near back = least<Near>((geometry.size[1] - 1) * (Near)geometry.src_stride[1], 0) +
+                      least<Near>((geometry.size[2] - 1) * (Near)geometry.src_stride[2], 0);
     lowest = box.src + back, inside = 0;
     UNROLL for (int k = 0; k < LOADS; ++k) {
       const u32 i = least<u32>(threadIdx.x + k * THREADS, PADDED_H * PADDED_W - 1);
-      const Offset row = along[i / PADDED_W], column = along[PADDED_H + i % PADDED_W];
+      const Near row = along[i / PADDED_W], column = along[PADDED_H + i % PADDED_W];
       const bool used = row != UNUSED && column != UNUSED;
       // What is not used is loaded all the same, from a voxel that the block reads anyway.
       offset[k] = (used ? row + column : along[RADIUS] + along[PADDED_H + MARGIN]) - back;

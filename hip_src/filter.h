@@ -7,6 +7,7 @@
 //   SRC, DST        element types
 //   ROWS            neighbours along H that a GPU thread makes
 //   TILE_H, TILE_W  the largest box, for kernels with buffers of that size
+//   WIDE            1 if positions in a plane need 64 bits, and 2 if those in a slice do too
 //   RAGGED          whether planes differ in size or strides; those of a bundle never do
 //   BUNDLED         whether a bundle may have several members
 //   PARTS           whether a job makes only a part of its plane
@@ -17,6 +18,11 @@
 typedef i64 Offset;
 #else
 typedef i32 Offset;  // within a plane
+#endif
+#if WIDE > 1
+typedef i64 Near;
+#else
+typedef i32 Near;  // within a slice of the input
 #endif
 
 struct Geometry {
@@ -44,7 +50,7 @@ struct Job {
 #endif
 #if PARTS
   i64 first_moments;
-  i32 begin[2], end[2];  // along D and H
+  i32 part[2][2];  // where it begins and ends along D and H
 #endif
 #if BUNDLED
   i32 idle;  // whether the job only fills up the last bundle
@@ -132,7 +138,7 @@ DEVICE Tally visit(const Launch& launch, const Shared& shared, const Geometry& g
   i32 h = peel(number, geometry.rows, geometry.by_rows) * shared.height, d = number * shared.depth;
   i32 end_d = geometry.size[0], end_h = geometry.size[1];
 #if PARTS
-  d += job.begin[0], h += job.begin[1], end_d = least(end_d, job.end[0]), end_h = least(end_h, job.end[1]);
+  d += job.part[0][0], h += job.part[1][0], end_d = least(end_d, job.part[0][1]), end_h = least(end_h, job.part[1][1]);
   if (d >= end_d || h >= end_h) return tally;
 #endif
   Box box = {launch, job.lane, geometry, launch.buffer[0] + job.lane.src, launch.buffer[1] + job.lane.dst, d, h, w,

@@ -92,10 +92,10 @@ struct alignas(16) Quad {
 };
 
 // Where row h lies, or row 0 if it is the fill. In elements, which one instruction adds to an address.
-DEVICE Offset row_offset(const Shared& shared, const Box& box, i32 h) {
-  return most(follow(h, box.geometry.size[1], shared.border).index, 0) * ((Offset)box.geometry.src_stride[1] / (Offset)sizeof(SRC));
+DEVICE Near row_offset(const Shared& shared, const Box& box, i32 h) {
+  return most(follow(h, box.geometry.size[1], shared.border).index, 0) * ((Near)box.geometry.src_stride[1] / (Near)sizeof(SRC));
 }
 
-DEVICE SRC load_row(Address top, Offset row) { return load<SRC>(top + (i64)row * (i64)sizeof(SRC)); }
+DEVICE SRC load_row(Address top, Near row) { return load<SRC>(top + (i64)row * (i64)sizeof(SRC)); }
 
 #endif

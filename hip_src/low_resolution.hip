@@ -60,7 +60,7 @@ DEVICE void mix_rows(Real* __restrict out, const Real* first, const Real* second
 DEVICE void make_box(const Shared&, const Job& job, const Box& box, Tally& tally) {
   const Axis along_d(job, box, 0), along_h(job, box, 1), along_w(job, box, 2);
   const i64* stride = box.geometry.src_stride;
-  Offset first[TILE_W], second[TILE_W];
+  Near first[TILE_W], second[TILE_W];
   Real share[TILE_W], x[RUN];
   Taps rows[TILE_H];
   for (i32 i = 0; i < box.width; ++i) {
@@ -107,12 +107,12 @@ DEVICE void make_box(const Shared& shared, const Job& job, const Box& box, Tally
   const Axis along_d(job, box, 0), along_h(job, box, 1);
   const i64* stride = box.geometry.src_stride;
   const Taps across = Axis(job, box, 2).taps(w);
-  const Offset left = across.first * (Offset)stride[2], right = across.second * (Offset)stride[2];
-  Offset upper[ROWS], lower[ROWS];
+  const Near left = across.first * (Near)stride[2], right = across.second * (Near)stride[2];
+  Near upper[ROWS], lower[ROWS];
   Real share[ROWS];
   UNROLL for (int r = 0; r < ROWS; ++r) {
     const Taps taps = along_h.taps(box.h + row + least(r, count - 1));
-    upper[r] = taps.first * (Offset)stride[1], lower[r] = taps.second * (Offset)stride[1], share[r] = taps.share;
+    upper[r] = taps.first * (Near)stride[1], lower[r] = taps.second * (Near)stride[1], share[r] = taps.share;
   }
 
   const auto column_at = [&](i32 d) {

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.ndimage
@@ -6,14 +8,14 @@ from hypothesis import strategies as st
 
 import rpp3d
 from rpp3d.arrays.batch import as_batch
-from rpp3d.ops import stages
+from rpp3d.ops import filters, stages, wide_blur
 from rpp3d.ops.blur_pass import MAX_RADIUS, Blur
 from rpp3d.ops.low_resolution_pass import LowResolution
 from rpp3d.ops.passes import Epilogue
 
 from support import needs
 from support.contract import Contract, Op
-from support.data import assert_same_bits
+from support.data import assert_same_bits, in_layout
 from support.targets import BFLOAT16
 
 MODES = {
@@ -107,6 +109,67 @@ def test_volumes_of_several_boxes(target, shape):
     close(target.get(rpp3d.low_resolution(target.put(x), 0.7)), coarsened(x, [0.7] * 3), 1e-4)
 
 
+@pytest.mark.parametrize("border", MODES)
+def test_planes_that_fill_the_tiles_of_a_gpu(target, border):
+    x = uniform(34, 62, 60)
+    x[20, 31, 2] = np.nan
+    for radius in ((3, 2, 1), (2, 4, 4)):
+        got = rpp3d.gaussian_blur(target.put(x), 2, radius=radius, border=border, fill=-2)
+        close(target.get(got), blurred(x, 2, radius, border, -2))
+
+
+@pytest.mark.parametrize("most", [3, 12, 70])
+@pytest.mark.parametrize(("channels", "width"), [(2, 135), (3, 7), (7, 41), (11, 9)])
+def test_channels_last_with_parameters_of_their_own(target, channels, width, most):
+    x, rng = uniform(channels, 5, 9, width), np.random.default_rng(most)
+    x[1, 2, 4, 3] = np.nan
+    sigma, radius = rng.uniform(1, most, (channels, 3)), rng.integers(0, most + 1, (channels, 3))
+    given, border = target.put(in_layout(x[None], "NDHWC")), list(MODES)[(channels + most) % 5]
+    options = {"radius": radius[None], "border": border, "fill": 2, "layout": "NDHWC"}
+    blurs = target.get(rpp3d.gaussian_blur(given, sigma[None], **options))[0]
+    coarse = target.get(rpp3d.low_resolution(given, sigma[None] / most, layout="NDHWC"))[0]
+    for c in range(channels):
+        close(blurs[..., c], blurred(x[c], sigma[c], radius[c].tolist(), border, 2))
+        if c != 1:  # torch spreads a NaN that has no weight
+            close(coarse[..., c], coarsened(x[c], sigma[c] / most), 1e-4)
+
+
+@pytest.fixture
+def little_room(monkeypatch):
+    """Wide blurs take the thinnest slabs, of one bundle at a time."""
+    monkeypatch.setattr(wide_blur, "GPU_TEMPORARY_BYTES", 1)
+    monkeypatch.setattr(wide_blur, "CPU_TEMPORARY_BYTES", 1)
+    filters._plan.cache_clear()
+    yield
+    filters._plan.cache_clear()
+
+
+def test_a_wide_blur_in_slabs(target, layout, little_room):
+    x = [uniform(2, 19, 6, 40), uniform(2, 9, 7, 35)]
+    got = rpp3d.gaussian_blur(target.put([in_layout(s, layout) for s in x]), 3, layout=layout)
+    for one, sample in zip(target.get(got), x, strict=True):
+        close(one, in_layout(blurred(sample, (0, 3, 3, 3)), layout))
+
+
+def test_a_wide_blur_needs_little_memory():
+    x = np.zeros((1, 2, 200, 200, 200), np.float32)
+    out = rpp3d.gaussian_blur(x, 2)
+    tracemalloc.start()
+    rpp3d.gaussian_blur(x, 2, out=out)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 0 < peak < x.nbytes / 6
+
+
+def test_short_rows_and_fortran_order(target):
+    x, values = uniform(1, 1, 9, 140, 4), (0.9, 0.4, 0.6)
+    out = target.put(np.asfortranarray(np.zeros_like(x)))
+    for one in (target.put(x), target.put(np.asfortranarray(x))):
+        close(target.get(rpp3d.gaussian_blur(one, values))[0, 0], blurred(x[0, 0], values))
+        rpp3d.low_resolution(one, values, out=out)
+        close(target.get(out)[0, 0], coarsened(x[0, 0], values), 1e-4)
+
+
 def test_many_planes_take_deeper_boxes():
     x = uniform(1, 20, 150, 2, 3)
     close(rpp3d.gaussian_blur(x, 1), blurred(x, (0, 0, 1, 1, 1)))
@@ -170,6 +233,7 @@ def test_big_endian_to_bfloat16():
         ("gaussian_blur", {"sigma": [1, 1]}, r"sigma has shape \(2,\)"),
         ("gaussian_blur", {"sigma": np.ones((2, 4, 3))}, r"\(2, 3, 3\) by sample and channel"),
         ("gaussian_blur", {"sigma": "1"}, "sigma must be a number"),
+        ("gaussian_blur", {"sigma": np.inf}, "sigma is inf along D; it must be finite"),
         ("gaussian_blur", {"sigma": 1e30}, "at most 512"),
         ("gaussian_blur", {"sigma": 1, "radius": MAX_RADIUS + 1}, "at most 512"),
         ("gaussian_blur", {"sigma": 1, "radius": -1}, "radius holds -1"),
@@ -196,15 +260,16 @@ def test_a_pass_refuses_a_radius_that_it_was_not_planned_for():
 
 
 @pytest.mark.parametrize("radius", [3, 9, None], ids=["blur", "wide-blur", "low_resolution"])
-def test_a_pass_mirrors_applies_its_chain_and_measures(target, radius):
+def test_a_pass_mirrors_applies_its_chain_and_measures(target, layout, radius, little_room):
     x = uniform(1, 4, 18, 35, 13)
     x[0, 3, :10] = 0
     planes, mirrors = np.array([3, 0, 2]), [(0, 2), (1,), ()]
     flipped = x.copy()
     for plane, axes in zip(planes, mirrors, strict=True):
         flipped[0, plane] = np.flip(x[0, plane], axes)
-    src, dst = (as_batch(target.put(a), "NCDHW") for a in (flipped, np.full_like(x, 7)))
-    moments = as_batch(target.put(np.zeros((1, 200, 6))), "NCDHW")
+    arrays = flipped, np.full_like(x, 7)
+    src, dst = (as_batch(target.put(in_layout(a, layout)), layout) for a in arrays)
+    moments = as_batch(target.put(np.zeros((1, 400, 6))), "NCDHW")
     chain = [stages.scale_shift(2, 0), stages.gaussian_noise(np.array([5], np.uint64), 0.1, 0)]
     epilogue = Epilogue(stages.chain_macros([stage.kind for stage in chain], "f32"), 48)
     if radius is None:
@@ -213,14 +278,14 @@ def test_a_pass_mirrors_applies_its_chain_and_measures(target, radius):
         run = Blur(src.spec, dst.spec, epilogue, radius, "reflect")
         parameters = (SIGMA, np.full((3, 3), radius))
     lanes = np.zeros(3, run.lane_type)
-    lanes["src"] = lanes["dst"] = planes * x[0, 0].nbytes
+    lanes["src"] = lanes["dst"] = planes * dst.spec.strides[0, 0]
     lanes["plane"] = lanes["channel"] = planes
     lanes["mirror"] = [sum(1 << axis for axis in axes) for axes in mirrors]
     lanes["on"], lanes["measure"] = [1, 3, 0], [2, 1, 0]
     lanes["p"] = stages.parameter_table(chain, 1, 1)[0]
     run((src, dst, moments), lanes, *parameters)
 
-    got = target.get(dst.value)[0]
+    got = np.moveaxis(target.get(dst.value), layout.index("C"), 1)[0]
     noise = rpp3d.gaussian_noise(np.zeros_like(x), 0.1, seed=[5])[0]
     assert (got[1] == 7).all()
     for job, plane in enumerate(planes):

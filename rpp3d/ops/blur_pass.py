@@ -89,6 +89,8 @@ def _fused_box(
         return box, {"ROWS": rows, "TILE_H": box.height, "TILE_W": width}
     rows = COLUMN_ROWS[radius] if real_type(src, dst, epilogue).size == 4 else 4
     wanted = Columns(GPU_DEPTHS, rows, _MAX_COLUMNS_HEIGHT, margin=radius)
+    if members > 1 and epilogue is not None:  # which takes too many registers for two full blocks
+        wanted = wanted._replace(max_threads=MAX_THREADS // 2)
     return column_box("blur", dst, wanted, members, measures(epilogue)), {"ROWS": rows}
 
 

@@ -8,8 +8,7 @@ from rpp3d.backends.kernel import MAX_THREADS
 from rpp3d.backends.launch import block_threads
 from rpp3d.ops.typed import channels_lie_last
 
-MAX_MEMBERS = 8
-_THREAD_STEP = 64  # whole wavefronts on every GPU
+MAX_MEMBERS = 8  # as in filter.h
 
 
 class Box(NamedTuple):
@@ -27,6 +26,7 @@ class Columns(NamedTuple):
     depths: tuple[int, ...]
     rows: int  # of each thread
     max_height: int
+    max_threads: int = MAX_THREADS
     max_threads_across: int = MAX_THREADS
     margin: int = 0  # columns with threads to each side, unless the box has whole rows
     overlap: int = 0  # columns that the box's own threads make besides
@@ -51,20 +51,26 @@ def bundle_size(src: Spec, dst: Spec, all_planes: bool) -> int:
 def column_box(family: str, dst: Spec, wanted: Columns, members: int, measures: bool) -> Box:
     """The box that leaves the fewest threads idle."""
     least = (wanted.width_step + 2 * wanted.margin) * members
-    threads = block_threads(dst, family, MAX_THREADS)
+    threads, wavefront = (block_threads(dst, family, work) for work in (wanted.max_threads, 1))
     while threads < least:
         threads *= 2
     height, width = (max(n, 1) for n in dst.shape[:, 2:].max(axis=0).tolist())
-    return _best_box(height, width, wanted, members, threads, measures)
+    return _best_box(height, width, wanted, members, threads, wavefront, measures)
 
 
 @functools.lru_cache(maxsize=256)
 def _best_box(
-    height: int, width: int, wanted: Columns, members: int, most_threads: int, measures: bool
+    height: int,
+    width: int,
+    wanted: Columns,
+    members: int,
+    most_threads: int,
+    wavefront: int,
+    measures: bool,
 ) -> Box:
     def cost(box: Box) -> float:
         # Each row of a box costs about half a cache line more than it holds.
-        waste = (wanted.overlap + 8 / members) / box.width * (box.width < width)
+        waste = (wanted.overlap + 16 / members) / box.width * (box.width < width)
         shared_rows = 0.2 * wanted.rows / box.height  # neighbours along H load the same rows
         blocks = -(-height // box.height) * -(-width // box.width)
         return blocks * box.threads * (1 + waste + shared_rows)
@@ -76,7 +82,7 @@ def _best_box(
         span = (across + 2 * margin) * members
         groups = min(most_threads // span, -(-min(height, wanted.max_height) // wanted.rows))
         if groups:
-            threads = min(-(-span * groups // _THREAD_STEP) * _THREAD_STEP, most_threads)
+            threads = -(-span * groups // wavefront) * wavefront
             if measures:  # moments are merged by halves
                 threads = 1 << (threads - 1).bit_length()
             boxes.append(Box(wanted.depths, groups * wanted.rows, across, members, threads, margin))

@@ -53,7 +53,9 @@ class FilterPass:
         size = dst.shape[:, 1:]
         macros |= {"RAGGED": self._ragged, "PARTS": part is not None}
         macros["BUNDLED"] = box.members > 1 or not self._gpu  # on the CPU that costs nothing
-        macros["WIDE"] = max(reach, size.prod(axis=1).max()) >= 2**31
+        in_slice = int((abs(src.strides[:, 2:]) * size[:, 1:]).sum(axis=1).max())
+        wide = max(reach, int(size.prod(axis=1).max())) >= 2**31
+        macros["WIDE"] = wide * (1 + (in_slice >= 2**31))
         macros["MEASURE"] = moments is not None
         program = kernel(family, SRC=ctype(src.dtype), DST=ctype(dst.dtype), **{**chain, **macros})
 
