@@ -32,9 +32,9 @@ def state(hip):
     return state
 
 
-def large_flip(hip, seed):
+def large_flip(hip, seed, count=4000):
     """A call whose table does not fit in the arguments. Returns a check of its result."""
-    x, flags = noise((4000, 1, 1, 1, 2), "u1", seed), noise((4000, 3), bool, seed)
+    x, flags = noise((count, 1, 1, 1, 2), "u1", seed), noise((count, 3), bool, seed)
     got = rpp3d.flip(hip.put(x), flags)
     expected = np.where(flags[:, 2, None, None, None, None], x[..., ::-1], x)
     return lambda: assert_same_bits(hip.get(got), expected)
@@ -54,9 +54,9 @@ def test_number_of_launches(hip, state, how, count):
     assert (state.launches, state.uploads) == (count, 0)
 
 
-def test_a_large_batch_is_one_upload_and_one_launch(hip, state):
+def test_a_large_batch_is_one_upload_and_two_launches(hip, state):
     large_flip(hip, 0)()
-    assert (state.launches, state.uploads) == (1, 1)
+    assert (state.launches, state.uploads) == (2, 1)  # the first writes out the table
 
 
 def test_work_goes_to_the_arrays_device_on_the_current_stream(hip, state):
@@ -74,8 +74,10 @@ def test_work_goes_to_the_arrays_device_on_the_current_stream(hip, state):
 @pytest.mark.parametrize("limit", [256 << 20, 8 << 20])
 def test_pinned_tables_last_until_their_copies_have_run(hip, monkeypatch, limit):
     monkeypatch.setattr(gpu, "_MAX_PINNED_BYTES", limit)
+    # Whole tables go up, which fills several slabs. The count keeps these plans from other tests.
+    monkeypatch.setattr(launch, "find_series", lambda jobs: None)
     with standin.held():
-        checks = [large_flip(hip, seed) for seed in range(16)]
+        checks = [large_flip(hip, seed, 4001) for seed in range(16)]
         with pytest.raises(AssertionError):
             checks[-1]()  # the call did not wait
     for check in checks:
@@ -120,7 +122,8 @@ def test_a_table_is_not_captured_in_a_graph(hip, state, monkeypatch):
 
 def test_a_grid_past_the_limit_is_launched_in_parts(hip, state, monkeypatch):
     monkeypatch.setattr(launch, "MAX_GRID", 2)
-    assert_same_bits(hip.get(rpp3d.flip(hip.put(X), np.ones((5, 3), bool))), np.flip(X, (2, 3, 4)))
+    x = noise((5, 2, 3, 7, 19), "f4")  # of a shape that has no plan yet
+    assert_same_bits(hip.get(rpp3d.flip(hip.put(x), np.ones((5, 3), bool))), np.flip(x, (2, 3, 4)))
     assert state.launches == 3
 
 

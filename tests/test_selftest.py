@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import rpp3d
-from rpp3d.arrays.places import Device
+from rpp3d.arrays.places import Device, inspect
 from rpp3d.backends import registry, rocm
 from rpp3d.backends.kernel import SOURCES
 from rpp3d.cli.main import main
@@ -61,9 +61,9 @@ def test_it_passes_on_a_gpu(name, capsys, monkeypatch):
         if not targets._has_cupy():
             needs.missing(name, "it is not installed")
         monkeypatch.setitem(sys.modules, "torch", None)  # which would be preferred
-    targets.open_target(name)
-    text = report(capsys, 0)
-    assert re.search(r"back end +(hip|cuda)\ndevice .*" + name.partition("-")[0], text, re.I)
+    _, (place, *_) = inspect(targets.open_target(name).allocate(1), "x")
+    text = report(capsys, 0, "--backend", place.device.kind)
+    assert re.search(f"device .*{place.framework}", text)
 
 
 def test_it_passes_on_the_stand_in_and_fails_if_any_family_does_nothing(
