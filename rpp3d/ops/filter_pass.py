@@ -8,7 +8,7 @@ from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import Spec
 from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import Launch, is_gpu
-from rpp3d.backends.tables import Table, as_bytes, reciprocal
+from rpp3d.backends.tables import Columns, Table, as_bytes, fill_in, reciprocal
 from rpp3d.geometry.dtypes import DType
 from rpp3d.ops.elements import FLOAT32, FLOAT64, arithmetic_type, ctype
 from rpp3d.ops.filter_boxes import Box, is_ragged
@@ -28,6 +28,11 @@ def real_type(src: Spec, dst: Spec, epilogue: Epilogue | None) -> DType:
 
 def measures(epilogue: Epilogue | None) -> bool:
     return epilogue is not None and epilogue.moments is not None
+
+
+def _columns(extent: Any, sigma: Any) -> Columns:
+    given = {"extent": extent} if sigma is None else {"extent": extent, "sigma": sigma}
+    return {name: np.atleast_2d(rows) for name, rows in given.items()}
 
 
 class FilterPass:
@@ -94,13 +99,16 @@ class FilterPass:
         """D, H and W of the lanes' planes: one row, or a row for each."""
         return self._sizes if self._sizes.ndim == 1 else self._sizes[lanes["plane"]]
 
+    def _launch_for(self, planes: int) -> Launch:
+        launch, enough = self._launches[0][1], GPU_BLOCKS if self._gpu else CPU_BLOCKS
+        for blocks, deeper in self._launches[1:]:
+            if blocks * planes >= enough:
+                launch = deeper
+        return launch
+
     def jobs(self, lanes: Table, extent: Any, sigma: Any, together: int) -> tuple[Launch, Table]:
         """The launch that suits `together` planes at a time, and jobs for all in whole bundles."""
-        count, enough = len(lanes), GPU_BLOCKS if self._gpu else CPU_BLOCKS
-        launch = self._launches[0][1]
-        for blocks, deeper in self._launches[1:]:
-            if blocks * together >= enough:
-                launch = deeper
+        count, launch = len(lanes), self._launch_for(together)
         spare = -count % self._members
         table = launch.table(count + spare)
         jobs = table[:count] if spare else table
@@ -111,9 +119,7 @@ class FilterPass:
                 jobs["lane"][name] = lanes[name]
         if self._ragged:
             jobs["geometry"] = launch.jobs["geometry"][lanes["plane"]]
-        jobs["extent"] = extent
-        if sigma is not None:
-            jobs["sigma"] = sigma
+        fill_in(jobs, _columns(extent, sigma))
         if spare:
             table["idle"][count:], table["lane"]["src"][count:] = 1, lanes["src"][-1]
         return launch, table
@@ -121,5 +127,12 @@ class FilterPass:
     def __call__(
         self, buffers: tuple[Batch, ...], lanes: Table, extent: Any, sigma: Any = None
     ) -> None:
+        """`extent` and `sigma` have rows as in `Columns`."""
+        if not (self._has_chain or self._ragged):
+            launch = self._launch_for(len(lanes))
+            if len(lanes) == len(launch.jobs):
+                places = {f"lane.{name}": lanes[name] for name in ("src", "dst", "mirror")}
+                launch.amended(places | _columns(extent, sigma), *buffers)
+                return
         launch, jobs = self.jobs(lanes, extent, sigma, len(lanes))
         launch(*buffers, jobs=jobs)

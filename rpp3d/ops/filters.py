@@ -20,6 +20,7 @@ from rpp3d.geometry.parameters import host_array, integers
 from rpp3d.ops import stages
 from rpp3d.ops.blur_pass import MAX_RADIUS, Blur, radius_class
 from rpp3d.ops.elements import arithmetic_type, fill_pattern
+from rpp3d.ops.filter_boxes import is_ragged
 from rpp3d.ops.gather import BORDERS
 from rpp3d.ops.low_resolution_pass import LowResolution
 from rpp3d.ops.passes import Epilogue
@@ -146,6 +147,7 @@ class _Plan:
         if self._swaps:
             src, dst = reordered(src, "DWH"), reordered(dst, "DWH")
         self._pass, self._planes = kind(src, dst, None, *settings), Planes(dst)
+        self._are_alike = not is_ragged(src, dst)
         self._lanes: Table = np.zeros(self._planes.sample.size, self._pass.lane_type)
         self._lanes["plane"] = np.arange(len(self._lanes))
         for name, spec in (("src", src), ("dst", dst)):
@@ -163,7 +165,9 @@ class _Plan:
         count, channels, _ = values.shape
         if self._swaps:
             values = values[..., [0, 2, 1]]
-        if count * channels == 1 or (channels > 1 and count * channels == len(self._lanes)):
+        if count * channels == 1 or (
+            self._are_alike and (count > 1 or channels == len(self._lanes))
+        ):
             return values.reshape(-1, 3)
         return values[self._planes.sample[:, 0] % count, self._planes.channel[:, 0] % channels]
 

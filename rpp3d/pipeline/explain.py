@@ -50,7 +50,7 @@ def _left_as(
     if role != "image" or not writers:
         return given
     last = writers[-1]
-    is_direct = isinstance(last, Group) and not last.barriers[last.reads_input_twice :]
+    is_direct = isinstance(last, Group) and last.writes_once
     return final if is_direct else arithmetic_type(given)
 
 
@@ -111,8 +111,8 @@ def _image_passes(group: Group) -> Iterator[str]:
             if isinstance(step, GaussianBlur) and step._radius(highest(step.sigma)) > max(
                 FUSED_RADII
             ):
-                yield from (f"{text}, axis {n} of 3{where}" for n in (1, 2))
-                text += ", axis 3 of 3"
+                yield f"{text}, along D{where}"
+                text += ", along H and W"
             text += where
         if riders := _names(group, group.owners[start + 1 : end]):
             text += f"; then {riders}"

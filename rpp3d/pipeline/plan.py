@@ -101,6 +101,11 @@ class Group:
         }
 
     @functools.cached_property
+    def writes_once(self) -> bool:
+        """If not, later passes read the result back, and it must not be rounded before them."""
+        return not self.barriers[self.reads_input_twice :]
+
+    @functools.cached_property
     def reads_input_twice(self) -> bool:
         """Whether the first action is a barrier for every plane, so that nothing precedes it."""
         if self.map or self.barriers[:1] != [0]:

@@ -144,12 +144,7 @@ class Run:
             return label_steps.holding(dtype, one.fills["label"])
         if role == "map" or (one and one.exact and not group.intensity and not is_last):
             return dtype
-        # Passes after the first read the result back, so it must not be rounded yet.
-        return (
-            self._dtypes[key]
-            if is_last and not group.barriers[group.reads_input_twice :]
-            else arithmetic_type(dtype)
-        )
+        return self._dtypes[key] if is_last and group.writes_once else arithmetic_type(dtype)
 
     def _move(
         self, one: Map, key: str, placement: Placement, rows: slice, src: Batch, dst: Batch
