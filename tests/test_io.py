@@ -13,7 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rpp3d import Volume, io
-from rpp3d.io.source import can_write, is_supported, open_source, split_suffix
+from rpp3d.io.formats import can_write, is_supported, split_suffix
+from rpp3d.io.source import open_source
 
 from support import needs
 from support.data import assert_same_bits, noise

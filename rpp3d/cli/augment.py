@@ -16,9 +16,9 @@ from rpp3d.cli.cases import Case, find_cases, real
 from rpp3d.cli.progress import Progress
 from rpp3d.cli.results import Files, Results
 from rpp3d.errors import ArgumentError, Error
-from rpp3d.integrations.ray import _flat_map
+from rpp3d.integrations.ray import flat_map
 from rpp3d.io import write
-from rpp3d.io.source import can_write, is_supported
+from rpp3d.io.formats import can_write, is_supported
 from rpp3d.pipeline.pipeline import Pipeline
 
 _COPIES_A_RAY_TASK = 8  # few enough to spread one file over workers, and enough to pay for its read
@@ -111,7 +111,7 @@ def augment(
         total = copies * len(cases)
         progress = Progress(total, total - sum(len(task.copies) for task in tasks))
         outcomes = (
-            _flat_map(job.run, _lost, tasks, needs_gpu=job.backend != "cpu")
+            flat_map(job.run, _lost, tasks, needs_gpu=job.backend != "cpu")
             if ray
             else (outcome for task in tasks for outcome in job.run(task))
         )

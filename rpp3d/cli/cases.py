@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rpp3d.errors import ArgumentError
-from rpp3d.io.source import is_supported, split_suffix
+from rpp3d.io.formats import is_supported, split_suffix
 
 MANIFEST = "rpp3d-augment.json"
 _CHANNEL = re.compile(r"(.*[^/])(_[0-9]{4})", re.DOTALL)

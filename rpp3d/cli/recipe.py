@@ -13,7 +13,8 @@ from rpp3d.cli.cases import Case
 from rpp3d.cli.devices import Transfer, first_backend, open_backend
 from rpp3d.errors import ArgumentError, within
 from rpp3d.io import read
-from rpp3d.io.source import check_same_grid, open_source
+from rpp3d.io.grid import check_same_grid
+from rpp3d.io.source import open_source
 from rpp3d.pipeline.draw import Draw
 from rpp3d.pipeline.pipeline import Pipeline
 from rpp3d.transforms.labels import DeepSupervision

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from rpp3d.atomic import replacing
 from rpp3d.cli.cases import MANIFEST, Case, real, suffix_of
 from rpp3d.errors import ArgumentError, within
-from rpp3d.io.source import can_write
+from rpp3d.io.formats import can_write
 from rpp3d.pipeline.draw import check_version
 
 _VERSION = 1

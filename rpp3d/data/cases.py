@@ -11,8 +11,8 @@ from rpp3d.data.devices import Host
 from rpp3d.data.scans import Files, Scan
 from rpp3d.errors import ArgumentError, ArgumentTypeError, within
 from rpp3d.geometry.anatomy import orientation
-from rpp3d.io.source import check_same_grid
-from rpp3d.io.stored import upright
+from rpp3d.io.grid import check_same_grid
+from rpp3d.io.space import upright
 from rpp3d.transforms.dice import Floats
 from rpp3d.transforms.step import Locations
 

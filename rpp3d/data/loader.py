@@ -17,6 +17,7 @@ from rpp3d.data.scans import Files
 from rpp3d.data.store import Store
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.parameters import Ints, integer
+from rpp3d.pipeline.argument import read_pipeline
 from rpp3d.pipeline.draw import check_version
 from rpp3d.pipeline.keys import KeySource
 from rpp3d.pipeline.pipeline import Pipeline
@@ -50,16 +51,12 @@ class PatchLoader:
         cache_dir: str | os.PathLike[str] | None = None,
         gpu_bytes: float = 0,
     ) -> None:
-        if not isinstance(pipeline, Pipeline):
-            raise ArgumentTypeError(
-                f"pipeline is a {type(pipeline).__name__}; expected an rpp3d.Pipeline"
-            )
         self._size = integer(batch_size, "batch_size", 1)
         self._patches = integer(patches_per_case, "patches_per_case", 1)
         self._shuffle = flag(shuffle, "shuffle")
         is_size = isinstance(gpu_bytes, float) and gpu_bytes >= 0  # such as 20e9
         room = gpu_bytes if is_size else integer(gpu_bytes, "gpu_bytes", 0)
-        planner, target = Planner(pipeline), open_device(device)
+        planner, target = Planner(read_pipeline(pipeline)), open_device(device)
         opened = read_cases(cases, planner.roles, Files(Store(cache_dir)))
         for case in opened if target.is_gpu else ():
             case.stays = case.nbytes <= room

@@ -18,7 +18,6 @@ from rpp3d.errors import ArgumentError, ArgumentTypeError, Error
 from rpp3d.geometry.dtypes import as_dtype
 from rpp3d.geometry.parameters import Ints
 from rpp3d.io.source import WHOLE, Box, Source, open_source
-from rpp3d.io.stored import Block
 from rpp3d.ops.foreground import find_foreground
 from rpp3d.transforms.dice import Floats
 from rpp3d.transforms.step import Locations
@@ -43,11 +42,8 @@ def _voxels(store: Store, source: Source) -> Any:
     if not source.is_seekable:
         what = "label" if source.label else "image"
         return store.get(source.path, what, lambda: source.read_box(WHOLE))
-    stored = source._stored
-    is_block = isinstance(getattr(stored.fetch, "__self__", None), Block)
-    if not is_block or source._is_scaled or source._is_rounded or len(stored.axes) > 4:
-        return source
-    return stored.fetch(()).transpose(source._order).reshape(source.shape)
+    mapped = source.mapped()
+    return source if mapped is None else mapped
 
 
 def _places(store: Store, source: Source, components: int | None) -> Ints:

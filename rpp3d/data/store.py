@@ -15,7 +15,7 @@ from rpp3d.atomic import replacing
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 
 _VERSION = 1
-_DETACHED = (".hdr", ".nhdr")  # headers, whose voxels can change while they do not
+_DETACHED = ".nhdr"  # a header, whose voxels can change while it does not
 
 
 class Store:
@@ -49,7 +49,7 @@ class Store:
         stamp = repr((os.fspath(file.resolve()), status.st_size, status.st_mtime_ns))
         digest = hashlib.blake2b(stamp.encode(), digest_size=16).hexdigest()
         name = f"{digest}-{what}-v{_VERSION}.npy"
-        if self._folder and file.is_file() and file.suffix.lower() not in _DETACHED:
+        if self._folder and file.is_file() and file.suffix.lower() != _DETACHED:
             return self._folder / name
         with self._lock:
             self._temporary = self._temporary or tempfile.TemporaryDirectory(

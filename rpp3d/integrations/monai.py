@@ -8,8 +8,8 @@ import numpy as np
 
 from rpp3d.arrays.volume import Volume
 from rpp3d.errors import ArgumentError, ArgumentTypeError, unknown, within
-from rpp3d.integrations._shared import read_pipeline
 from rpp3d.optional import need
+from rpp3d.pipeline.argument import read_pipeline
 from rpp3d.pipeline.keys import _worker_seed
 from rpp3d.pipeline.pipeline import Pipeline
 

@@ -31,7 +31,7 @@ class _Attempts:
         return self._counts[task] <= _MOST_ATTEMPTS
 
 
-def _flat_map(
+def flat_map(
     function: Callable[[_Task], Iterable[_Result]],
     give_up: Callable[[_Task], Iterable[_Result]],
     tasks: Sequence[_Task],

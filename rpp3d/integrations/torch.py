@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from rpp3d.integrations._shared import read_pipeline
 from rpp3d.optional import need
+from rpp3d.pipeline.argument import read_pipeline
 from rpp3d.pipeline.pipeline import Pipeline
 
 __all__ = ["Augment"]

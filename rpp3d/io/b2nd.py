@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rpp3d.io.stored import Array, Index, Stored, check_holds, plain_axes
+from rpp3d.io.space import plain_axes
+from rpp3d.io.stored import Array, Index, Stored, check_holds
 from rpp3d.optional import need
 
 NAME, SUFFIXES, READ_ONLY = ".b2nd", (), (".b2nd",)

@@ -6,15 +6,8 @@ from typing import Any
 import numpy as np
 
 from rpp3d.geometry.anatomy import orientation
-from rpp3d.io.stored import (
-    Array,
-    Block,
-    Stored,
-    is_gzip,
-    millimetres,
-    open_bytes,
-    widened,
-)
+from rpp3d.io.space import millimetres
+from rpp3d.io.stored import Array, Block, Stored, is_gzip, open_bytes, widened
 from rpp3d.optional import need
 
 NAME, SUFFIXES, READ_ONLY = "MRC", (".mrc", ".mrcs", ".map", ".rec"), (".mrc.gz", ".map.gz")

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rpp3d.io.stored import Array, Block, Stored, plain_axes
+from rpp3d.io.space import plain_axes
+from rpp3d.io.stored import Array, Block, Stored
 
 NAME, SUFFIXES = ".npy", (".npy",)
 

@@ -10,16 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from rpp3d.io.stored import (
-    Array,
-    Block,
-    Index,
-    Stored,
-    check_holds,
-    millimetres,
-    read_stream,
-    widened,
-)
+from rpp3d.io.space import millimetres
+from rpp3d.io.stored import Array, Block, Index, Stored, check_holds, read_stream, widened
 from rpp3d.optional import need
 
 NAME, SUFFIXES, READ_ONLY = "NRRD", (".nrrd",), (".nhdr",)
@@ -30,6 +22,7 @@ _DTYPES = (
     "float32",
     "float64",
 )
+_TEXT = ("ascii", "text", "txt")
 _LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
@@ -41,11 +34,10 @@ def describe(path: Path) -> Stored:
             start = io.BytesIO(start.getvalue() + file.read(_HEADER_LIMIT))
     if not start.getvalue().startswith(b"NRRD"):
         raise ValueError("it does not begin with a NRRD header")
-    given = nrrd.read_header(start)
-    header = {field.replace(" ", ""): value for field, value in given.items()}
+    header = {field.replace(" ", ""): value for field, value in nrrd.read_header(start).items()}
     if lacking := {"sizes", "type", "encoding"} - set(header):
         raise ValueError(f"its header lacks {', '.join(sorted(lacking))}")
-    shape, dtype = tuple(map(int, header["sizes"]))[::-1], nrrd.reader._determine_datatype(given)
+    shape, dtype = tuple(map(int, header["sizes"]))[::-1], _dtype(nrrd, header)
     axes, affine = _geometry(header)
 
     offset = start.tell()
@@ -70,12 +62,22 @@ def describe(path: Path) -> Stored:
         raise ValueError(f"a byte skip of {skip} needs the encoding raw, not {encoding}")
     if encoding in ("gzip", "gz"):
         return block._replace(gzip_at=offset).stored(axes, affine)
-    if encoding in ("ascii", "text", "txt"):
+    if encoding in _TEXT:
         check_holds(math.prod(shape), path.stat().st_size)
     elif encoding not in ("bzip2", "bz2"):
         raise ValueError(f"its encoding is {encoding}; expected raw, gzip, bzip2 or ascii")
     fetch = functools.partial(_decode, block, offset, encoding)
     return Stored(shape, axes, dtype, affine, fetch, False)
+
+
+def _dtype(nrrd: Any, header: dict[str, Any]) -> np.dtype[Any]:
+    """pynrrd knows the many names of types, and tells the dtype only by reading no voxels."""
+    empty = {key: header[key] for key in ("type", "endian") if key in header}
+    if header["encoding"].lower() in _TEXT:
+        empty["endian"] = "little"
+    empty |= {"dimension": 1, "sizes": np.zeros(1, int), "encoding": "gzip"}
+    dtype: np.dtype[Any] = nrrd.read_data(empty, io.BytesIO()).dtype
+    return dtype
 
 
 def _decode(block: Block, start: int, encoding: str, index: Index) -> Array:

@@ -10,33 +10,19 @@ import numpy as np
 from rpp3d.arrays.volume import Volume
 from rpp3d.errors import ArgumentError, BoundsError
 from rpp3d.geometry.dtypes import as_dtype
+from rpp3d.geometry.layouts import MAX_EXTENT
 from rpp3d.io.formats import (
     PathLike,
-    can_write,
     format_of,
-    is_supported,
     local_path,
     naming,
-    split_suffix,
 )
 from rpp3d.io.stored import Array, Stored, memory_size
-
-__all__ = [
-    "WHOLE",
-    "Source",
-    "can_write",
-    "check_same_grid",
-    "is_supported",
-    "open_source",
-    "split_suffix",
-]
 
 Box = tuple[slice, slice, slice]
 WHOLE: Box = (slice(None),) * 3
 
-_LONGEST = 2**30 - 1
 _LABEL_TOLERANCE = 1e-3
-_GRID_TOLERANCE = 0.02  # voxels; a qform's float32 quaternion misses a far corner by nearly this
 
 
 class Source:
@@ -58,8 +44,8 @@ class Source:
                 math.prod(int(n) for n, at in zip(stored.shape, axes, strict=True) if at == axis)
                 for axis in "CDHW"
             )
-            if min(stored.shape) < 1 or max(self.shape) > _LONGEST:
-                raise ValueError(f"it has shape {stored.shape}; expected axes of 1 to {_LONGEST}")
+            if min(stored.shape) < 1 or max(self.shape) > MAX_EXTENT:
+                raise ValueError(f"it has shape {stored.shape}; expected axes of 1 to {MAX_EXTENT}")
             native = as_dtype(stored.dtype.newbyteorder("="), "its dtype").numpy()
             self._is_scaled = (stored.slope, stored.intercept) != (1, 0)
             self._is_rounded = label and (self._is_scaled or native.kind == "f")
@@ -69,6 +55,13 @@ class Source:
             self.affine = Volume(np.empty((1, 1, 1)), stored.affine).affine
         self.has_affine = stored.affine is not None
         self.is_seekable = stored.is_seekable
+
+    def mapped(self) -> Array | None:
+        """The whole volume as a view of its file, if the file holds it as it is read."""
+        stored = self._stored
+        if not stored.is_mapped or self._is_scaled or self._is_rounded or len(stored.axes) > 4:
+            return None
+        return stored.fetch(()).transpose(self._order).reshape(self.shape)
 
     def read_box(self, box: Box, out: Array | None = None) -> Array:
         """The (C, d, h, w) voxels of a box inside the volume, in `out` or a new C-ordered array."""
@@ -133,33 +126,3 @@ def _label_dtype(stored: Stored) -> np.dtype[Any]:
             if np.iinfo(name).min <= min(ends) and max(ends) <= np.iinfo(name).max:
                 return np.dtype(name)
     return np.dtype(np.int32)
-
-
-def check_same_grid(a: PathLike | Volume | Source, b: PathLike | Volume | Source) -> None:
-    """Raises unless two files or Volumes have one size, with each voxel in the same place.
-
-    Only headers are read. Channels may differ. Of a file that says nothing of space, such as
-    a .npy, only the size is compared.
-    """
-    (first, size, affine), (second, other_size, other) = _grid(a, "a"), _grid(b, "b")
-    fault = f"{second} is on a different grid from {first}"
-    if size != other_size:
-        raise ArgumentError(
-            f"{fault}: its shape (D, H, W) is {other_size}, not {size}; resample it to that grid"
-        )
-    if affine is None or other is None:
-        return
-    corners = np.array([*itertools.product(*((-0.5, n - 0.5) for n in size), (1,))]).T
-    distance = abs(np.linalg.solve(affine, other @ corners) - corners).max()
-    if distance > _GRID_TOLERANCE:
-        raise ArgumentError(
-            f"{fault}: its affine is {other[:3].tolist()}, not {affine[:3].tolist()}, which is "
-            f"up to {distance:.3g} voxels off; resample it to that grid, or correct its header"
-        )
-
-
-def _grid(x: PathLike | Volume | Source, name: str) -> tuple[str, tuple[int, ...], Array | None]:
-    if isinstance(x, Volume):
-        return f"the Volume {name}", tuple(x.data.shape[1:]), x.affine
-    source = x if isinstance(x, Source) else open_source(x)
-    return str(source.path), source.shape[1:], source.affine if source.has_affine else None

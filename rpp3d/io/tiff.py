@@ -9,19 +9,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from rpp3d.io.stored import (
-    DEFLATE_RATIO,
-    Array,
-    Block,
-    Index,
-    Stored,
-    check_holds,
-    millimetres,
-    named_axes,
-    plain_axes,
-    upright,
-    widened,
-)
+from rpp3d.io.space import millimetres, named_axes, plain_axes, upright
+from rpp3d.io.stored import DEFLATE_RATIO, Array, Block, Index, Stored, check_holds, widened
 from rpp3d.optional import need
 
 NAME, SUFFIXES = "TIFF", (".tif", ".tiff", ".ome.tif", ".ome.tiff")

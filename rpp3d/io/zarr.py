@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rpp3d.io.stored import Array, Stored, millimetres, named_axes, plain_axes, upright
+from rpp3d.io.space import millimetres, named_axes, plain_axes, upright
+from rpp3d.io.stored import Array, Stored
 from rpp3d.optional import need
 
 NAME, SUFFIXES, READ_ONLY = "Zarr", (), (".zarr", ".ome.zarr")

@@ -1,4 +1,4 @@
-"""What the integrations ask of their callers."""
+"""A pipeline as an argument of the loader or of an integration."""
 
 from typing import Any
 
