@@ -7,6 +7,7 @@ LAYERS = [
     "errors",
     "atomic",
     "optional",
+    "memory",
     "geometry",
     "arrays",
     "backends",

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from rpp3d.arrays.volume import Volume
-from rpp3d.atomic import replacing
 from rpp3d.cli import recipe
 from rpp3d.cli.cases import Case, find_cases, real
 from rpp3d.cli.progress import Progress
@@ -18,7 +17,7 @@ from rpp3d.cli.results import Files, Results
 from rpp3d.errors import ArgumentError, Error
 from rpp3d.integrations.ray import flat_map
 from rpp3d.io import write
-from rpp3d.io.formats import can_write, is_supported
+from rpp3d.io.formats import can_write, is_supported, writing
 from rpp3d.pipeline.pipeline import Pipeline
 
 _COPIES_A_RAY_TASK = 8  # few enough to spread one file over workers, and enough to pay for its read
@@ -51,7 +50,7 @@ class Job(NamedTuple):
                 left -= 1
                 yield Outcome(case.name, 1)
         except Exception as error:  # such as a framework's, for a volume too large for the GPU
-            is_plain = isinstance(error, Error | OSError)
+            is_plain = isinstance(error, Error | OSError | MemoryError) and str(error)
             yield Outcome(case.name, left, str(error) if is_plain else repr(error))
 
 
@@ -69,7 +68,7 @@ def _store(files: Files, sample: recipe.Sample, channels: list[int], draw: str) 
         write(path, Volume(data, image.affine))
     if files.label is not None:
         write(files.label, sample["label"])
-    with replacing(files.draw) as partial:
+    with writing(files.draw) as partial:
         partial.write_text(draw + "\n")
 
 

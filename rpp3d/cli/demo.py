@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import rpp3d
-from rpp3d.atomic import replacing
 from rpp3d.cli.devices import first_backend, open_backend
 from rpp3d.errors import BackendError
+from rpp3d.io.formats import writing
 from rpp3d.optional import need
 
 _PATCH = (20, 88, 88)
@@ -42,7 +42,7 @@ def demo(backend: str | None, picture: Path) -> None:
         transfer.wait()
         times.append((time.perf_counter() - start) / 5)
     seconds = statistics.median(times)
-    with replacing(picture) as partial:
+    with writing(picture) as partial:
         _draw(batch, flipped).save(partial, "PNG")
     print(f"back end  {kind}: {transfer.description}")
     print(f"batch     {'×'.join(map(str, batch.shape))} {batch.dtype}, cut from nibabel's MRI")

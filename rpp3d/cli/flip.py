@@ -5,18 +5,17 @@ from pathlib import Path
 import numpy as np
 
 import rpp3d
-from rpp3d.atomic import replacing
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.anatomy import ANATOMICAL, anatomical_names, orientation
 from rpp3d.io import nifti, npy, read, write
-from rpp3d.io.formats import format_of, naming
+from rpp3d.io.formats import format_of, naming, writing
 from rpp3d.io.source import open_source
 
 
 def flip_file(source: Path, target: Path, axes: str, layout: str) -> None:
     """The affine stays, so the anatomy is mirrored."""
     kind = format_of(source)
-    if format_of(target, writing=True) is not kind:
+    if format_of(target, to_write=True) is not kind:
         raise ArgumentError(f"{source} is {kind.NAME}, so {target} must be too")
     if not target.parent.is_dir():
         raise ArgumentError(f"the folder of {target} does not exist")
@@ -45,7 +44,7 @@ def _flip_npy(source: Path, target: Path, axes: str, layout: str) -> None:
     with naming("read", source):
         array = np.lib.format.open_memmap(source, mode="r")
     flipped = rpp3d.flip(array, axes, layout=layout)
-    with replacing(target) as partial, partial.open("wb") as file:
+    with writing(target) as partial, partial.open("wb") as file:
         np.save(file, flipped)
 
 
@@ -55,5 +54,5 @@ def _flip_nifti(source: Path, target: Path, axes: str) -> None:
         stored, header = nifti.unscaled(source)
     volumes = stored.reshape((*(*stored.shape, 1, 1)[:3], -1), order="F").T
     flipped = rpp3d.flip(volumes, axes).T.reshape(stored.shape, order="F")
-    with replacing(target) as partial:
+    with writing(target) as partial:
         nifti.write_unscaled(partial, flipped, header)

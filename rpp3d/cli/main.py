@@ -1,6 +1,7 @@
 """Reads the command line and runs one command."""
 
 import argparse
+import functools
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,11 +14,12 @@ from rpp3d.cli.devices import BACKENDS, info
 from rpp3d.cli.flip import flip_file
 from rpp3d.cli.preview import preview
 from rpp3d.cli.tune import tune
+from rpp3d.geometry.layouts import MAX_EXTENT
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"expected a whole number from 1, not {text!r}")
+def _count(text: str, most: int = MAX_EXTENT) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= most:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 to {most}, not {text!r}")
     return int(text)
 
 
@@ -28,7 +30,7 @@ def _size(text: str) -> tuple[int, ...]:
     return sizes * (3 // len(sizes))
 
 
-def _add_recipe(child: argparse.ArgumentParser, preset: str | None, copies: int) -> None:
+def _add_recipe(child: argparse.ArgumentParser, preset: str | None, copies: int, most: int) -> None:
     """What `augment` and `preview` share. Without a default preset, the user must choose."""
     child.add_argument("source", type=Path, metavar="IN", help="a file or a folder")
     child.add_argument("--labels", type=Path, help="a file, or a folder that is paired by name")
@@ -39,7 +41,12 @@ def _add_recipe(child: argparse.ArgumentParser, preset: str | None, copies: int)
     child.add_argument(
         "--patch-size", type=_size, metavar="D,H,W", help="for a preset; or one size"
     )
-    child.add_argument("--copies", type=_count, default=copies, help=f"default: {copies}")
+    child.add_argument(
+        "--copies",
+        type=functools.partial(_count, most=most),
+        default=copies,
+        help=f"default: {copies}",
+    )
     child.add_argument("--seed", type=int, help="default: the pipeline file's, or 0")
     child.add_argument("--backend", choices=BACKENDS, help="default: the first that works")
 
@@ -61,13 +68,13 @@ def _parser() -> argparse.ArgumentParser:
     child.add_argument("--picture", type=Path, default=Path("rpp3d-demo.png"), metavar="PNG")
 
     child = command("augment", augment, "write augmented copies of a file or a folder")
-    _add_recipe(child, None, 1)
+    _add_recipe(child, None, copies=1, most=2**24)
     child.add_argument("target", type=Path, metavar="OUT", help="a folder; run again to resume")
     child.add_argument("--format", dest="suffix", help="such as nii.gz; default: each input's")
     child.add_argument("--ray", action="store_true", help="run on Ray Data, at RAY_ADDRESS if set")
 
     child = command("preview", preview, "save a picture of a file beside some augmented copies")
-    _add_recipe(child, "nnunet", 4)
+    _add_recipe(child, "nnunet", copies=4, most=4096)
     child.add_argument("--channel", type=int, default=0, help="the one to show; default: 0")
     child.add_argument(
         "--window", type=float, nargs=2, metavar=("LOW", "HIGH"), help="black and white"
@@ -94,8 +101,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(argv))
     try:
         return options.pop("command")(**options) or 0
-    except (rpp3d.Error, OSError) as error:
-        print(f"rpp3d: error: {error}", file=sys.stderr)
+    except (rpp3d.Error, OSError, MemoryError) as error:
+        print(f"rpp3d: error: {str(error) or 'out of memory'}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

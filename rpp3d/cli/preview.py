@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rpp3d.atomic import replacing
 from rpp3d.cli import recipe
 from rpp3d.cli.cases import find_cases
 from rpp3d.cli.sheet import Window, contact_sheet, views
 from rpp3d.errors import ArgumentError, within
+from rpp3d.io.formats import writing
 from rpp3d.optional import need
 from rpp3d.pipeline.drawing import flatten
 from rpp3d.transforms import Normalize
@@ -55,7 +55,7 @@ def preview(
         made, _ = recipe.make_copy(pipe, sample, case.name, copy, backend)
         shown = grey_window(made["image"].data[channel]) if normalizes else shared
         columns.append((f"copy {copy}", views(made["image"], made.get("label"), channel, shown)))
-    with replacing(picture) as partial:
+    with writing(picture) as partial:
         contact_sheet(columns).save(partial, "PNG", optimize=True)
     print(f"{picture}: {case.name} and {copies} copies, grey from {shared[0]:g} to {shared[1]:g}")
 

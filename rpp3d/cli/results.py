@@ -10,10 +10,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rpp3d.atomic import replacing
 from rpp3d.cli.cases import MANIFEST, Case, real, suffix_of
 from rpp3d.errors import ArgumentError, within
-from rpp3d.io.formats import can_write
+from rpp3d.io.formats import can_write, writing
 from rpp3d.pipeline.draw import check_version
 
 _VERSION = 1
@@ -108,7 +107,7 @@ class Results(NamedTuple):
                 )
         for leftover in self.root.glob(f".partial-*/{MANIFEST}"):
             shutil.rmtree(leftover.parent)
-        with replacing(path) as partial:
+        with writing(path) as partial:
             partial.write_text(json.dumps({"version": _VERSION, **settings}, indent=1) + "\n")
 
 

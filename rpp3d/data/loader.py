@@ -17,6 +17,7 @@ from rpp3d.data.scans import Files
 from rpp3d.data.store import Store
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.parameters import Ints, integer
+from rpp3d.memory import check_memory
 from rpp3d.pipeline.argument import read_pipeline
 from rpp3d.pipeline.draw import check_version
 from rpp3d.pipeline.keys import KeySource
@@ -61,6 +62,8 @@ class PatchLoader:
         for case in opened if target.is_gpu else ():
             case.stays = case.nbytes <= room
             room -= case.nbytes * case.stays
+        # An epoch's ids, keys and order are made at once.
+        check_memory(32 * len(opened) * self._patches, f"patches_per_case={self._patches}")
         self._feed, self._count = Feed(opened, planner, target), len(opened)
         self._has_seed = planner.seed is not None
         self._seed = secrets.randbits(63) if planner.seed is None else planner.seed

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rpp3d.atomic import replacing
-from rpp3d.errors import ArgumentError, ArgumentTypeError
+from rpp3d.errors import ArgumentError, ArgumentTypeError, within
+from rpp3d.io.formats import writing
 
 _VERSION = 1
 _DETACHED = ".nhdr"  # a header, whose voxels can change while it does not
@@ -40,7 +40,7 @@ class Store:
             return np.asarray(np.load(entry, mmap_mode="r", allow_pickle=False))
         except (OSError, ValueError, EOFError):
             array = make()
-        with replacing(entry) as partial:
+        with within(f"cache_dir, for {file.name}"), writing(entry) as partial:
             np.save(partial, np.ascontiguousarray(array), allow_pickle=False)
         return np.asarray(np.load(entry, mmap_mode="r", allow_pickle=False))
 

@@ -1,5 +1,6 @@
 """Where the elements of a tensor lie in a buffer."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -90,7 +91,8 @@ class Descriptor:
 def _tuple(values: Any, argument: str, minimum: int | None = None) -> tuple[int, ...]:
     if not isinstance(values, Iterable):
         raise ArgumentTypeError(f"{argument} must be a sequence of integers, not {values!r}")
-    return tuple(integer(v, f"{argument}[{i}]", minimum) for i, v in enumerate(values))
+    first = itertools.islice(values, 16)  # enough to show that there are too many
+    return tuple(integer(v, f"{argument}[{i}]", minimum) for i, v in enumerate(first))
 
 
 def _pitched(dims: tuple[int, ...], layout: str | None, row_pitch: int | None) -> tuple[int, ...]:

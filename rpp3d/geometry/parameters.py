@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.layouts import MAX_EXTENT
+from rpp3d.memory import check_memory
 
 Ints = NDArray[np.int64]
 
@@ -15,6 +16,8 @@ Ints = NDArray[np.int64]
 def host_array(value: Any, argument: str) -> NDArray[Any]:
     if type(value) is np.ndarray:
         return value
+    if type(value) is range:  # which NumPy would first make into a list
+        check_memory(48 * ((value.stop - value.start) // value.step), argument)
     try:
         return np.asarray(value)
     except ValueError as error:
@@ -41,6 +44,7 @@ def integers(value: Any, argument: str, minimum: int = -MAX_EXTENT) -> Ints:
     """Indices or sizes along an axis, as a new array."""
     array = host_array(value, argument)
     if array.size:
+        check_memory(8 * array.size, argument)  # a broadcast array may have any size
         huge = array.dtype == object and all(isinstance(v, int) for v in array.flat)
         if array.dtype.kind not in "iu" and not huge:
             raise ArgumentTypeError(f"{argument} must hold integers, not {array.dtype}")

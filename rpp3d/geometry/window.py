@@ -1,5 +1,6 @@
 """A window that slides over a volume."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import Ints, integers
+from rpp3d.memory import check_memory
 
 Triple = tuple[int, int, int]
 
@@ -79,19 +81,20 @@ class Window:
         They lie `stride` apart from `-padding` on, and the last is flush with the end of the
         padded volume. An axis shorter than the window has one origin.
         """
-        axes = []
-        for k, (extent, span) in enumerate(
-            zip(triple(shape, "shape", 1), spans(self), strict=True)
-        ):
+        extents, runs = triple(shape, "shape", 1), []
+        for k, span in enumerate(spans(self).tolist()):
             first = -self.padding[k]
-            last = max(extent - first - span, first)
-            axes.append(np.append(np.arange(first, last, self.stride[k]), last))
-            if (np.diff(axes[-1]) > span).any():
+            last = max(extents[k] - first - span, first)
+            runs.append(range(first, last, self.stride[k]))
+            if min(self.stride[k], last - first) > span:
                 raise ArgumentError(
                     f"stride is {self.stride[k]} along {SPATIAL[k]}, so windows of {span} voxels "
                     f"cannot cover the volume; use a stride of at most {span}"
                 )
-        return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 3)
+        count = math.prod(len(run) + 1 for run in runs)
+        check_memory(24 * count, f"the {count} origins of {self} in {extents}")
+        axes = [np.append(np.arange(run.start, run.stop, run.step), run.stop) for run in runs]
+        return np.stack(np.meshgrid(*axes, indexing="ij", copy=False), axis=-1).reshape(-1, 3)
 
 
 def spans(window: Window) -> Ints:

@@ -47,7 +47,7 @@ def write(path: PathLike, volume: Volume) -> None:
     keeps every value.
     """
     target = local_path(path)
-    module = format_of(target, writing=True)
+    module = format_of(target, to_write=True)
     with naming("write", target):
         if not isinstance(volume, Volume):
             raise ArgumentTypeError(

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
+from rpp3d.atomic import replacing
 from rpp3d.errors import ArgumentError, ArgumentTypeError, Error
 from rpp3d.io import b2nd, mrc, nifti, npy, nrrd, tiff, zarr
 
@@ -20,6 +21,7 @@ _FORMATS = {
     for module in _MODULES
     for suffix in (*module.SUFFIXES, *getattr(module, "READ_ONLY", ()))
 }
+_SHORT_WRITE = r"\d+ requested and \d+ written"  # NumPy's words, which come without an errno
 
 
 def local_path(path: PathLike) -> Path:
@@ -48,10 +50,10 @@ def can_write(path: PathLike) -> bool:
     return split_suffix(path)[1].lower() in _WRITABLE
 
 
-def format_of(path: Path, *, writing: bool = False) -> ModuleType:
-    suffix, known = split_suffix(path)[1].lower(), _WRITABLE if writing else _FORMATS
+def format_of(path: Path, *, to_write: bool = False) -> ModuleType:
+    suffix, known = split_suffix(path)[1].lower(), _WRITABLE if to_write else _FORMATS
     if suffix not in known:
-        purpose = "written" if writing else "read"
+        purpose = "written" if to_write else "read"
         raise ArgumentError(f"to be {purpose}, {path} must end in one of {', '.join(known)}")
     return _FORMATS[suffix]
 
@@ -67,6 +69,17 @@ def naming(verb: str, path: Path) -> Iterator[None]:
         reason = str(error)
         if isinstance(error, MemoryError):
             reason = "it does not fit in memory"
+        elif isinstance(error, OSError) and re.fullmatch(_SHORT_WRITE, reason):
+            reason = "only part of it was written; is the disk full?"
+        elif isinstance(error, OSError) and error.strerror and verb == "write":
+            reason = error.strerror  # without the name of the partial file
         elif not reason or not isinstance(error, ValueError | OSError):
             reason = f"{type(error).__name__}: {reason}"
         raise ArgumentError(f"cannot {verb} {path}: {reason}") from error
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """As `replacing`, with errors that name the file."""
+    with naming("write", path), replacing(path) as partial:
+        yield partial

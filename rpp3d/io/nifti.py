@@ -66,6 +66,8 @@ def unscaled(path: Path) -> tuple[Array, Any]:
         header = kind.from_fileobj(file)
     if header.get_data_dtype().names:
         raise ValueError("it holds RGB voxels; expected numbers")
+    if min(stored.shape) < 1:
+        raise ValueError(f"it has shape {stored.shape[::-1]}, and so no voxels")
     return stored.fetch(()).T, header
 
 

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from rpp3d.io.space import millimetres
-from rpp3d.io.stored import Array, Block, Index, Stored, check_holds, read_stream, widened
+from rpp3d.io.stored import Array, Block, Index, Stored, check_holds, widened
 from rpp3d.optional import need
 
 NAME, SUFFIXES, READ_ONLY = "NRRD", (".nrrd",), (".nhdr",)
 
 _HEADER_LIMIT = 1 << 24
+_MAX_AXES = 64  # NumPy's
 _DTYPES = (
     *(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("u", "")),
     "float32",
@@ -37,6 +38,8 @@ def describe(path: Path) -> Stored:
     header = {field.replace(" ", ""): value for field, value in nrrd.read_header(start).items()}
     if lacking := {"sizes", "type", "encoding"} - set(header):
         raise ValueError(f"its header lacks {', '.join(sorted(lacking))}")
+    if len(header["sizes"]) > _MAX_AXES:
+        raise ValueError(f"it has {len(header['sizes'])} axes; the limit is {_MAX_AXES}")
     shape, dtype = tuple(map(int, header["sizes"]))[::-1], _dtype(nrrd, header)
     axes, affine = _geometry(header)
 
@@ -46,6 +49,8 @@ def describe(path: Path) -> Stored:
         if name.is_absolute() or ".." in name.parts:
             raise ValueError(f"its data file {name} is not within the header's folder")
         path, offset = path.parent / name, 0
+        if not path.is_file():  # a pipe or a device would never end
+            raise ValueError(f"its data file {name} is missing, or is not a regular file")
     if lines := header.get("lineskip", 0):
         with path.open("rb") as file:
             file.seek(offset)
@@ -84,8 +89,7 @@ def _decode(block: Block, start: int, encoding: str, index: Index) -> Array:
     with block.path.open("rb") as file:
         file.seek(start)
         if encoding.startswith("bz"):
-            held = read_stream(bz2.BZ2File(file), block.end)
-            return np.ndarray(block.shape, block.dtype, held, block.offset)[index]
+            return block.decoded(bz2.BZ2File(file))[index]
         values = np.fromstring(file.read()[block.offset :], block.dtype.name, sep=" ")
     check_holds(block.end - block.offset, values.nbytes)
     return values.reshape(block.shape)[index]

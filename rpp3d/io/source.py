@@ -17,7 +17,8 @@ from rpp3d.io.formats import (
     local_path,
     naming,
 )
-from rpp3d.io.stored import Array, Stored, memory_size
+from rpp3d.io.stored import Array, Stored
+from rpp3d.memory import check_memory
 
 Box = tuple[slice, slice, slice]
 WHOLE: Box = (slice(None),) * 3
@@ -73,8 +74,7 @@ class Source:
                     f"out is {out.dtype} of shape {out.shape}; expected {self.dtype} of {shape}"
                 )
             decoded = math.prod(shape if self.is_seekable else self.shape) * self.dtype.itemsize
-            if decoded > memory_size():
-                raise ValueError(f"its header promises {decoded} bytes, more than all memory")
+            check_memory(decoded, "the voxels that its header promises")
             if 0 in shape:
                 return np.empty(shape, self.dtype) if out is None else out
             values = self._stored.fetch(tuple(spans.get(a, slice(None)) for a in self._stored.axes))

@@ -1,6 +1,5 @@
 """What a format says of a file, and the ways to its voxels that formats share."""
 
-import functools
 import gzip
 import math
 import mmap
@@ -12,10 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rpp3d.memory import check_memory
+
 Array = NDArray[Any]
 Index = tuple[slice, ...]
 
 DEFLATE_RATIO = 1032  # no deflated stream holds more bytes for each of its own
+_MAX_OFFSET = 1 << 30  # in a compressed stream, which must be decoded up to there
 _PIECE = 1 << 22
 
 
@@ -55,16 +57,6 @@ def deflating(file: Any) -> gzip.GzipFile:
     return gzip.GzipFile("", "wb", 1, file, mtime=0)
 
 
-def read_stream(stream: Any, size: int) -> bytearray:
-    """Grows with what arrives, so a header's promise allocates nothing."""
-    held = bytearray()
-    while len(held) < size and (piece := stream.read(min(_PIECE, size - len(held)))):
-        held += piece
-    check_holds(size, len(held))
-    stream.read(1)  # at its end, a compressed stream tests its checksum
-    return held
-
-
 class Block(NamedTuple):
     """C-ordered voxels in one run of a file, or of a gzip stream that begins at `gzip_at`."""
 
@@ -89,20 +81,28 @@ class Block(NamedTuple):
 
     def fetch(self, index: Index) -> Array:
         """A view, whose mapping and file descriptor last only as long as it does."""
-        buffer: Any
         with self.path.open("rb") as file:
-            if self.gzip_at is None:
-                check_holds(self.end, os.fstat(file.fileno()).st_size)
-                buffer = mmap.mmap(file.fileno(), self.end, access=mmap.ACCESS_READ)
-            else:
+            if self.gzip_at is not None:
                 file.seek(self.gzip_at)
-                buffer = read_stream(gzip.GzipFile(fileobj=file), self.end)
+                return self.decoded(gzip.GzipFile(fileobj=file))[index]
+            check_holds(self.end, os.fstat(file.fileno()).st_size)
+            buffer = mmap.mmap(file.fileno(), self.end, access=mmap.ACCESS_READ)
         return np.ndarray(self.shape, self.dtype, buffer, self.offset)[index]
 
-
-@functools.cache
-def memory_size() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    def decoded(self, stream: Any) -> Array:
+        """Grows with what arrives, so a header's promise allocates nothing."""
+        size, held = self.end - self.offset, bytearray()
+        check_memory(size, "the voxels that its header promises")
+        if self.offset > _MAX_OFFSET:
+            raise ValueError(
+                f"its voxels begin {self.offset} bytes into its stream; the limit is {_MAX_OFFSET}"
+            )
+        stream.seek(self.offset)
+        while len(held) < size and (piece := stream.read(min(_PIECE, size - len(held)))):
+            held += piece
+        check_holds(self.end, stream.tell())
+        stream.read(1)  # at its end, a compressed stream tests its checksum
+        return np.ndarray(self.shape, self.dtype, held)
 
 
 def widened(data: Array, dtypes: Sequence[str]) -> Array:

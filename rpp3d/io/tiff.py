@@ -17,6 +17,7 @@ NAME, SUFFIXES = "TIFF", (".tif", ".tiff", ".ome.tif", ".ome.tiff")
 
 _IMAGEJ = ("uint8", "uint16", "int16", "float32")
 _OME = ("uint8", "int16", "int32", "uint16", "uint32", "int8", "float32", "float64")
+_MAX_PLANES = 1 << 22  # or one for each byte of the file
 # The most bytes that one stored byte can stand for: raw, LZW, deflate (twice) and PackBits.
 _RATIOS = {1: 1, 5: 4096, 8: DEFLATE_RATIO, 32946: DEFLATE_RATIO, 32773: 64}
 
@@ -29,6 +30,8 @@ def describe(path: Path) -> Stored:
     with _open(path, {}) as file:
         _check_chain(file)
         _check_description(file)
+        if file.is_ome:
+            _check_planes(file)
         # A stack that was written plane by plane has a series for each.
         is_split = file.is_shaped and len(file.series) > 1 and file.series[0].ndim == 2
         if not is_split:
@@ -76,6 +79,21 @@ def _check_description(file: Any) -> None:
         raise ValueError("it is truncated or damaged: its description cannot be read")
 
 
+def _check_planes(file: Any) -> None:
+    """tifffile lists every plane that an OME description names, in this file or in others."""
+    count = 0
+    for pixels in _ome_pixels(file):
+        planes = math.prod(max(int(pixels.get(f"Size{axis}", 1)), 1) for axis in "ZCT")
+        runs = pixels.iterfind("{*}TiffData")
+        count += max([planes, *(int(r.get("PlaneCount", r.get("NumPlanes", 0))) for r in runs)])
+    if count > (most := max(_MAX_PLANES, file.filehandle.size)):
+        raise ValueError(f"its description promises {count} planes; the limit is {most}")
+
+
+def _ome_pixels(file: Any) -> list[ElementTree.Element]:
+    return ElementTree.fromstring(file.ome_metadata).findall(".//{*}Pixels")
+
+
 def _check_series(file: Any, series: Any) -> None:
     """tifffile falls back on the pages that it finds if they do not match the description."""
     page, promised = series.keyframe, series.size
@@ -106,7 +124,7 @@ def _axes(file: Any, series: Any) -> str:
 def _affine(file: Any) -> Array | None:
     """The resolution tags of a plain TIFF are for printing, and are ignored."""
     if file.is_ome:
-        pixels = ElementTree.fromstring(file.ome_metadata).findall(".//{*}Pixels")[0].attrib
+        pixels = _ome_pixels(file)[0].attrib
         sizes = [
             float(pixels.get(f"PhysicalSize{axis}", 0))
             * millimetres(pixels.get(f"PhysicalSize{axis}Unit", "um"))

@@ -1,6 +1,8 @@
 """Zarr arrays, and the finest level of an OME-Zarr image, in a local folder."""
 
+import functools
 import json
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from rpp3d.io.space import millimetres, named_axes, plain_axes, upright
-from rpp3d.io.stored import Array, Stored
+from rpp3d.io.stored import Array, Index, Stored
 from rpp3d.optional import need
 
 NAME, SUFFIXES, READ_ONLY = "Zarr", (), (".zarr", ".ome.zarr")
 
+_MAX_CHUNKS = 1 << 22
 # A file may name any codec that is installed, and one of those is pickle.
 _CODECS = {
     *("blosc", "bz2", "gzip", "lz4", "lzma", "zlib", "zstd", "pcodec", "zfpy"),
@@ -44,7 +47,22 @@ def describe(path: Path) -> Stored:
     axes, affine = _geometry(image) if image else (named_axes(_names(header, said)), None)
     if "W" not in axes:
         axes = plain_axes(array.shape)
-    return Stored(array.shape, axes, np.dtype(array.dtype), affine, array.__getitem__, True)
+    return Stored(
+        array.shape, axes, np.dtype(array.dtype), affine, functools.partial(_fetch, array), True
+    )
+
+
+def _fetch(array: Any, index: Index) -> Array:
+    """Zarr starts a task for each chunk, even one that was never written."""
+    count = math.prod(
+        -(-part.indices(size)[1] // chunk) - part.indices(size)[0] // chunk
+        for part, size, chunk in zip(index, array.shape, array.chunks, strict=True)
+    )
+    if count > _MAX_CHUNKS:
+        raise ValueError(
+            f"the read spans {count} chunks; the limit is {_MAX_CHUNKS}, so store larger ones"
+        )
+    return np.asarray(array[index])
 
 
 def _json(path: Path) -> dict[str, Any]:

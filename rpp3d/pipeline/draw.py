@@ -9,6 +9,7 @@ import numpy as np
 from rpp3d.errors import ArgumentError, Error
 from rpp3d.geometry.parameters import Ints, host_array, integer, integers, per_axis
 from rpp3d.transforms.dice import Floats
+from rpp3d.transforms.fields import whole
 from rpp3d.transforms.step import Drawn
 
 _VERSION = 1
@@ -50,7 +51,7 @@ class Draw:
             spacing = np.ones((0, 3)) if record["spacing"] == [] else record["spacing"]
             return cls(
                 shapes,
-                integer(record["channels"], "channels", 0),
+                whole(0)(record["channels"], "channels"),
                 read_spacing(spacing, len(shapes)),
                 tuple(
                     (str(step.pop("type")), {name: np.array(v) for name, v in step.items()})

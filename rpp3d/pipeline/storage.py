@@ -11,7 +11,7 @@ from rpp3d.errors import ArgumentError, ArgumentTypeError, unknown, within
 from rpp3d.transforms.control import Lambda
 from rpp3d.transforms.distributions import Distribution, Uniform
 from rpp3d.transforms.settings import Settings
-from rpp3d.transforms.step import Step
+from rpp3d.transforms.step import MAX_STEPS, Step
 
 _TYPES = {
     name: kind for name in transforms.__all__ if isinstance(kind := getattr(transforms, name), type)
@@ -57,6 +57,8 @@ def read_steps(tables: Any, depth: int = 0) -> list[Any]:
         )
     if depth > _MAX_DEPTH:
         raise ArgumentError(f"steps are nested more than {_MAX_DEPTH} deep")
+    if len(tables) > MAX_STEPS:
+        raise ArgumentError(f"there are {len(tables)} steps; the limit is {MAX_STEPS}")
     steps = []
     for number, table in enumerate(tables, 1):
         with within(f"step {number}"):

@@ -1,5 +1,6 @@
 """Steps that hold other steps, or the user's own code."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ from rpp3d.transforms.dice import Dice
 from rpp3d.transforms.distributions import check_weights, choose
 from rpp3d.transforms.fields import NOT_NEGATIVE, PROBABILITY, each, optional, text
 from rpp3d.transforms.settings import setting
-from rpp3d.transforms.step import Drawn, Intensity, Scene, Spatial, Step
+from rpp3d.transforms.step import MAX_STEPS, Drawn, Intensity, Scene, Spatial, Step
 
 
 def read_step(value: Any, argument: str) -> Step:
@@ -35,6 +36,13 @@ class OneOf(Step):
                     f"{type(step).__name__} acts on a whole batch, so samples cannot choose it; "
                     "use spatial and intensity steps"
                 )
+        if self._count > MAX_STEPS:
+            raise ArgumentError(f"there are {self._count} steps; the limit is {MAX_STEPS}")
+
+    @functools.cached_property
+    def _count(self) -> int:
+        """Of the steps, with itself. One that is used twice counts twice."""
+        return 1 + sum(step._count if isinstance(step, OneOf) else 1 for step in self.steps)
 
     @property
     def _chance(self) -> float:

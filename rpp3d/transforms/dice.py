@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rpp3d.memory import check_memory
 from rpp3d.ops.seeds import Keys, mix
 
 Floats = NDArray[np.floating[Any]]
@@ -39,6 +40,7 @@ class Dice:
         if end <= self._first.shape[1]:
             numbers = self._first[:, begin:end]
         else:
+            check_memory(24 * max(self.count, 1) * (end - begin), "its random numbers")
             numbers = uniforms(self._keys, counters(np.array([self._step]), begin, end))[0]
         return numbers if len(shape) == 1 else numbers.reshape(self.count, *shape)
 

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -29,9 +30,13 @@ class Domain:
             value = value.item()
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             raise ArgumentTypeError(f"{argument} is {value!r}; expected a number")
-        if not self.low <= value <= self.high:  # type: ignore[operator]
+        try:
+            number = float(value)
+        except OverflowError:
+            raise ArgumentError(f"{argument} is beyond the largest float") from None
+        if not self.low <= number <= self.high:
             raise ArgumentError(f"{argument} is {value}; it must be {self.name}")
-        return float(value)
+        return number
 
 
 FINITE = Domain("finite", -_LARGEST, _LARGEST)
@@ -43,7 +48,9 @@ EXTENDED = Domain("a number or infinite", -math.inf, math.inf)
 
 
 def is_sequence(value: Any) -> bool:
-    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+    if isinstance(value, range):
+        return not value[sys.maxsize :]  # a longer one has no len
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 
 def optional(reader: Reader) -> Reader:

@@ -15,6 +15,8 @@ from rpp3d.transforms.dice import Dice, Floats
 from rpp3d.transforms.fields import PROBABILITY, flag
 from rpp3d.transforms.settings import Settings, setting
 
+MAX_STEPS = 1024  # of a pipeline, with those within a OneOf
+
 # What a step drew, by name. Each array has a row for each sample.
 Drawn = dict[str, NDArray[Any]]
 # Where a class lies in a sample: (K,3) voxels, or (K,6) boxes as start and end.

@@ -1,0 +1,19 @@
+"""Refuses at once what this machine's memory could never hold."""
+
+import os
+
+from rpp3d.errors import ArgumentError
+
+_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+class TooLargeError(ArgumentError, MemoryError):
+    """The arguments ask for more memory than there is."""
+
+
+def check_memory(size: int, what: str) -> None:
+    """Linux may grant more than it has, and then kills the process that fills it."""
+    if size > _BYTES:
+        raise TooLargeError(
+            f"{what} would take {size} bytes; the limit is this machine's memory, {_BYTES}"
+        )
