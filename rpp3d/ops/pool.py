@@ -20,6 +20,7 @@ from rpp3d.ops.typed import channels_lie_last, readable, write_out
 from rpp3d.ops.volumes import Matrix, index_map, takes_volumes
 
 _NARROW = 2**31  # below this, offsets and counts fit in 32 bits
+_MAX_IDLE_TAPS = 2**30
 
 
 def _pooled(arguments: dict[str, Any], sample: int, before: Ints, after: Ints) -> Matrix:
@@ -84,7 +85,20 @@ def _blueprint(src: Spec, window: Window, maximum: bool, dtype: DType | None) ->
             f"{tuple(most.tolist())}, so pad the volume first"
         )
     counts = count_windows(window, src.shape[:, 1:], "x")
+    _check_idle_taps(src, window)
     return blueprint(src, rows_key(with_channels(src.shape[:, 0], counts)), dtype)
+
+
+def _check_idle_taps(src: Spec, window: Window) -> None:
+    """A result visits its taps in the padding too. The CPU skips the rows that lie there."""
+    depth, height, width = window.size
+    d, h, w = np.minimum(src.shape[:, 1:].max(axis=0), window.size).tolist()
+    visited = depth * height * width if is_gpu(src.place) else depth * height + d * h * width
+    if (idle := visited - d * h * w) > _MAX_IDLE_TAPS:
+        raise ArgumentError(
+            f"window has size {window.size}, so each result would visit {idle} taps outside the "
+            f"volume; the limit is {_MAX_IDLE_TAPS}, so use a smaller window"
+        )
 
 
 @remembered
