@@ -14,11 +14,13 @@ LAYERS = [
     "ops",
     "transforms",
     "pipeline",
+    "presets",
     "io",
     "data",
     "integrations",
     "rpp",
     "cli",
+    "__main__",
 ]
 
 
@@ -48,9 +50,21 @@ print(*{name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_m
     assert set(needs.python("-c", program).stdout.split()) - {"numpy"} == {"rpp3d"}
 
 
+def imported_layers(path):
+    """A name from the package's top, which gathers all layers, counts as the command line's."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), f"{path} has a relative import"
+            for alias in node.names:
+                name = f"{node.module}.{alias.name}" if hasattr(node, "module") else alias.name
+                package, layer, *_ = *name.split("."), None
+                if package == "rpp3d":
+                    yield layer if layer in LAYERS else "cli"
+
+
 def test_imports_run_one_way():
-    for path in (needs.ROOT / "rpp3d").glob("*/*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("rpp3d."):
-                used = node.module.split(".")[1]
-                assert LAYERS.index(used) <= LAYERS.index(path.parent.name), (path, used)
+    root = needs.ROOT / "rpp3d"
+    for path in set(root.rglob("*.py")) - {root / "__init__.py"}:
+        own = path.relative_to(root).parts[0].removesuffix(".py")
+        for used in imported_layers(path):
+            assert LAYERS.index(used) <= LAYERS.index(own), (path, used)
