@@ -238,3 +238,11 @@ def test_code_pickles_but_is_not_saved(tmp_path):
             Pipeline([step]).save(path)
     assert path.read_text() == "kept"
     assert pickle.loads(pickle.dumps(Pipeline([T.Lambda(abs)]))).steps == (T.Lambda(abs),)
+
+
+def test_the_order_of_a_draws_keys_does_not_matter():
+    text = (needs.ROOT / "tests" / "data" / "draw-1.json").read_text()
+    record = json.loads(text)
+    assert rpp3d.Draw.from_json(json.dumps(record, sort_keys=True)) == rpp3d.Draw.from_json(text)
+    record["channels"] += 1
+    assert rpp3d.Draw.from_json(json.dumps(record)) != rpp3d.Draw.from_json(text)

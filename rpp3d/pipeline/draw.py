@@ -30,17 +30,25 @@ class Draw:
     steps: tuple[tuple[str, Drawn], ...]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Draw) and self.to_json() == other.to_json()
+        return isinstance(other, Draw) and self._plain() == other._plain()
 
     def to_json(self) -> str:
-        record = {
+        try:
+            return json.dumps(self._plain(), allow_nan=False)
+        except ValueError:
+            raise ArgumentError("the draw holds NaN or infinity, which JSON cannot") from None
+
+    def _plain(self) -> dict[str, Any]:
+        return {
             "version": _VERSION,
-            "shapes": self.shapes,
+            "shapes": _listed(self.shapes),
             "channels": self.channels,
-            "spacing": self.spacing,
-            "steps": [{"type": name, **values} for name, values in self.steps],
+            "spacing": _listed(self.spacing),
+            "steps": [
+                {"type": step, **{name: _listed(value) for name, value in values.items()}}
+                for step, values in self.steps
+            ],
         }
-        return json.dumps(record, default=np.ndarray.tolist, allow_nan=False)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -62,6 +70,10 @@ class Draw:
             raise
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             raise ArgumentError(f"the text is not a draw from Draw.to_json: {error!r}") from None
+
+
+def _listed(value: Any) -> Any:
+    return np.asarray(value).tolist()
 
 
 def check_version(version: Any, newest: int, what: str) -> None:
