@@ -23,18 +23,14 @@ _DTYPES = (
     "float32",
     "float64",
 )
+_EMPTY_LINE = re.compile(rb"\n\r?\n")
 _TEXT = ("ascii", "text", "txt")
 _LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
 def describe(path: Path) -> Stored:
     nrrd = need("nrrd", "pynrrd")
-    with path.open("rb") as file:
-        start = io.BytesIO(file.read(1 << 14))
-        if not re.search(rb"\n\r?\n", start.getvalue()):
-            start = io.BytesIO(start.getvalue() + file.read(_HEADER_LIMIT))
-    if not start.getvalue().startswith(b"NRRD"):
-        raise ValueError("it does not begin with a NRRD header")
+    start = _start(path)
     header = {field.replace(" ", ""): value for field, value in nrrd.read_header(start).items()}
     if lacking := {"sizes", "type", "encoding"} - set(header):
         raise ValueError(f"its header lacks {', '.join(sorted(lacking))}")
@@ -75,9 +71,22 @@ def describe(path: Path) -> Stored:
     return Stored(shape, axes, dtype, affine, fetch, False)
 
 
+def _start(path: Path) -> io.BytesIO:
+    """The header and some of what follows it. An empty line or the file's end closes it."""
+    with path.open("rb") as file:
+        start = file.read(1 << 14)
+        if not start.startswith(b"NRRD"):
+            raise ValueError("it does not begin with a NRRD header")
+        if not _EMPTY_LINE.search(start):
+            start += file.read(_HEADER_LIMIT)
+            if file.read(1) and not _EMPTY_LINE.search(start):
+                raise ValueError(f"its header is too long; the limit is {_HEADER_LIMIT} bytes")
+    return io.BytesIO(start)
+
+
 def _dtype(nrrd: Any, header: dict[str, Any]) -> np.dtype[Any]:
     """pynrrd knows the many names of types, and tells the dtype only by reading no voxels."""
-    empty = {key: header[key] for key in ("type", "endian") if key in header}
+    empty: dict[str, Any] = {key: header[key] for key in ("type", "endian") if key in header}
     if header["encoding"].lower() in _TEXT:
         empty["endian"] = "little"
     empty |= {"dimension": 1, "sizes": np.zeros(1, int), "encoding": "gzip"}

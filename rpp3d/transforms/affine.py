@@ -37,7 +37,7 @@ class RandomFlip(Spatial):
     `swap_labels={"W": [(1, 2)]}` exchanges those labels in a sample that is mirrored along W.
     """
 
-    axes: str = setting(mirror_axes, default=SPATIAL)
+    axes: Sequence[str] = setting(mirror_axes, default=SPATIAL)
     p: float = setting(PROBABILITY, default=0.5)
     swap_labels: Mapping[str, Sequence[Sequence[int]]] | None = setting(
         swaps, default=None, kw_only=True

@@ -1,18 +1,29 @@
 """Steps that change a volume's size and keep its orientation."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.parameters import Ints
 from rpp3d.ops.gather import BORDERS
 from rpp3d.transforms.dice import Dice, Floats
-from rpp3d.transforms.fields import POSITIVE, PROBABILITY, fills, one_of, optional, triple, whole
+from rpp3d.transforms.fields import (
+    POSITIVE,
+    PROBABILITY,
+    Numbers,
+    fills,
+    one_of,
+    optional,
+    triple,
+    whole,
+)
 from rpp3d.transforms.settings import setting
 from rpp3d.transforms.step import Drawn, Move, Scene, Spatial, axis_map
 
-Size = int | Sequence[int]
+Size = int | Sequence[int] | NDArray[np.integer[Any]]
 read_size = triple(whole(1))
 read_interpolation = one_of(("nearest", "linear", "cubic"))
 
@@ -129,7 +140,7 @@ class Resize(Stretching):
 class Resample(Stretching):
     """Resamples to the size whose voxels are nearest to `spacing`."""
 
-    spacing: float | Sequence[float] = setting(triple(POSITIVE))
+    spacing: Numbers = setting(triple(POSITIVE))
 
     def _move(self, drawn: Drawn, scene: Scene) -> Move:
         if scene.spacing is None:

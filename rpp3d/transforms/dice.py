@@ -40,9 +40,17 @@ class Dice:
         if end <= self._first.shape[1]:
             numbers = self._first[:, begin:end]
         else:
-            check_memory(24 * max(self.count, 1) * (end - begin), "its random numbers")
+            self._check_room(shape)
             numbers = uniforms(self._keys, counters(np.array([self._step]), begin, end))[0]
         return numbers if len(shape) == 1 else numbers.reshape(self.count, *shape)
+
+    def constant(self, value: float, *shape: int) -> Floats:
+        """(N, *shape) times a value that is not random."""
+        self._check_room(shape)
+        return np.full((self.count, *shape), value)
+
+    def _check_room(self, shape: tuple[int, ...]) -> None:
+        check_memory(24 * max(self.count, 1) * math.prod(shape), "its random numbers")
 
     def integers(self, limit: NDArray[np.int64] | int, *shape: int) -> NDArray[np.int64]:
         """From 0 up to but not including `limit`."""

@@ -13,6 +13,7 @@ from rpp3d.transforms.fields import (
     FINITE,
     NOT_NEGATIVE,
     Domain,
+    Numbers,
     Reader,
     each,
     is_sequence,
@@ -116,7 +117,7 @@ def choose(uniform: Floats, weights: Sequence[float] | None, count: int) -> Any:
     return np.searchsorted(edges / edges[-1], uniform, "right")
 
 
-Random = float | Sequence[float] | Distribution
+Random = Numbers | Distribution
 RandomByAxis = Random | Mapping[str, Random]
 
 
@@ -160,7 +161,7 @@ def random_by_axis(domain: Domain) -> Reader:
 def sample(parameter: Any, dice: Dice, *shape: int) -> Floats:
     """(N, *shape) values."""
     if type(parameter) is float:
-        return np.full((dice.count, *shape), parameter)
+        return dice.constant(parameter, *shape)
     values: Floats = parameter._sample(dice, shape)
     return values
 

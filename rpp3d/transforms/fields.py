@@ -3,11 +3,12 @@
 import math
 import numbers
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rpp3d.errors import ArgumentError, ArgumentTypeError, unknown
 from rpp3d.geometry.anatomy import ANATOMICAL, anatomical_names
@@ -15,6 +16,7 @@ from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import integer, integers
 
 Reader = Callable[[Any, str], Any]
+Numbers = float | np.number[Any] | Sequence[float] | NDArray[Any]  # one, or several
 ROLES = ("image", "label", "map")
 _LARGEST = float(np.finfo(np.float32).max)
 

@@ -49,7 +49,8 @@ class GaussianBlur(Intensity):
 
     def _actions(self, drawn: Drawn, shape: Sequence[int]) -> list[Filter]:
         sigma = drawn["sigma"]
-        return [Filter(self._plan, (sigma, self._radius(sigma).astype(np.int64)))]
+        radius = np.minimum(self._radius(sigma), 2.0**62)  # an edited draw may hold any sigma
+        return [Filter(self._plan, (sigma, radius.astype(np.int64)))]
 
 
 class LowResolution(Intensity):

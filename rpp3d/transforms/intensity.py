@@ -22,6 +22,7 @@ from rpp3d.transforms.fields import (
     FINITE,
     NOT_NEGATIVE,
     POSITIVE,
+    Numbers,
     flag,
     one_or_each,
     optional,
@@ -30,7 +31,7 @@ from rpp3d.transforms.fields import (
 from rpp3d.transforms.settings import setting
 from rpp3d.transforms.step import Drawn, Intensity, Scene
 
-ByChannel = float | Sequence[float] | None
+ByChannel = Numbers | None
 
 
 def _by_channel(value: Any, argument: str, dice: Dice, scene: Scene) -> Floats:

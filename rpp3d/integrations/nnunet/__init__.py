@@ -8,10 +8,12 @@ if TYPE_CHECKING:
 __all__ = ["nnUNetTrainer_rpp3d"]
 
 
-def __getattr__(name: str) -> Any:
-    """Importing nnU-Net takes seconds, which printing the folder does without."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from rpp3d.integrations.nnunet import _trainer
+if not TYPE_CHECKING:  # to which any name would then seem to exist
 
-    return getattr(_trainer, name)
+    def __getattr__(name: str) -> Any:
+        """Importing nnU-Net takes seconds, which printing the folder does without."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from rpp3d.integrations.nnunet import _trainer
+
+        return getattr(_trainer, name)
