@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rpp3d.errors import ArgumentError, BackendError
+from rpp3d.errors import ArgumentError, BackendError, within
 from rpp3d.optional import need
 
 Shape = tuple[int, ...]
@@ -92,7 +92,8 @@ def open_device(device: Any) -> Host:
         return Host()
     if not (match := re.fullmatch(r"(?:cuda|hip|gpu)(?::([0-9]+))?", name)):
         raise ArgumentError(f"device is {device!r}; expected 'auto', 'cpu', 'cuda' or 'cuda:N'")
-    torch = need("torch")  # through which the loader reaches a GPU
+    with within(f"device is {name!r}, which the loader reaches through PyTorch"):
+        torch = need("torch")
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if int(match[1] or 0) >= count:
         raise BackendError(f"device is {name!r}, and PyTorch sees {count} GPUs; pass device='cpu'")
