@@ -1,5 +1,6 @@
 """Every op on awkward inputs, each beside the same op on a tidy one."""
 
+import ctypes
 import functools
 import math
 from collections.abc import Callable, Iterator
@@ -8,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 
 from .cliff_ops import OPS, Trial
-from .harness import random_tensor, seconds
+from .harness import TOO_LARGE, random_tensor, seconds
 
 Maker = Callable[[], torch.Tensor]
 
@@ -64,14 +65,23 @@ def _measure(x: torch.Tensor, gpu: bool) -> tuple[list[float], float]:
     return times, max(map(_memory, trials)) if gpu else math.nan
 
 
+def _reuse_memory() -> None:
+    """Keeps glibc from mapping large results afresh, whose page faults would hide the rest."""
+    most_maps, trim_threshold = -4, -1
+    ctypes.CDLL(None).mallopt(most_maps, 0)
+    ctypes.CDLL(None).mallopt(trim_threshold, -1)
+
+
 def report(gpu: bool) -> None:
+    if not gpu:
+        _reuse_memory()
     print("\n| input |", " | ".join(OPS), "| memory |" if gpu else "|")
     print("|---" * (len(OPS) + 1 + gpu) + "|")
     tidy: list[float] = []
     for name, make in inputs(gpu):
         try:
             times, memory = _measure(make(), gpu)
-        except (MemoryError, torch.OutOfMemoryError):
+        except TOO_LARGE:
             if not tidy:
                 raise
             print(f"| {name} | too large for this device |")

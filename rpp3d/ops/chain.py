@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, is_same_view
 from rpp3d.arrays.spec import Spec, remembered, reordered
-from rpp3d.backends.launch import Launch, as_bytes, is_gpu
+from rpp3d.backends.launch import Launch, is_gpu
+from rpp3d.backends.tables import as_bytes, fill_in
 from rpp3d.ops.elements import arithmetic_type, ctype
 from rpp3d.ops.gather import apart
 from rpp3d.ops.passes import Epilogue
@@ -17,7 +18,7 @@ from rpp3d.ops.pointwise import choose_walk, pointwise_pass
 from rpp3d.ops.stages import Kind, Stage, chain_macros, parameter_table
 from rpp3d.ops.statistics import MOMENTS_BYTES, finisher, scratch, slot_bytes
 from rpp3d.ops.transpose import Transposition, is_worth_tiling, transposition
-from rpp3d.ops.turned import TurnedPointwise, is_turned
+from rpp3d.ops.turned import TurnedPointwise, is_turned, pays_to_straighten, straightened
 from rpp3d.ops.typed import fastest_axis, run_aligned
 
 _ALL_ON = 2**64 - 1
@@ -44,32 +45,23 @@ def _run(stages: Sequence[Stage], src: Batch, dst: Batch) -> None:
     if copy := _straightening(dst.spec, src.spec):
         copy(src, dst)
         src = dst
+    src = straightened(src, dst)
     by_channel = any(getattr(v, "shape", ())[-1:] > (1,) for stage in stages for v in stage.values)
     plan = _plan(dst.spec, src.spec, kinds, by_channel)
     buffers = (
         (src, dst, scratch(dst.spec, plan.scratch_bytes)) if plan.scratch_bytes else (src, dst)
     )
-    parameters = None
+    table = parameter_table(stages)
     for planes, launch, finish in plan.passes:
-        if parameters is None:
-            parameters = _parameters(stages, src.spec, planes)
-        jobs = launch.table()
-        jobs["lane"]["p"] = parameters.reshape(*planes.sample.shape, -1)
-        planes.locate(jobs, src, dst)
-        launch(*buffers, jobs=jobs)
+        columns = planes.located(src, dst) | {"lane.p": planes.by_lane(table)}
+        launch.amended(columns, *buffers)
         if finish is not None:
             finish(buffers[-1])
     if warp := plan.turned:
         lanes = as_bytes(warp.located(src, dst)).copy().view(warp.template.dtype)
-        lanes["on"], lanes["p"] = _ALL_ON, _parameters(stages, src.spec, warp.planes)
+        lanes["on"] = _ALL_ON
+        fill_in(lanes.reshape(-1, warp.lanes), {"p": warp.planes.by_lane(table)})
         warp(buffers, lanes)
-
-
-def _parameters(stages: Sequence[Stage], spec: Spec, planes: Planes) -> Any:
-    """A row for each plane."""
-    table = parameter_table(stages, spec.count, planes.most_channels)
-    rows = table if len(spec.shape) == 1 else table[planes.sample, planes.channel]
-    return rows.reshape(planes.sample.size, -1)
 
 
 @remembered
@@ -82,10 +74,10 @@ def _memory_order(spec: Spec) -> str:
 
 @remembered
 def _straightening(dst: Spec, src: Spec) -> Transposition | None:
-    """On the CPU, a turned source is best copied into the result first, if that loses nothing."""
+    """The result itself can hold the straightened source, if that loses nothing."""
     holds = dst.dtype in (src.dtype, arithmetic_type(src.dtype, dst.dtype))
-    wanted = not is_gpu(dst.place) and is_turned(src, dst) and fastest_axis(src) != "W"
-    return transposition(dst, src) if wanted and holds and is_worth_tiling(src, dst) else None
+    wanted = holds and pays_to_straighten(src, dst) and is_worth_tiling(src, dst)
+    return transposition(dst, src) if wanted else None
 
 
 @remembered
