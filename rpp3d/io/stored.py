@@ -1,6 +1,5 @@
 """What a format says of a file, and the ways to its voxels that formats share."""
 
-import functools
 import gzip
 import math
 import mmap
@@ -12,20 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rpp3d.memory import check_memory
+
 Array = NDArray[Any]
 Index = tuple[slice, ...]
 
-# Millimetres in each unit of length, under the names that headers use.
-_UNITS = {
-    1e3: ("m", "meter", "metre"),
-    25.4: ("in", "inch", "inche"),
-    10.0: ("cm", "centimeter"),
-    1e-3: ("um", "\u00b5m", "\u03bcm", "\\u00b5m", "micron", "micrometer", "micrometre"),
-    1e-6: ("nm", "nanometer", "nanometre"),
-    1e-7: ("\u00e5", "\\u00c5", "angstrom"),
-    1e-9: ("pm", "picometer"),
-}
 DEFLATE_RATIO = 1032  # no deflated stream holds more bytes for each of its own
+_MAX_OFFSET = 1 << 30  # in a compressed stream, which must be decoded up to there
 _PIECE = 1 << 22
 
 
@@ -40,32 +32,7 @@ class Stored(NamedTuple):
     is_seekable: bool
     slope: float = 1.0
     intercept: float = 0.0
-
-
-def millimetres(unit: object) -> float:
-    """The length of a unit. One that is not known counts as a millimetre."""
-    name = str(unit).strip().lower().removesuffix("s")
-    return next((length for length, names in _UNITS.items() if name in names), 1.0)
-
-
-def upright(spacing: Sequence[float], origin: Sequence[float] = (0, 0, 0)) -> Array:
-    """The affine of a grid whose W, H and D are x, y and z. Both triples are for x, y, z."""
-    affine = np.diag([*spacing, 1.0])[:, [2, 1, 0, 3]]
-    affine[:3, 3] = origin
-    return affine
-
-
-def plain_axes(shape: tuple[int, ...]) -> str:
-    """The axes of an array that does not name them."""
-    if len(shape) in (3, 4) or (len(shape) == 5 and shape[0] == 1):
-        return "CCDHW"[-len(shape) :]
-    if len(shape) == 5 and shape[-1] == 1:
-        return "CDHWC"
-    raise ValueError(f"it has shape {shape}; expected D, H, W or C, D, H, W")
-
-
-def named_axes(names: Sequence[str]) -> str:
-    return "".join({"z": "D", "y": "H", "x": "W"}.get(name.lower(), "C") for name in names)
+    is_mapped: bool = False  # whether `fetch` gives a view of the file
 
 
 def check_holds(promised: int, held: int) -> None:
@@ -90,16 +57,6 @@ def deflating(file: Any) -> gzip.GzipFile:
     return gzip.GzipFile("", "wb", 1, file, mtime=0)
 
 
-def read_stream(stream: Any, size: int) -> bytearray:
-    """Grows with what arrives, so a header's promise allocates nothing."""
-    held = bytearray()
-    while len(held) < size and (piece := stream.read(min(_PIECE, size - len(held)))):
-        held += piece
-    check_holds(size, len(held))
-    stream.read(1)  # at its end, a compressed stream tests its checksum
-    return held
-
-
 class Block(NamedTuple):
     """C-ordered voxels in one run of a file, or of a gzip stream that begins at `gzip_at`."""
 
@@ -113,27 +70,39 @@ class Block(NamedTuple):
     def end(self) -> int:
         return self.offset + math.prod(self.shape) * self.dtype.itemsize
 
-    def stored(self, axes: str, affine: Array | None, *scaling: float) -> Stored:
-        is_mapped = self.gzip_at is None
-        check_holds(self.end, self.path.stat().st_size * (1 if is_mapped else DEFLATE_RATIO))
-        return Stored(self.shape, axes, self.dtype, affine, self.fetch, is_mapped, *scaling)
+    def stored(
+        self, axes: str, affine: Array | None, slope: float = 1.0, intercept: float = 0.0
+    ) -> Stored:
+        is_raw = self.gzip_at is None
+        check_holds(self.end, self.path.stat().st_size * (1 if is_raw else DEFLATE_RATIO))
+        return Stored(
+            self.shape, axes, self.dtype, affine, self.fetch, is_raw, slope, intercept, is_raw
+        )
 
     def fetch(self, index: Index) -> Array:
         """A view, whose mapping and file descriptor last only as long as it does."""
-        buffer: Any
         with self.path.open("rb") as file:
-            if self.gzip_at is None:
-                check_holds(self.end, os.fstat(file.fileno()).st_size)
-                buffer = mmap.mmap(file.fileno(), self.end, access=mmap.ACCESS_READ)
-            else:
+            if self.gzip_at is not None:
                 file.seek(self.gzip_at)
-                buffer = read_stream(gzip.GzipFile(fileobj=file), self.end)
+                return self.decoded(gzip.GzipFile(fileobj=file))[index]
+            check_holds(self.end, os.fstat(file.fileno()).st_size)
+            buffer = mmap.mmap(file.fileno(), self.end, access=mmap.ACCESS_READ)
         return np.ndarray(self.shape, self.dtype, buffer, self.offset)[index]
 
-
-@functools.cache
-def memory_size() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    def decoded(self, stream: Any) -> Array:
+        """Grows with what arrives, so a header's promise allocates nothing."""
+        size, held = self.end - self.offset, bytearray()
+        check_memory(size, "the voxels that its header promises")
+        if self.offset > _MAX_OFFSET:
+            raise ValueError(
+                f"its voxels begin {self.offset} bytes into its stream; the limit is {_MAX_OFFSET}"
+            )
+        stream.seek(self.offset)
+        while len(held) < size and (piece := stream.read(min(_PIECE, size - len(held)))):
+            held += piece
+        check_holds(self.end, stream.tell())
+        stream.read(1)  # at its end, a compressed stream tests its checksum
+        return np.ndarray(self.shape, self.dtype, held)
 
 
 def widened(data: Array, dtypes: Sequence[str]) -> Array:

@@ -2,11 +2,13 @@
 
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rpp3d.errors import ArgumentError, ArgumentTypeError, unknown
 from rpp3d.geometry.anatomy import ANATOMICAL, anatomical_names
@@ -14,6 +16,7 @@ from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import integer, integers
 
 Reader = Callable[[Any, str], Any]
+Numbers = float | np.number[Any] | Sequence[float] | NDArray[Any]  # one, or several
 ROLES = ("image", "label", "map")
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -29,9 +32,13 @@ class Domain:
             value = value.item()
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             raise ArgumentTypeError(f"{argument} is {value!r}; expected a number")
-        if not self.low <= value <= self.high:  # type: ignore[operator]
+        try:
+            number = float(value)
+        except OverflowError:
+            raise ArgumentError(f"{argument} is beyond the largest float") from None
+        if not self.low <= number <= self.high:
             raise ArgumentError(f"{argument} is {value}; it must be {self.name}")
-        return float(value)
+        return number
 
 
 FINITE = Domain("finite", -_LARGEST, _LARGEST)
@@ -43,7 +50,9 @@ EXTENDED = Domain("a number or infinite", -math.inf, math.inf)
 
 
 def is_sequence(value: Any) -> bool:
-    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+    if isinstance(value, range):
+        return not value[sys.maxsize :]  # a longer one has no len
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 
 def optional(reader: Reader) -> Reader:
