@@ -23,6 +23,7 @@ from rpp3d.backends import registry
 from rpp3d.geometry.layouts import dense_strides
 
 from support import stress
+from support.fuzz import plain
 
 pytestmark = pytest.mark.large
 
@@ -141,11 +142,6 @@ CASES = {
     ),
 }
 RUNS = [(name, form) for name, case in CASES.items() for form in case.forms]
-
-
-def plain(array):
-    """An array that can compute, which the stand-in's cannot."""
-    return getattr(array, "host", array)
 
 
 def unit_of(case, form):

@@ -34,11 +34,14 @@ class HostBuild:
 
     gpu = True
     prelude = (HERE / "prelude.h").read_text()
-    identity = f"stand-in {BUILD_KERNEL} {prelude}"
+
+    def __init__(self):
+        self.identity = f"stand-in {BUILD_KERNEL} {self.prelude}"
 
     def compile(self, source):
         with tempfile.TemporaryDirectory() as folder:
-            text = f"{self.prelude}{source}\nSTANDIN_ENTRY\n"
+            # ASan gives red zones to a __shared__ array only if no other file can see it.
+            text = f"{self.prelude}namespace {{\n{source}\n}}\nSTANDIN_ENTRY\n"
             command = [*BUILD_KERNEL, "-x", "c++", "-", "-o", f"{folder}/k.so"]
             subprocess.run(command, input=text.encode(), check=True)
             library = Path(folder, "k.so").read_bytes()

@@ -1,0 +1,167 @@
+"""Arrays and parameters from Hypothesis, in allocations that end where the arrays do.
+
+RPP3D_TEST_ROUND picks the dtypes and the examples. Without it the data are float32, in few forms,
+so that hardly a kernel is compiled that the other tests do not need.
+"""
+
+import math
+import os
+import random
+
+import numpy as np
+from hypothesis import strategies as st
+
+from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
+
+from support.data import assert_same_bits, noise
+from support.targets import BFLOAT16, DTYPES, FLOATS
+
+ROUND = int(os.environ.get("RPP3D_TEST_ROUND", 0))
+WILD = [math.nan, math.inf, -math.inf, 0.0, -0.0, 5e-324, 1e-40, 1e-20, -1.0, 2.0**30, -(2.0**31)]
+WILD += [2.0**32, 1e19, 3e38, -3e38, 1e300, -1.7e308]
+# Spans about those at which kernels change to 64-bit offsets.
+FAR = [2**30 - 2**20, 2**31 - 2**20, 2**31 + 2**20, 2**32 + 2**20]
+SIZES = st.integers(1, 9)
+WIDTHS = st.one_of(SIZES, st.sampled_from([16, 32, 48, 64]), st.integers(10, 70))
+
+
+def plain(array):
+    """An array that can compute, which the stand-in's cannot."""
+    return getattr(array, "host", array)
+
+
+def one_in(count):
+    """False, which Hypothesis takes for the simpler, unless this is a round's rare case."""
+    return st.integers(0, 999).map(lambda n: bool(ROUND) and n * 7919 % 1009 % count == 1)
+
+
+class Trial:
+    """One example of one test. The `samples` have the axes C, D, H, W."""
+
+    def __init__(self, target, data, name):
+        self.target, self.draw, self.is_tame = target, data.draw, True
+        choice = random.Random(f"{name} {ROUND}").choice
+        swapped = [np.dtype(">i2"), np.dtype(">f4")]
+        self.dtype, self.to = (choice(DTYPES[1:] + FLOATS + swapped) for _ in range(2))
+        if not ROUND:
+            self.dtype = self.to = np.dtype("f4")
+        self.layout = "NDHWC" if self.draw(one_in(3)) else "NCDHW"
+
+    def pick(self, *values):
+        return self.draw(st.sampled_from(values))
+
+    def integers(self, low, high, count=3):
+        return np.array(self.draw(st.tuples(*[st.integers(low, high)] * count)))
+
+    def reals(self, low, high, *shape):
+        """Parameters. If any is wild, the call may be refused, and only has to be safe."""
+        steps = np.random.default_rng(self.draw(st.integers(0, 99))).integers(0, 65, shape)
+        values = np.array(low + (high - low) / 64 * steps)
+        if self.draw(one_in(5)):
+            self.is_tame = False
+            values.flat[self.draw(st.integers(0, values.size - 1))] = self.pick(*WILD)
+        return values
+
+    def shape(self):
+        size = [self.draw(SIZES), self.draw(SIZES), self.draw(WIDTHS) if ROUND else 13]
+        if self.draw(one_in(6)):
+            size[self.pick(0, 1, 2)] = self.draw(st.integers(17, 300))
+            size = [n if n == max(size) else min(n, 5) for n in size]
+        return tuple(size)
+
+    def values(self, shape, dtype):
+        rng = np.random.default_rng(self.draw(st.integers(0, 9)))
+        values = rng.integers(0 if dtype.kind == "u" else -100, 100, shape) + 0.0
+        if dtype.kind not in "iu" and self.draw(one_in(5)):
+            places = rng.integers(0, values.size, 3)
+            values.flat[places] = rng.choice([np.nan, np.inf, -np.inf, 1e-40, -0.0], 3)
+        return values.astype(dtype)
+
+    def batch(self, bits=False, lists=True, count=None, channels=None):
+        """Makes the samples, and returns them as the op is to get them."""
+        count = count or (70 if self.draw(one_in(15)) else self.pick(1, 2, 3))
+        channels = channels or (self.pick(1, 2, 3, 4, 5) if ROUND else 2)
+        self.is_list = lists and count < 70 and self.draw(one_in(5))
+        if self.is_list:
+            shapes = [(channels, *self.shape()) for _ in range(count)]
+        else:
+            shapes = [(count, channels, *np.minimum(self.shape(), 300 if count < 70 else 3))]
+        made = [(noise if bits else self.values)(shape, self.dtype) for shape in shapes]
+        placed = [self.place(self.in_layout(array), repeats=True) for array in made]
+        held = [self.from_layout(np.array(plain(array))) for array in placed]
+        self.samples = held if self.is_list else list(held[0])
+        return placed if self.is_list else placed[0]
+
+    def in_layout(self, array):
+        return np.moveaxis(array, -4, -1) if self.layout == "NDHWC" else array
+
+    def from_layout(self, array):
+        return np.moveaxis(array, -1, -4) if self.layout == "NDHWC" else array
+
+    def place(self, array, repeats=False):
+        """The values, with strides of any kind. With `repeats`, one of them may be zero."""
+        axes, size = list(range(array.ndim)), array.itemsize
+        order = axes[::-1]
+        if self.draw(one_in(4)):
+            order = self.pick(axes, self.draw(st.permutations(axes)))
+        gaps = self.pick(size, size, 16, 1) if self.draw(one_in(3)) else 0
+        strides, step = [0] * array.ndim, size
+        for axis in order:
+            strides[axis] = step + gaps * self.pick(0, 0, 1, 3)
+            step = strides[axis] * array.shape[axis]
+        if (long := [a for a in order if array.shape[a] > 1]) and self.draw(one_in(25)):
+            strides[long[-1]] = self.pick(*FAR) // (array.shape[long[-1]] - 1) // 16 * 16
+        if self.draw(one_in(4)):
+            strides = [stride * self.pick(1, -1) for stride in strides]
+        if repeats and self.draw(one_in(10)):
+            strides[self.pick(*axes)] = 0
+        skew = self.pick(size, 1, 3, 4, 8) if self.draw(one_in(4)) else 0
+        reach = (np.array(array.shape) - 1) * strides
+        buffer = self.target.allocate(skew + int(abs(reach).sum()) + size)
+        first = skew - int(reach[reach < 0].sum())
+        view = self.target.view(buffer, first, array.shape, strides, array.dtype)
+        plain(view)[...] = array
+        self.last_buffer = plain(buffer)
+        return view
+
+    def attempt(self, call):
+        """The call's result, or None if it was refused for a wild parameter."""
+        try:
+            return call()
+        except (ArgumentError, ArgumentTypeError, BoundsError):
+            if self.is_tame:
+                raise
+            return None
+
+    def check(self, op, reference, exact=False, slack=0, takes_out=True):
+        """`op(layout=, out=)` against `reference(sample, n)`, into new memory and into `out`."""
+        results = [self.attempt(lambda: op(layout=self.layout))]
+        if results[0] is None:
+            return
+        if takes_out and type(results[0]) is not list and self.draw(st.booleans()):
+            out = self.place(np.zeros_like(plain(results[0])))
+            buffer = self.last_buffer
+            before = buffer.copy() if len(buffer) < 1 << 24 else None
+            op(layout=self.layout, out=out)
+            results.append(np.array(plain(out)))
+            plain(out)[...] = 0
+            assert before is None or (buffer == before).all(), "the gaps in out have changed"
+        if not self.is_tame:
+            return
+        with np.errstate(all="ignore"):
+            samples = self.samples if exact else [s.astype("f8") for s in self.samples]
+            expected = [reference(sample, n) for n, sample in enumerate(samples)]
+        for result in results:
+            for got, wanted in zip(plain(result), expected, strict=True):
+                got = self.from_layout(plain(got))
+                assert_same_bits(got, wanted) if exact else assert_near(got, wanted, slack)
+
+
+def assert_near(got, expected, slack=0):
+    """Within rounding, wherever the reference is finite."""
+    assert got.shape == expected.shape
+    dtype, known = got.dtype.newbyteorder("="), np.isfinite(expected)
+    if dtype.kind in "iu":
+        expected, slack = np.clip(expected, np.iinfo(dtype).min, np.iinfo(dtype).max), slack + 0.5
+    relative = {np.dtype("f2"): 1e-3, BFLOAT16: 8e-3}.get(dtype, 1e-5)
+    np.testing.assert_allclose(got.astype("f8")[known], expected[known], relative, 2e-3 + slack)

@@ -1,0 +1,320 @@
+"""Each kernel family on shapes, strides and parameters from Hypothesis.
+
+.ci/sanitize runs this at length under the sanitizers. By itself it takes a few examples on the CPU.
+"""
+
+import os
+
+import numpy as np
+import pytest
+import warp_reference
+from hypothesis import Phase, given, seed, settings
+from hypothesis import strategies as st
+from scipy import ndimage
+
+import rpp3d
+from rpp3d import Descriptor, Pipeline, Window, rpp
+from rpp3d import transforms as T
+
+from support import formulas, fuzz, targets
+
+BORDERS = tuple(warp_reference.MODES)
+TRIALS = {}
+
+
+def trial(function):
+    TRIALS[function.__name__] = function
+    return function
+
+
+def each_plane(function, x):
+    return np.stack([function(plane) for plane in x])
+
+
+def cut(x, start, size, border, fill):
+    index = np.indices(size) + np.reshape(start, (3, 1, 1, 1))
+    return each_plane(lambda plane: warp_reference.take(plane, index, border, fill), x)
+
+
+@trial
+def flip(t):
+    x = t.batch(bits=True)
+    flags = np.random.default_rng(t.pick(0, 1, 2)).random((len(t.samples), 3)) < 0.5
+    axes = t.pick(flags, flags[0])
+    flags = np.broadcast_to(axes, flags.shape)
+    t.check(
+        lambda **options: rpp3d.flip(x, axes, **options),
+        lambda sample, n: np.flip(sample, 1 + np.flatnonzero(flags[n])),
+        exact=True,
+    )
+
+
+@trial
+def crop(t):
+    x, size, border = t.batch(bits=True), t.shape(), t.pick(*BORDERS)
+    starts = t.integers(-12, 12) + np.arange(len(t.samples))[:, None] % t.pick(1, 3)
+    if t.draw(fuzz.one_in(8)):
+        t.is_tame, starts[:, t.pick(0, 1, 2)] = False, t.pick(2**30 - 1, 1 - 2**30, 2**30 - 400)
+    t.check(
+        lambda **options: rpp3d.crop(x, starts, size, border=border, fill=7, **options),
+        lambda sample, n: cut(sample, starts[n], size, border, 7),
+        exact=True,
+    )
+
+
+@trial
+def permute(t):
+    x, order = t.batch(bits=True), "".join(t.draw(st.permutations("DHW")))
+    t.check(
+        lambda **options: rpp3d.permute(x, order, **options),
+        lambda sample, n: sample.transpose(["CDHW".index(letter) for letter in "C" + order]),
+        exact=True,
+    )
+
+
+@trial
+def pack_and_cast(t):
+    x = t.batch(lists=False)
+    packed = rpp3d.convert_layout(x, "NC4DHW4", dtype=t.to, layout=t.layout)
+    packed, channels = t.place(fuzz.plain(packed)), len(t.samples[0])
+
+    def unpack(layout, **options):
+        return rpp3d.convert_layout(packed, layout, layout="NC4DHW4", channels=channels, **options)
+
+    t.check(unpack, lambda sample, n: sample)
+
+
+@trial
+def scale_shift(t):
+    x = t.batch()
+    scale, shift = t.reals(-2, 2, len(t.samples), t.pick(1, len(t.samples[0]))), t.reals(-9, 9)
+    t.check(
+        lambda **options: rpp3d.scale_shift(x, scale, shift, dtype=t.to, **options),
+        lambda sample, n: sample * formulas.column(scale[n]) + shift,
+    )
+
+
+@trial
+def statistics(t):
+    x, name, value = t.batch(), t.pick("contrast", "gamma"), t.reals(0.75, 2)
+    t.check(
+        lambda **options: getattr(rpp3d, name)(x, value, dtype=t.to, **options),
+        lambda sample, n: getattr(formulas, name)(sample, value),
+    )
+
+
+@trial
+def noise(t):
+    x, std = t.batch(), t.reals(0, 9)
+    seeds = np.arange(len(t.samples)) + t.pick(0, 2**62)
+    t.check(
+        lambda **options: rpp3d.gaussian_noise(x, std, seed=seeds, dtype=t.to, **options),
+        lambda sample, n: sample + std * formulas.normals(int(seeds[n]), sample.shape),
+    )
+
+
+@trial
+def pool(t):
+    x, maximum = t.batch(), t.pick(False, True)
+    least = np.min([sample.shape[1:] for sample in t.samples], axis=0)
+    size = np.minimum(t.pick(2, 3, t.integers(1, 5)), least)
+    stride, padding = t.pick(size, t.integers(1, 4)), np.minimum(t.integers(0, 2), size // 2)
+    window = Window(size, stride, padding)
+
+    def reference(sample, n):
+        widths = [(0, 0), *zip(padding, padding, strict=True)]
+        padded = np.pad(sample, widths, constant_values=-np.inf if maximum else 0)
+        boxes = np.lib.stride_tricks.sliding_window_view(padded, size, (1, 2, 3))
+        boxes = boxes[:, :: stride[0], :: stride[1], :: stride[2]]
+        return (np.max if maximum else np.mean)(boxes, axis=(4, 5, 6))
+
+    if t.draw(fuzz.one_in(4)):
+        far = t.pick(2, 2**20, 2**30 - 1)
+        t.is_tame, window = False, t.attempt(lambda: Window(size, far, padding, t.pick(1, 2), True))
+    if maximum:
+        t.check(lambda **options: rpp3d.max_pool(x, window, **options), reference)
+    else:
+        t.check(lambda **options: rpp3d.avg_pool(x, window, dtype=t.to, **options), reference)
+
+
+@trial
+def blur(t):
+    x, border, fill = t.batch(), t.pick(*BORDERS), t.reals(0, 64)
+    sigma, radius = t.reals(0, 4, 3), t.integers(0, t.pick(3, 4, 8, 30) if fuzz.ROUND else 3)
+    options = {"radius": radius, "border": border, "fill": float(fill), "dtype": t.to}
+    mode = warp_reference.MODES[border].removeprefix("grid-")
+    t.check(
+        lambda **more: rpp3d.gaussian_blur(x, sigma, **options, **more),
+        lambda sample, n: ndimage.gaussian_filter(
+            sample, (0, *sigma), mode=mode, cval=fill, radius=(0, *radius.tolist())
+        ),
+    )
+
+
+@trial
+def low_resolution(t):
+    x, scale = t.batch(), t.reals(1 / 64, 1, 3)
+
+    def reference(sample, n):
+        size = np.array(sample.shape[1:])
+        for axis, small in enumerate(np.maximum(np.rint(size * scale), 1).astype(int)):
+            ratio = np.float32(size[axis]) / np.float32(small)
+            kept = ((np.arange(small, dtype="f4") + np.float32(0.5)) * ratio).astype(int)
+            sample = sample.take(np.minimum(kept, size[axis] - 1), axis + 1)
+        return stretched(sample, size)
+
+    t.check(
+        lambda **more: rpp3d.low_resolution(x, scale, dtype=t.to, **more), reference, slack=0.01
+    )
+
+
+def stretched(sample, size):
+    axes = zip(sample.shape[1:], size, strict=True)
+    at = np.meshgrid(*[(np.arange(m) + 0.5) * n / m - 0.5 for n, m in axes], indexing="ij")
+    return each_plane(lambda plane: warp_reference.sample(plane, at, "linear", "edge"), sample)
+
+
+def resampled(t, op, positions):
+    """Positions are multiples of 1/64, so that the reference meets the same ties."""
+    how = t.pick("linear", "nearest", "cubic", "label") if fuzz.ROUND else "linear"
+    border, dtype = t.pick(*BORDERS), None if how == "label" else t.to
+    if how == "label" and not all(np.isfinite(s.astype("f8")).all() for s in t.samples):
+        t.is_tame = False
+    t.check(
+        lambda **options: op(interpolation=how, border=border, fill=3, dtype=dtype, **options),
+        lambda sample, n: each_plane(
+            lambda plane: warp_reference.sample(plane, positions(n), how, border, 3), sample
+        ),
+    )
+
+
+@trial
+def warp_affine(t):
+    x, shape = t.batch(), t.shape()
+    matrix = t.reals(-2, 2, 3, 4) * t.pick(1, 0.5) + np.eye(3, 4)
+    matrix = t.pick(matrix, matrix, np.round(matrix))
+    resampled(
+        t,
+        lambda **options: rpp3d.warp_affine(x, matrix, shape, **options),
+        lambda n: warp_reference.positions(matrix, shape),
+    )
+
+
+@trial
+def warp(t):
+    x = t.batch(lists=False)
+    shape = t.samples[0].shape[1:]
+    with np.errstate(over="ignore"):
+        field = t.place(t.reals(-8, 8, 3, *shape).astype("f4"), repeats=True)
+    resampled(
+        t,
+        lambda **options: rpp3d.warp(x, field, **options),
+        lambda n: np.indices(shape) + fuzz.plain(field),
+    )
+
+
+@trial
+def resize(t):
+    x, shape, antialias = t.batch(), t.shape(), t.pick(True, False)
+
+    def filtered(sample, n):
+        for axis, size in enumerate(shape, 1):
+            ratio = sample.shape[axis] / size
+            apart = np.arange(sample.shape[axis]) + 0.5 - (np.arange(size)[:, None] + 0.5) * ratio
+            weights = np.maximum(1 - abs(apart) / max(ratio, 1), 0)
+            weights /= weights.sum(axis=1, keepdims=True)
+            sample = np.moveaxis(np.tensordot(weights, sample, (1, axis)), 0, axis)
+        return sample
+
+    t.check(
+        lambda **options: rpp3d.resize(x, shape, antialias=antialias, dtype=t.to, **options),
+        filtered if antialias else lambda sample, n: stretched(sample, shape),
+    )
+
+
+@trial
+def stitch(t):
+    x, shape = t.batch(lists=False), np.array(t.shape())
+    patches, size = np.array(t.samples, "f8"), np.array(t.samples[0].shape[1:])
+    starts = np.random.default_rng(t.pick(0, 1, 2)).integers(1 - size, shape, (len(patches), 3))
+    stitcher = rpp3d.Stitcher(shape, size, layout=t.layout)
+    stitcher.add(x, starts)
+    total, count = np.zeros((2, len(patches[0]), *(shape + 2 * size)))
+    with np.errstate(invalid="ignore"):
+        for patch, start in zip(patches, starts + size, strict=True):
+            box = (..., *map(slice, start, start + size))
+            total[box] += patch
+            count[box] += 1
+    expected = (total / np.maximum(count, 1))[(..., *map(slice, size, size + shape))]
+    fuzz.assert_near(t.from_layout(fuzz.plain(stitcher.result(dtype=t.to))), expected)
+
+
+@trial
+def mirror_average(t):
+    """A model that ignores its input gives the mean of the mirrors of its answer."""
+    x, axis = t.batch(), t.pick(1, 2, 3)
+    t.check(
+        lambda **options: rpp3d.mirror_average(lambda _: x, x, "CDHW"[axis], **options),
+        lambda sample, n: (sample + np.flip(sample, axis)) / 2,
+    )
+
+
+@trial
+def labels(t):
+    x, keys = t.batch(channels=1), range(t.pick(1, 5, 40, 99))
+    regions = [(key, key + 2) for key in keys[:11]]
+    step, reference = t.pick(
+        (T.RemapLabels({k: k + 9 for k in keys}), lambda s, n: s + 9 * np.isin(s, keys)),
+        (T.Regions(regions), lambda s, n: np.stack([np.isin(s[0], r) + 0.0 for r in regions])),
+    )
+    t.check(
+        lambda layout: Pipeline([step], layout=layout)({"label": x})["label"],
+        reference,
+        takes_out=False,
+    )
+
+
+@trial
+def groups(t):
+    t.layout = "NCDHW"
+    t.batch(lists=False)
+    x, mask, scale = np.array(t.samples), t.pick(*range(1, 16)), t.reals(-9, 9)
+    src, dst = t.target.put(x), t.target.put(np.zeros(x.shape, t.to))
+    arguments = (src, Descriptor(x.shape, t.dtype), dst, Descriptor(x.shape, t.to), mask)
+    over = {"axis": tuple(a for a in range(4) if mask >> a & 1), "keepdims": True}
+    roi = (0, 0, 0, 0, *x.shape[1:])
+    t.check(
+        lambda layout: rpp.normalize(*arguments, None, None, 3, scale, 20, roi),
+        lambda sample, n: (sample - sample.mean(**over)) / sample.std(**over) * scale + 20,
+        takes_out=False,
+    )
+
+
+@trial
+def fused_chain(t):
+    """Stages that ride on a warp and a filter, against the same steps in passes of their own."""
+    x, size, seed = t.batch(channels=2), t.shape(), t.pick(*range(20))
+    turn, zoom, bend, sigma, strength = (
+        float(t.reals(*bounds)) for bounds in ((0, 90), (0.5, 2), (0, 3), (0.1, 1), (0, 0.2))
+    )
+
+    def run(fuse):
+        steps = [T.RandomCrop(size), T.RandomAffine((0, turn), zoom, p=0.7)]
+        steps += [T.RandomElastic(bend, p=0.5), T.BiasField(strength), T.Cutout(3, p=0.5)]
+        steps += [T.GaussianBlur(sigma, p=0.5), T.RicianNoise(sigma), T.Contrast(zoom, p=0.5)]
+        pipe = Pipeline(steps, seed=seed, layout=t.layout, dtype="float32", fuse=fuse)
+        return fuzz.plain(pipe(x))
+
+    got = t.attempt(lambda: run(True))
+    if t.is_tame:
+        fuzz.assert_near(got, run(False))
+
+
+@pytest.mark.parametrize("name", ["numpy", "hip-standin"] if fuzz.ROUND else ["numpy"])
+@pytest.mark.parametrize("op", [op for op in TRIALS if fuzz.ROUND or op != "fused_chain"])
+@seed(fuzz.ROUND)
+@settings(max_examples=int(os.environ.get("RPP3D_TEST_EXAMPLES", 4)), phases=[Phase.generate])
+@given(data=st.data())
+def test_against_the_reference(name, op, data):
+    """A failure is not shrunk, as each step of that may compile a kernel."""
+    TRIALS[op](fuzz.Trial(targets.open_target(name), data, op))
