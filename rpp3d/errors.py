@@ -23,6 +23,10 @@ class BackendError(Error, RuntimeError):
     """A compiler or a device runtime is missing or has failed."""
 
 
+class OutOfMemoryError(BackendError, MemoryError):
+    """The host has no room for an array."""
+
+
 def unknown(what: str, name: object, known: Iterable[str]) -> str:
     """Words for a name that is not among those known, with the nearest that is."""
     import difflib

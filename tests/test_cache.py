@@ -1,3 +1,9 @@
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -42,10 +48,77 @@ def test_a_damaged_entry_is_compiled_again(tmp_path, monkeypatch, damage):
     assert cache.binary(compiler, kernel).startswith(b"another")
 
 
-def test_many_processes_on_a_cold_cache(tmp_path):
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda _: needs.python("-c", FLIP, RPP3D_CACHE_DIR=tmp_path), range(8)))
+def wrapper(folder, script):
+    """A compiler that runs a script first."""
+    path = folder / "compiler"
+    path.write_text(f'#!/bin/sh\n{script}\nexec {shutil.which("g++")} "$@"\n')
+    path.chmod(0o755)
+    return path
+
+
+def test_sixteen_processes_on_a_cold_cache_compile_once(tmp_path):
+    compiler, root = wrapper(tmp_path, 'echo >> "$0.calls"'), tmp_path / "cache"
+    patient = "import rpp3d.backends.cache as cache; cache._PATIENCE_SECONDS = 300" + FLIP
+    options = {"RPP3D_CACHE_DIR": root, "CXX": compiler, "OPENBLAS_NUM_THREADS": 1}
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(lambda _: needs.python("-c", patient, **options), range(16)))
+    assert len(entries(root)) == len((tmp_path / "compiler.calls").read_text()) == 1
+
+
+def test_a_stuck_compile_does_not_block_others(tmp_path, monkeypatch):
+    monkeypatch.setenv("RPP3D_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "_PATIENCE_SECONDS", 0.1)
+    stuck, kernel = Counting(), common_kernels(False)[0]
+    began, resume = threading.Event(), threading.Event()
+    stuck.compile = lambda _: (began.set(), resume.wait(60), b"late")[-1]
+    with ThreadPoolExecutor(1) as pool:
+        late = pool.submit(cache.binary, stuck, kernel)
+        began.wait(60)
+        assert cache.binary(Counting(), kernel).startswith(b"counting") and not late.done()
+        resume.set()
     assert len(entries(tmp_path)) == 1
+
+
+def test_a_kill_in_mid_compile_leaves_nothing_for_long(tmp_path):
+    root, temporary = tmp_path / "cache", tmp_path / "tmp"
+    temporary.mkdir()
+    compiler = wrapper(tmp_path, 'mkdir "$0.once" && kill -9 $PPID && exit')
+    options = {"RPP3D_CACHE_DIR": root, "CXX": compiler, "TMPDIR": temporary}
+    assert needs.python("-c", FLIP, ok=False, **options).returncode == -9
+    (litter,), (lock,) = temporary.iterdir(), entries(root)
+    half_written, in_use = lock.with_name(".partial-x"), litter.with_name(f"{litter.name}-new")
+    for folder in (half_written, in_use, unrelated := temporary / "rpp3d-cases"):
+        folder.mkdir()
+    for folder in (litter, half_written, unrelated):
+        os.utime(folder, (time.time() - 4000,) * 2)
+    tireless = "import rpp3d.backends.cache as cache; cache._PATIENCE_SECONDS = 9999" + FLIP
+    needs.python("-c", tireless, **options)
+    assert set(temporary.iterdir()) == {in_use, unrelated}
+    assert list(lock.parent.iterdir()) == [lock.with_suffix("")]
+
+
+@pytest.mark.parametrize(
+    ("mount", "variable"),
+    [("size=64k", "TMPDIR"), ("size=4k", "RPP3D_CACHE_DIR"), ("ro", "RPP3D_CACHE_DIR")],
+)
+def test_work_goes_on_with_a_full_or_read_only_disk(tmp_path, mount, variable):
+    """64 kB has room for a kernel's source, so it is the compiler that finds the disk full."""
+    (disk := tmp_path / "disk").mkdir()
+    script = f'mount -t tmpfs -o {mount} none "$0" && "$@" && find "$0" -type f'
+    command = ["unshare", "-rm", "sh", "-c", script, disk]
+    if not shutil.which("unshare") or subprocess.run([*command, "true"], check=False).returncode:
+        pytest.skip("cannot mount a small disk")
+    env = os.environ | {"RPP3D_CACHE_DIR": tmp_path / "cache", variable: disk}
+    done = subprocess.run([*command, sys.executable, "-c", FLIP], env=env, capture_output=True)
+    assert (done.returncode, done.stdout) == (0, b""), done.stderr
+    assert (b"cannot store kernels" in done.stderr) == (variable == "RPP3D_CACHE_DIR")
+
+
+def test_with_no_room_anywhere_the_error_gives_the_fix(tmp_path):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (99, 99))"
+    done = needs.python("-B", "-c", limit + FLIP, ok=False, RPP3D_CACHE_DIR=tmp_path)
+    assert "File too large" in done.stderr and "set TMPDIR" in done.stderr.splitlines()[-1]
+    assert not entries(tmp_path)
 
 
 def test_a_home_that_cannot_be_written():

@@ -1,7 +1,11 @@
+import os
+import select
+
 import numpy as np
 import pytest
 
 import rpp3d
+from rpp3d.backends import cpu
 from rpp3d.backends.threads import thread_count
 
 from support import needs
@@ -46,6 +50,29 @@ def test_one_thread_in_a_dataloader_worker(monkeypatch):
     monkeypatch.delenv("RPP3D_NUM_THREADS", raising=False)
     loader = torch.utils.data.DataLoader([0], num_workers=1, collate_fn=lambda _: thread_count())
     assert list(loader) == [1]
+
+
+def test_a_compiler_that_hangs_is_ended_with_its_children(tmp_path, monkeypatch):
+    """The pipe ends only when the last process that holds it is gone."""
+    os.mkfifo(pipe := tmp_path / "pipe")
+    (script := tmp_path / "hangs").write_text('exec 3> "$1"; sleep 100 & echo began >&3; wait')
+    monkeypatch.setenv("CXX", f"sh {script} {pipe}")
+    monkeypatch.setattr(cpu, "_COMPILE_SECONDS", 1)
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as held:
+        with pytest.raises(rpp3d.Error, match="did not finish in 1 s; set CXX"):
+            cpu.HostCompiler().compile("")
+        assert held.read(99) == b"began\n"
+        assert select.select([held], [], [], 30)[0] and held.read(99) == b""
+
+
+def test_a_compiler_that_finds_its_disk_full_is_given_another(tmp_path, monkeypatch):
+    (script := tmp_path / "picky").write_text(
+        'case $TMPDIR in "$RPP3D_CACHE_DIR"/*) echo built > "$TMPDIR/kernel.so";;\n'
+        '*) echo "ld: final link failed: No space left on device" >&2; exit 1; esac'
+    )
+    monkeypatch.setenv("CXX", f"sh {script}")
+    monkeypatch.setenv("RPP3D_CACHE_DIR", str(tmp_path))
+    assert cpu.HostCompiler().compile("") == b"built\n"
 
 
 def test_ziglang_serves_where_there_is_no_compiler(tmp_path):

@@ -1,27 +1,32 @@
 """The CPU back end: the host's C++ compiler, and a pool of threads that share each launch."""
 
+import contextlib
 import ctypes
+import errno
 import hashlib
 import importlib.util
 import os
 import platform
+import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
 from rpp3d.backends import threads as pool
-from rpp3d.backends.cache import cache_root
 from rpp3d.backends.protocol import Compiler
+from rpp3d.backends.scratch import in_scratch, sweep_scratch
 from rpp3d.errors import BackendError
 
 _NATIVE = "-march=native" if platform.machine().lower() in ("x86_64", "amd64") else "-mcpu=native"
 _FLAGS = ["-std=c++17", "-O3", _NATIVE, "-shared", "-fPIC", "-fvisibility=hidden"]
 _FLAGS += ["-fno-exceptions", "-fno-rtti", "-fno-math-errno", "-fno-trapping-math"]
 _FLAGS += ["-fno-strict-aliasing", "-w"]
+_COMPILE_SECONDS = 600
+_NO_SPACE = re.compile(r"no ?space ?left|disk ?quota", re.IGNORECASE)  # zig joins the words
 
 
 class HostCompiler:
@@ -36,26 +41,47 @@ class HostCompiler:
         )
 
     def compile(self, source: str) -> bytes:
-        with _scratch() as folder:
-            text, library = Path(folder, "kernel.cpp"), Path(folder, "kernel.so")
-            # zig keeps a cache of its own, by default in a home that may be read-only.
-            private = dict.fromkeys(
-                ("TMPDIR", "ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), folder
-            )
-            try:
-                text.write_text(source, encoding="utf-8")
-                done = subprocess.run(
-                    [*self.command, *_FLAGS, str(text), "-o", str(library)],
-                    stdin=subprocess.DEVNULL,
-                    capture_output=True,
-                    env=os.environ | private,
-                    check=False,
-                )
-                if done.returncode == 0:
-                    return library.read_bytes()
-            except OSError as error:
-                raise BackendError(str(error)) from None
-        raise BackendError(f"exit status {done.returncode}\n{done.stderr.decode(errors='replace')}")
+        def build(folder: Path) -> bytes:
+            text, library = folder / "kernel.cpp", folder / "kernel.so"
+            text.write_text(source, encoding="utf-8")
+            status, log = _run([*self.command, *_FLAGS, str(text), "-o", str(library)], folder)
+            if status and _NO_SPACE.search(log):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            if status:
+                raise BackendError(f"exit status {status}\n{log}")
+            return library.read_bytes()
+
+        sweep_scratch()
+        return in_scratch(build)
+
+
+def _run(command: list[str], folder: Path) -> tuple[int, str]:
+    """The compiler's exit status and messages. None of its processes outlives a failed wait."""
+    # zig keeps a cache of its own, by default in a home that may be read-only.
+    private = dict.fromkeys(("TMPDIR", "ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(folder))
+    try:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=os.environ | private | {"LC_ALL": "C"},
+            process_group=0,
+        )
+    except OSError as error:
+        raise BackendError(str(error)) from None
+    with process:
+        try:
+            log = process.communicate(timeout=_COMPILE_SECONDS)[0]
+        except subprocess.TimeoutExpired:
+            raise BackendError(
+                f"the compiler did not finish in {_COMPILE_SECONDS} s; set CXX to another"
+            ) from None
+        finally:
+            if process.returncode is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+    return process.returncode, log.decode(errors="replace")
 
 
 def _find_compiler() -> tuple[list[str], Path]:
@@ -94,20 +120,6 @@ def _processor() -> tuple[str, str]:
     return fields.get("model name", platform.machine()), f"{platform.machine()} {digest}"
 
 
-def _scratch() -> tempfile.TemporaryDirectory[str]:
-    """A private folder from which a library can be loaded, as a noexec /tmp forbids."""
-    for parent in (None, cache_root(), "/dev/shm"):
-        try:
-            if isinstance(parent, Path):
-                parent.mkdir(parents=True, exist_ok=True)
-            flags = os.statvfs(parent or tempfile.gettempdir()).f_flag
-            if not flags & getattr(os, "ST_NOEXEC", 0):
-                return tempfile.TemporaryDirectory(prefix="rpp3d-", dir=parent)
-        except OSError:
-            continue
-    raise BackendError("found no folder to write and load a kernel in; set TMPDIR to one")
-
-
 class Cpu:
     arch, wavefront = "cpu", 1
 
@@ -117,13 +129,12 @@ class Cpu:
 
     def load(self, binary: bytes, entry: str) -> Any:
         # From a private copy: a mapped cache entry that was later damaged would crash the process.
-        with _scratch() as folder:
-            path = Path(folder, f"{entry}.so")
-            try:
-                path.write_bytes(binary)
-                function = ctypes.CDLL(str(path))[entry]
-            except OSError as error:
-                raise BackendError(f"cannot load {entry} from {folder}: {error}") from None
+        def from_copy(folder: Path) -> Any:
+            path = folder / f"{entry}.so"
+            path.write_bytes(binary)
+            return ctypes.CDLL(str(path))[entry]
+
+        function = in_scratch(from_copy)
         function.argtypes = (ctypes.c_char_p, ctypes.c_void_p, ctypes.c_uint64)
         function.restype = None
         return function

@@ -1,0 +1,49 @@
+"""Private folders in which the CPU's kernels are built and loaded."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from rpp3d.atomic import sweep
+from rpp3d.backends.cache import cache_root
+from rpp3d.errors import BackendError
+
+_PREFIX = "rpp3d-kernel-"
+
+T = TypeVar("T")
+
+
+def in_scratch(work: Callable[[Path], T]) -> T:
+    """Calls `work` with a new folder, and after an OSError with one on another disk."""
+    failures = []
+    for parent in _parents():
+        try:
+            parent.mkdir(parents=True, exist_ok=True)
+            if os.statvfs(parent).f_flag & getattr(os, "ST_NOEXEC", 0):
+                raise OSError("mounted noexec")
+            with tempfile.TemporaryDirectory(
+                prefix=_PREFIX, dir=parent, ignore_cleanup_errors=True
+            ) as folder:
+                return work(Path(folder))
+        except OSError as error:
+            failures.append(f"{parent}: {error.strerror or error}")
+    raise BackendError(
+        f"found no folder to write and load a kernel in ({'; '.join(failures)}); "
+        "free some space, or set TMPDIR to such a folder"
+    )
+
+
+def sweep_scratch() -> None:
+    for parent in _parents():
+        sweep(parent, _PREFIX)
+
+
+def _parents() -> Iterator[Path]:
+    with contextlib.suppress(FileNotFoundError):  # tempfile could write nowhere
+        yield Path(tempfile.gettempdir())
+    yield cache_root()
+    if os.path.isdir("/dev/shm"):
+        yield Path("/dev/shm")
