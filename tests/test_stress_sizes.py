@@ -92,6 +92,9 @@ CASES = {
         lambda x: np.pad(x, MARGIN, "reflect"),
     ),
     "gather-dense": Case(lambda x: rpp3d.flip(x, "HW"), lambda x: x[..., ::-1, ::-1], width=13),
+    "concat": Case(  # as channels that lie last
+        lambda x: rpp3d.concat([x, x], "C", layout="NDHWC"), lambda x: np.tile(x, 2), memory=3.3
+    ),
     "transpose": Case(lambda x: rpp3d.permute(x, "WHD"), lambda x: x, axes=(0, 1, 4, 3, 2)),
     "transpose-cast": Case(
         lambda x: rpp3d.convert_layout(x, "NDHWC", dtype="float16"),
