@@ -77,6 +77,7 @@ DEVICE void prefetch_row(const Shared& shared, const Job& job, Address src, cons
   Offset source = src_row(shared, job, row);
   if (source == FILLED) return;
   i32 first = most(job.shift[3], 0), last = least(job.shift[3] + job.size[3], job.extent[3]) - 1;
+  if (last < first) return;  // the row lies outside the source, perhaps gigabytes away
   Offset a = src_offset(job, 3, first), b = src_offset(job, 3, last);
   for (Offset at = least(a, b); at < most(a, b) + UNIT; at += 64) __builtin_prefetch((const void*)(src + source + at));
 }

@@ -84,3 +84,10 @@ def test_without_any_compiler_the_error_gives_the_fix(tmp_path):
     program = "import sys; sys.modules['ziglang'] = None" + FLIP
     done = needs.python("-c", program, PATH=tmp_path, CXX=None, ok=False)
     assert "pip install ziglang" in done.stderr.splitlines()[-1]
+
+
+def test_a_box_far_outside_the_volume():
+    """Prefetching all that lies between it and the volume would take an hour."""
+    x = np.ones((128, 128, 64), "f4")
+    for start in (2**30 - 100, 100 - 2**30):
+        assert not rpp3d.crop(x, (0, 0, start), x.shape).any()
