@@ -19,6 +19,7 @@ from rpp3d import transforms as T
 from support import formulas, fuzz, targets
 
 BORDERS = tuple(warp_reference.MODES)
+EXAMPLES = int(os.environ.get("RPP3D_TEST_EXAMPLES", 0))
 TRIALS = {}
 
 
@@ -140,7 +141,7 @@ def pool(t):
 @trial
 def blur(t):
     x, border, fill = t.batch(), t.pick(*BORDERS), t.reals(0, 64)
-    sigma, radius = t.reals(0, 4, 3), t.integers(0, t.pick(3, 4, 8, 30) if fuzz.ROUND else 3)
+    sigma, radius = t.reals(0, 4, 3), t.integers(0, t.pick(3, 4, 8, 30) if EXAMPLES else 3)
     options = {"radius": radius, "border": border, "fill": float(fill), "dtype": t.to}
     mode = warp_reference.MODES[border].removeprefix("grid-")
     t.check(
@@ -176,7 +177,7 @@ def stretched(sample, size):
 
 def resampled(t, op, positions):
     """Positions are multiples of 1/64, so that the reference meets the same ties."""
-    how = t.pick("linear", "nearest", "cubic", "label") if fuzz.ROUND else "linear"
+    how = t.pick("linear", "nearest", "cubic", "label") if EXAMPLES else "linear"
     border, dtype = t.pick(*BORDERS), None if how == "label" else t.to
     if how == "label" and not all(np.isfinite(s.astype("f8")).all() for s in t.samples):
         t.is_tame = False
@@ -310,10 +311,10 @@ def fused_chain(t):
         fuzz.assert_near(got, run(False))
 
 
-@pytest.mark.parametrize("name", ["numpy", "hip-standin"] if fuzz.ROUND else ["numpy"])
-@pytest.mark.parametrize("op", [op for op in TRIALS if fuzz.ROUND or op != "fused_chain"])
+@pytest.mark.parametrize("name", ["numpy", "hip-standin"] if EXAMPLES else ["numpy"])
+@pytest.mark.parametrize("op", [op for op in TRIALS if EXAMPLES or op != "fused_chain"])
 @seed(fuzz.ROUND)
-@settings(max_examples=int(os.environ.get("RPP3D_TEST_EXAMPLES", 4)), phases=[Phase.generate])
+@settings(max_examples=EXAMPLES or 4, phases=[Phase.generate])
 @given(data=st.data())
 def test_against_the_reference(name, op, data):
     """A failure is not shrunk, as each step of that may compile a kernel."""

@@ -1,7 +1,7 @@
 """Arrays and parameters from Hypothesis, in allocations that end where the arrays do.
 
-RPP3D_TEST_ROUND picks the dtypes and the examples. Without it the data are float32, in few forms,
-so that hardly a kernel is compiled that the other tests do not need.
+RPP3D_TEST_ROUND picks the dtypes and the examples. In round 0, the default, the data are float32 in
+few forms, which need few kernels, and it is the parameters that are often wild.
 """
 
 import math
@@ -57,7 +57,7 @@ class Trial:
         """Parameters. If any is wild, the call may be refused, and only has to be safe."""
         steps = np.random.default_rng(self.draw(st.integers(0, 99))).integers(0, 65, shape)
         values = np.array(low + (high - low) / 64 * steps)
-        if self.draw(one_in(5)):
+        if self.draw(one_in(5) if ROUND else st.booleans()):
             self.is_tame = False
             values.flat[self.draw(st.integers(0, values.size - 1))] = self.pick(*WILD)
         return values
