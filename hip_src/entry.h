@@ -43,6 +43,13 @@ DEVICE void run_block(const Arguments& arguments, u64 block) {
   }
 #if INLINE_JOBS
   const Job& job = arguments.jobs[index];  // read in place, as scalars, when needed
+#elif !RPP3D_CPU && JOB_BYTES > 224
+  __shared__ Job job;  // too large for registers
+  for (u32 k = threadIdx.x; k < sizeof(Job) / 8; k += blockDim.x) {
+    const u64 word = GLOBAL(const u64, launch.table + (u64)index * sizeof(Job))[k];
+    COPY_BYTES((u64*)&job + k, &word, 8);
+  }
+  __syncthreads();
 #else
   const Job job = job_at(arguments, index);
 #endif

@@ -102,7 +102,7 @@ class _Torch:
         if dtype.swapped:
             raise ArgumentTypeError(f"PyTorch has no {dtype}; ask for {dtype.name}")
         native = getattr(self._torch, dtype.name)
-        array = self._torch.empty(shape, dtype=native, device=self._device)
+        array = self._torch.empty(size=shape, dtype=native, device=self._device)  # quicker by name
         return array.permute(order) if order else array, array.data_ptr()
 
     def stream(self) -> int:
@@ -182,6 +182,8 @@ def _find_inspector(kind: type, argument: str) -> Inspector:
 
     if found := dlpack.find_inspector(kind, argument):
         return found
+    if kind.__module__ == "rpp3d.arrays.volume":
+        raise ArgumentTypeError(f"{argument} is a Volume; expected an array: pass {argument}.data")
     raise ArgumentTypeError(
         f"{argument} is a {kind.__name__}; expected a NumPy, CuPy or PyTorch array, "
         "or one with DLPack, such as JAX's"
