@@ -15,6 +15,8 @@ from scipy import ndimage
 import rpp3d
 from rpp3d import Descriptor, Pipeline, Window, rpp
 from rpp3d import transforms as T
+from rpp3d.backends import tables
+from rpp3d.ops import turned, wide_blur
 
 from support import formulas, fuzz, targets
 
@@ -54,7 +56,7 @@ def flip(t):
 def crop(t):
     x, size, border = t.batch(bits=True), t.shape(), t.pick(*BORDERS)
     starts = t.integers(-12, 12) + np.arange(len(t.samples))[:, None] % t.pick(1, 3)
-    if t.draw(fuzz.one_in(8)):
+    if t.one_in(8):
         t.is_tame, starts[:, t.pick(0, 1, 2)] = False, t.pick(2**30 - 1, 1 - 2**30, 2**30 - 400)
     t.check(
         lambda **options: rpp3d.crop(x, starts, size, border=border, fill=7, **options),
@@ -64,8 +66,18 @@ def crop(t):
 
 
 @trial
+def concat(t):
+    x, copies, axis = t.batch(bits=True), t.pick(2, 3, 6), t.pick(0, 0, 1, 3)
+    t.check(
+        lambda **options: rpp3d.concat([x] * copies, "CDHW"[axis], **options),
+        lambda sample, n: np.concatenate([sample] * copies, axis).astype(sample.dtype),
+        exact=True,
+    )
+
+
+@trial
 def permute(t):
-    x, order = t.batch(bits=True), "".join(t.draw(st.permutations("DHW")))
+    x, order = t.batch(bits=True), "".join(t.rng.sample("DHW", 3))
     t.check(
         lambda **options: rpp3d.permute(x, order, **options),
         lambda sample, n: sample.transpose(["CDHW".index(letter) for letter in "C" + order]),
@@ -129,7 +141,7 @@ def pool(t):
         boxes = boxes[:, :: stride[0], :: stride[1], :: stride[2]]
         return (np.max if maximum else np.mean)(boxes, axis=(4, 5, 6))
 
-    if t.draw(fuzz.one_in(4)):
+    if t.one_in(4):
         far = t.pick(2, 2**20, 2**30 - 1)
         t.is_tame, window = False, t.attempt(lambda: Window(size, far, padding, t.pick(1, 2), True))
     if maximum:
@@ -315,7 +327,12 @@ def fused_chain(t):
 @pytest.mark.parametrize("op", [op for op in TRIALS if EXAMPLES or op != "fused_chain"])
 @seed(fuzz.ROUND)
 @settings(max_examples=EXAMPLES or 4, phases=[Phase.generate])
-@given(data=st.data())
-def test_against_the_reference(name, op, data):
+@given(shapes=fuzz.SHAPES, salt=st.integers(0, 2**32))
+def test_against_the_reference(name, op, monkeypatch, shapes, salt):
     """A failure is not shrunk, as each step of that may compile a kernel."""
-    TRIALS[op](fuzz.Trial(targets.open_target(name), data, op))
+    if fuzz.ROUND % 3 == 2:  # small arrays then take the ways that are meant for large ones
+        monkeypatch.setattr(turned, "_FEWEST_VOXELS", 0)
+        monkeypatch.setattr(tables, "_LEAST_BYTES", 0)
+        monkeypatch.setattr(wide_blur, "GPU_TEMPORARY_BYTES", 4096)
+        monkeypatch.setattr(wide_blur, "CPU_TEMPORARY_BYTES", 4096)
+    TRIALS[op](fuzz.Trial(targets.open_target(name), op, shapes, salt))

@@ -113,7 +113,7 @@ CASES = {
         each_plane(ndimage.maximum_filter, (3, 1, 3), mode="constant"),
     ),
     "blur": Case(lambda x: rpp3d.gaussian_blur(x, 0.6), blurred(0.6, 2), 0.51),
-    "blur_axis": Case(lambda x: rpp3d.gaussian_blur(x, 1, radius=9), blurred(1, 9), 0.51, 10.5),
+    "blur_axis": Case(lambda x: rpp3d.gaussian_blur(x, 1, radius=9), blurred(1, 9), 0.51),
     "low_resolution": Case(lambda x: rpp3d.low_resolution(x, (0.5, 0.5, 1)), coarse, 0.51),
     "warp-linear": Case(lambda x: rpp3d.warp_affine(x, TURN), warped(TURN, 1), 0.55),
     "warp-nearest": Case(

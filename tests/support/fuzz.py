@@ -4,6 +4,7 @@ RPP3D_TEST_ROUND picks the dtypes and the examples. In round 0, the default, the
 few forms, which need few kernels, and it is the parameters that are often wild.
 """
 
+import itertools
 import math
 import os
 import random
@@ -23,6 +24,7 @@ WILD += [2.0**32, 1e19, 3e38, -3e38, 1e300, -1.7e308]
 FAR = [2**30 - 2**20, 2**31 - 2**20, 2**31 + 2**20, 2**32 + 2**20]
 SIZES = st.integers(1, 9)
 WIDTHS = st.one_of(SIZES, st.sampled_from([16, 32, 48, 64]), st.integers(10, 70))
+SHAPES = st.lists(st.tuples(SIZES, SIZES, WIDTHS if ROUND else st.just(13)), min_size=4, max_size=4)
 
 
 def plain(array):
@@ -30,58 +32,61 @@ def plain(array):
     return getattr(array, "host", array)
 
 
-def one_in(count):
-    """False, which Hypothesis takes for the simpler, unless this is a round's rare case."""
-    return st.integers(0, 999).map(lambda n: bool(ROUND) and n * 7919 % 1009 % count == 1)
-
-
 class Trial:
-    """One example of one test. The `samples` have the axes C, D, H, W."""
+    """One example of one test. The `samples` have the axes C, D, H, W.
 
-    def __init__(self, target, data, name):
-        self.target, self.draw, self.is_tame = target, data.draw, True
+    All other choices follow from a hash of what Hypothesis drew. As draws of their own they would
+    vary too little, since it makes most examples by changing one value of an earlier one.
+    """
+
+    def __init__(self, target, name, shapes, salt):
+        self.target, self.is_tame = target, True
+        self.shapes, self.rng = itertools.cycle(shapes), random.Random(f"{shapes} {salt}")
         choice = random.Random(f"{name} {ROUND}").choice
         swapped = [np.dtype(">i2"), np.dtype(">f4")]
         self.dtype, self.to = (choice(DTYPES[1:] + FLOATS + swapped) for _ in range(2))
         if not ROUND:
             self.dtype = self.to = np.dtype("f4")
-        self.layout = "NDHWC" if self.draw(one_in(3)) else "NCDHW"
+        self.layout = "NDHWC" if self.one_in(3) else "NCDHW"
+
+    def one_in(self, count):
+        return bool(ROUND) and not self.rng.randrange(count)
 
     def pick(self, *values):
-        return self.draw(st.sampled_from(values))
+        return self.rng.choice(values)
 
     def integers(self, low, high, count=3):
-        return np.array(self.draw(st.tuples(*[st.integers(low, high)] * count)))
+        return np.array([self.rng.randint(low, high) for _ in range(count)])
 
     def reals(self, low, high, *shape):
         """Parameters. If any is wild, the call may be refused, and only has to be safe."""
-        steps = np.random.default_rng(self.draw(st.integers(0, 99))).integers(0, 65, shape)
+        steps = np.random.default_rng(self.rng.getrandbits(32)).integers(0, 65, shape)
         values = np.array(low + (high - low) / 64 * steps)
-        if self.draw(one_in(5) if ROUND else st.booleans()):
+        if self.rng.random() < (0.2 if ROUND else 0.5):
             self.is_tame = False
-            values.flat[self.draw(st.integers(0, values.size - 1))] = self.pick(*WILD)
+            values.flat[self.rng.randrange(values.size)] = self.pick(*WILD)
         return values
 
     def shape(self):
-        size = [self.draw(SIZES), self.draw(SIZES), self.draw(WIDTHS) if ROUND else 13]
-        if self.draw(one_in(6)):
-            size[self.pick(0, 1, 2)] = self.draw(st.integers(17, 300))
+        size = list(next(self.shapes))
+        if self.one_in(6):
+            size[self.pick(0, 1, 2)] = self.rng.randint(17, 300)
             size = [n if n == max(size) else min(n, 5) for n in size]
         return tuple(size)
 
     def values(self, shape, dtype):
-        rng = np.random.default_rng(self.draw(st.integers(0, 9)))
+        rng = np.random.default_rng(self.rng.getrandbits(32))
         values = rng.integers(0 if dtype.kind == "u" else -100, 100, shape) + 0.0
-        if dtype.kind not in "iu" and self.draw(one_in(5)):
+        if dtype.kind not in "iu" and self.one_in(5):
             places = rng.integers(0, values.size, 3)
             values.flat[places] = rng.choice([np.nan, np.inf, -np.inf, 1e-40, -0.0], 3)
         return values.astype(dtype)
 
     def batch(self, bits=False, lists=True, count=None, channels=None):
         """Makes the samples, and returns them as the op is to get them."""
-        count = count or (70 if self.draw(one_in(15)) else self.pick(1, 2, 3))
+        count = count or (70 if self.one_in(15) else self.pick(1, 2, 3))
         channels = channels or (self.pick(1, 2, 3, 4, 5) if ROUND else 2)
-        self.is_list = lists and count < 70 and self.draw(one_in(5))
+        self.is_list = lists and count < 70 and self.one_in(5)
         if self.is_list:
             shapes = [(channels, *self.shape()) for _ in range(count)]
         else:
@@ -102,20 +107,20 @@ class Trial:
         """The values, with strides of any kind. With `repeats`, one of them may be zero."""
         axes, size = list(range(array.ndim)), array.itemsize
         order = axes[::-1]
-        if self.draw(one_in(4)):
-            order = self.pick(axes, self.draw(st.permutations(axes)))
-        gaps = self.pick(size, size, 16, 1) if self.draw(one_in(3)) else 0
+        if self.one_in(4):
+            order = self.pick(axes, self.rng.sample(axes, len(axes)))
+        gaps = self.pick(size, size, 16, 1) if self.one_in(3) else 0
         strides, step = [0] * array.ndim, size
         for axis in order:
             strides[axis] = step + gaps * self.pick(0, 0, 1, 3)
             step = strides[axis] * array.shape[axis]
-        if (long := [a for a in order if array.shape[a] > 1]) and self.draw(one_in(25)):
+        if (long := [a for a in order if array.shape[a] > 1]) and self.one_in(20):
             strides[long[-1]] = self.pick(*FAR) // (array.shape[long[-1]] - 1) // 16 * 16
-        if self.draw(one_in(4)):
+        if self.one_in(4):
             strides = [stride * self.pick(1, -1) for stride in strides]
-        if repeats and self.draw(one_in(10)):
+        if repeats and self.one_in(10):
             strides[self.pick(*axes)] = 0
-        skew = self.pick(size, 1, 3, 4, 8) if self.draw(one_in(4)) else 0
+        skew = self.pick(size, 1, 3, 4, 8) if self.one_in(4) else 0
         reach = (np.array(array.shape) - 1) * strides
         buffer = self.target.allocate(skew + int(abs(reach).sum()) + size)
         first = skew - int(reach[reach < 0].sum())
@@ -138,7 +143,7 @@ class Trial:
         results = [self.attempt(lambda: op(layout=self.layout))]
         if results[0] is None:
             return
-        if takes_out and type(results[0]) is not list and self.draw(st.booleans()):
+        if takes_out and type(results[0]) is not list and self.pick(False, True):
             out = self.place(np.zeros_like(plain(results[0])))
             buffer = self.last_buffer
             before = buffer.copy() if len(buffer) < 1 << 24 else None
