@@ -68,6 +68,7 @@ def test_a_limit_is_where_it_is_stated(name):
 BEYOND = {
     "elements": (lambda: rpp3d.flip(ones(2**20, 2**20, 2**16), "W"), r"2\*\*56"),
     "result's axis": (lambda: rpp3d.pad(X, 2**30 - 1, 0), AXIS),
+    "step's result": (lambda: Pipeline([T.CenterCrop(2**30 - 1)])(X), r"2\*\*56"),
     "channels": (lambda: rpp3d.pad(X, 0, 0, channels=2**30 - 1), AXIS),
     "patches": (lambda: rpp3d.extract_patches(X[0], ones(2**44, 3), 1), MEMORY),
     "range": (lambda: rpp3d.select(X, "D", range(2**50)), MEMORY),
@@ -110,6 +111,9 @@ def test_a_pipeline_files_size(tmp_path):
     path = tmp_path / "p.toml"
     path.write_text("steps = []".ljust(2**24 + 1))
     with refused(str(2**24)):
+        Pipeline.load(path)
+    path.write_text("""a . "b".'c'.""" * 10**5 + "d = 1")
+    with refused("64 parts"):
         Pipeline.load(path)
     with refused("1024"):
         Pipeline.from_dict({"steps": [None] * 10**6})

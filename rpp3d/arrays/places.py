@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 import mmap
 import os
 import sys
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from rpp3d.errors import ArgumentError, ArgumentTypeError
+from rpp3d.errors import ArgumentError, ArgumentTypeError, OutOfMemoryError
 from rpp3d.geometry.dtypes import DType, as_dtype
 
 Shape = tuple[int, ...]
@@ -62,11 +63,21 @@ def facts(key: tuple[Any, ...], argument: str) -> Facts:
     return Facts(place, tuple(shape), tuple(s * scale for s in strides), dtype)
 
 
+def _no_room(shape: Shape, dtype: DType) -> OutOfMemoryError:
+    return OutOfMemoryError(
+        f"the host has no room for {math.prod(shape) * dtype.size / 2**30:.3g} GiB, a {dtype} "
+        f"array of shape {shape}; use a smaller batch or size"
+    )
+
+
 class _NumPy:
     framework, device, unit_strides = "NumPy", Device("cpu"), False
 
     def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> tuple[Any, int]:
-        array = np.empty(shape, _numpy_dtype(dtype))
+        try:
+            array = np.empty(shape, _numpy_dtype(dtype))
+        except MemoryError:
+            raise _no_room(shape, dtype) from None
         return array.transpose(order) if order else array, array.ctypes.data
 
     def stream(self) -> int:
@@ -121,7 +132,12 @@ class _Torch:
         if dtype.swapped:
             raise ArgumentTypeError(f"PyTorch has no {dtype}; ask for {dtype.name}")
         native = getattr(self._torch, dtype.name)
-        array = self._torch.empty(size=shape, dtype=native, device=self._device)  # quicker by name
+        try:  # `size` is quicker by name
+            array = self._torch.empty(size=shape, dtype=native, device=self._device)
+        except RuntimeError as error:
+            if not self._is_cpu or "alloc" not in str(error):
+                raise  # training loops catch PyTorch's own error for a full GPU
+            raise _no_room(shape, dtype) from None
         address = array.data_ptr()
         if self._is_cpu:
             _ask_for_huge_pages(address, array.nbytes)

@@ -10,7 +10,7 @@ from rpp3d.arrays.volume import Volume
 from rpp3d.errors import ArgumentError, ArgumentTypeError, unknown, within
 from rpp3d.optional import need
 from rpp3d.pipeline.argument import read_pipeline
-from rpp3d.pipeline.keys import _worker_seed
+from rpp3d.pipeline.keys import worker_seed
 from rpp3d.pipeline.pipeline import Pipeline
 
 __all__ = ["Augmentd"]
@@ -55,7 +55,7 @@ class Augmentd(_transforms.Randomizable, _transforms.MapTransform):  # type: ign
                 raise ArgumentError(unknown("key", key, map(str, data)))
         given = {key: data[key] for key in self.keys if key in data}
         # PyTorch's own DataLoader gives each worker a copy of the same MONAI state.
-        ids, epoch = [self.randomize()], (_worker_seed() or 0) % 2**63
+        ids, epoch = [self.randomize()], (worker_seed() or 0) % 2**63
         if not given:
             return dict(data)
         grid = next((v.affine for v in given.values() if isinstance(v, _MetaTensor)), None)

@@ -1,8 +1,5 @@
 """Finds, on the host, where the classes of a label lie."""
 
-import importlib
-import shlex
-import sys
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -15,9 +12,10 @@ from rpp3d.arrays.results import allocate, dense_blueprint, empty_result
 from rpp3d.arrays.spec import rows_of
 from rpp3d.backends import registry
 from rpp3d.backends.launch import is_gpu
-from rpp3d.errors import ArgumentError, BackendError
+from rpp3d.errors import ArgumentError
 from rpp3d.geometry.parameters import Ints, integer
 from rpp3d.ops.gather import gather
+from rpp3d.optional import need
 
 _MAX_VOXELS = 10_000
 _SLAB_VOXELS = 1 << 18
@@ -159,12 +157,7 @@ def _voxels(volume: NDArray[Any], counts: dict[int, int]) -> dict[int, Ints]:
 
 
 def _boxes(volume: NDArray[Any], counts: dict[int, int], most: int) -> dict[int, Ints]:
-    try:
-        ndimage = importlib.import_module("scipy.ndimage")
-    except ImportError:
-        raise BackendError(
-            f"components needs SciPy. Fix: {shlex.quote(sys.executable)} -m pip install scipy"
-        ) from None
+    ndimage = need("scipy.ndimage")
     top, bounds = max(counts, default=0), None
     if 0 < top < _SMALL:  # each class is then searched only within its own box
         small = np.zeros(volume.shape, np.min_scalar_type(top))
