@@ -81,13 +81,15 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    """The larger parts are imported on first use, which keeps a single op's start-up short."""
-    if name in ("Draw", "Pipeline"):
-        return getattr(importlib.import_module(f"rpp3d.pipeline.{name.lower()}"), name)
-    if name in __all__:
-        return importlib.import_module(f"rpp3d.{name}")
-    raise AttributeError(f"module 'rpp3d' has no attribute {name!r}")
+if not TYPE_CHECKING:  # to which any name would then seem to exist
+
+    def __getattr__(name: str) -> Any:
+        """The larger parts are imported on first use, which keeps a single op's start-up short."""
+        if name in ("Draw", "Pipeline"):
+            return getattr(importlib.import_module(f"rpp3d.pipeline.{name.lower()}"), name)
+        if name in __all__:
+            return importlib.import_module(f"rpp3d.{name}")
+        raise AttributeError(f"module 'rpp3d' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

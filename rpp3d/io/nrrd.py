@@ -10,42 +10,33 @@ from typing import Any
 
 import numpy as np
 
-from rpp3d.io.stored import (
-    Array,
-    Block,
-    Index,
-    Stored,
-    check_holds,
-    millimetres,
-    read_stream,
-    widened,
-)
+from rpp3d.io.space import millimetres
+from rpp3d.io.stored import Array, Block, Index, Stored, check_holds, widened
 from rpp3d.optional import need
 
 NAME, SUFFIXES, READ_ONLY = "NRRD", (".nrrd",), (".nhdr",)
 
 _HEADER_LIMIT = 1 << 24
+_MAX_AXES = 64  # NumPy's
 _DTYPES = (
     *(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("u", "")),
     "float32",
     "float64",
 )
+_EMPTY_LINE = re.compile(rb"\n\r?\n")
+_TEXT = ("ascii", "text", "txt")
 _LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
 def describe(path: Path) -> Stored:
     nrrd = need("nrrd", "pynrrd")
-    with path.open("rb") as file:
-        start = io.BytesIO(file.read(1 << 14))
-        if not re.search(rb"\n\r?\n", start.getvalue()):
-            start = io.BytesIO(start.getvalue() + file.read(_HEADER_LIMIT))
-    if not start.getvalue().startswith(b"NRRD"):
-        raise ValueError("it does not begin with a NRRD header")
-    given = nrrd.read_header(start)
-    header = {field.replace(" ", ""): value for field, value in given.items()}
+    start = _start(path)
+    header = {field.replace(" ", ""): value for field, value in nrrd.read_header(start).items()}
     if lacking := {"sizes", "type", "encoding"} - set(header):
         raise ValueError(f"its header lacks {', '.join(sorted(lacking))}")
-    shape, dtype = tuple(map(int, header["sizes"]))[::-1], nrrd.reader._determine_datatype(given)
+    if len(header["sizes"]) > _MAX_AXES:
+        raise ValueError(f"it has {len(header['sizes'])} axes; the limit is {_MAX_AXES}")
+    shape, dtype = tuple(map(int, header["sizes"]))[::-1], _dtype(nrrd, header)
     axes, affine = _geometry(header)
 
     offset = start.tell()
@@ -54,6 +45,8 @@ def describe(path: Path) -> Stored:
         if name.is_absolute() or ".." in name.parts:
             raise ValueError(f"its data file {name} is not within the header's folder")
         path, offset = path.parent / name, 0
+        if not path.is_file():  # a pipe or a device would never end
+            raise ValueError(f"its data file {name} is missing, or is not a regular file")
     if lines := header.get("lineskip", 0):
         with path.open("rb") as file:
             file.seek(offset)
@@ -70,7 +63,7 @@ def describe(path: Path) -> Stored:
         raise ValueError(f"a byte skip of {skip} needs the encoding raw, not {encoding}")
     if encoding in ("gzip", "gz"):
         return block._replace(gzip_at=offset).stored(axes, affine)
-    if encoding in ("ascii", "text", "txt"):
+    if encoding in _TEXT:
         check_holds(math.prod(shape), path.stat().st_size)
     elif encoding not in ("bzip2", "bz2"):
         raise ValueError(f"its encoding is {encoding}; expected raw, gzip, bzip2 or ascii")
@@ -78,12 +71,34 @@ def describe(path: Path) -> Stored:
     return Stored(shape, axes, dtype, affine, fetch, False)
 
 
+def _start(path: Path) -> io.BytesIO:
+    """The header and some of what follows it. An empty line or the file's end closes it."""
+    with path.open("rb") as file:
+        start = file.read(1 << 14)
+        if not start.startswith(b"NRRD"):
+            raise ValueError("it does not begin with a NRRD header")
+        if not _EMPTY_LINE.search(start):
+            start += file.read(_HEADER_LIMIT)
+            if file.read(1) and not _EMPTY_LINE.search(start):
+                raise ValueError(f"its header is too long; the limit is {_HEADER_LIMIT} bytes")
+    return io.BytesIO(start)
+
+
+def _dtype(nrrd: Any, header: dict[str, Any]) -> np.dtype[Any]:
+    """pynrrd knows the many names of types, and tells the dtype only by reading no voxels."""
+    empty: dict[str, Any] = {key: header[key] for key in ("type", "endian") if key in header}
+    if header["encoding"].lower() in _TEXT:
+        empty["endian"] = "little"
+    empty |= {"dimension": 1, "sizes": np.zeros(1, int), "encoding": "gzip"}
+    dtype: np.dtype[Any] = nrrd.read_data(empty, io.BytesIO()).dtype
+    return dtype
+
+
 def _decode(block: Block, start: int, encoding: str, index: Index) -> Array:
     with block.path.open("rb") as file:
         file.seek(start)
         if encoding.startswith("bz"):
-            held = read_stream(bz2.BZ2File(file), block.end)
-            return np.ndarray(block.shape, block.dtype, held, block.offset)[index]
+            return block.decoded(bz2.BZ2File(file))[index]
         values = np.fromstring(file.read()[block.offset :], block.dtype.name, sep=" ")
     check_holds(block.end - block.offset, values.nbytes)
     return values.reshape(block.shape)[index]

@@ -9,7 +9,7 @@ import numpy as np
 from rpp3d.arrays.batch import Batch, as_batch
 from rpp3d.arrays.places import Facts, Place, Shape
 from rpp3d.arrays.results import Blueprint, allocate, has_channels_last
-from rpp3d.arrays.spec import Spec, remembered, spec_of
+from rpp3d.arrays.spec import Spec, check_limits, remembered, spec_of
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.dtypes import DType
 from rpp3d.geometry.layouts import dense_strides
@@ -33,6 +33,7 @@ def _blueprint(
     place: Place, count: int, channels: int, shape: Shape, dtype: DType, layout: str, last: bool
 ) -> Blueprint:
     """One spec for inputs of any size, so that the passes after the first are planned once."""
+    check_limits(count, np.array([(channels, *shape)]), "the result")
     memory = (count, *shape, channels) if last else (count, channels, *shape)
     order = (0, 4, 1, 2, 3) if last and layout == "NCDHW" else None
     dims, strides = (
