@@ -4,6 +4,7 @@
 //
 //   STAGED  0: threads store their own results. Otherwise those pass through shared memory, to be
 //           stored in the order of dst: 1 for lanes apart, 2 for lanes side by side.
+//   JOINED  whether one aligned load takes a voxel of all lanes
 //   TAKEN, BLENDED  results of a lane that a thread makes at a time: from one voxel, and from several
 #pragma once
 
@@ -79,10 +80,25 @@ DEVICE void finish(const Launch& launch, const Shared& shared, const Job& job, i
   }
 }
 
+struct Lanes {
+  SRC at[LANES];
+};
+
+DEVICE Lanes load_lanes(const Address (&box)[LANES], i64 offset) {
+#if JOINED
+  return load<Lanes>(box[0] + offset);
+#else
+  Lanes lanes;
+  UNROLL for (int l = 0; l < LANES; ++l) lanes.at[l] = load<SRC>(box[l] + offset);
+  return lanes;
+#endif
+}
+
 // One load for each result.
 DEVICE void take_line(const Launch& launch, const Shared& shared, const Job& job, const Address (&box)[LANES],
                       Sums<Real> (&sums)[LANES], const Line& line) {
   constexpr int SIZE = ELASTIC ? 1 : TAKEN;
+  constexpr Offset FILLED = (Offset)(1ull << (8 * sizeof(Offset) - 1));
   const bool exact = INTERPOLATION != NEAREST || is_exact(job);
   Triple first = {}, pace = {};
   bool inside = exact;
@@ -96,9 +112,9 @@ DEVICE void take_line(const Launch& launch, const Shared& shared, const Job& job
   }
   const Offset start = offset_of(first.at, job.src_stride), step = offset_of(pace.at, job.src_stride);
   for (i32 begin = 0; begin < line.count; begin += SIZE) {
-    Tap taps[SIZE] = {};
+    Offset taps[SIZE] = {};
     if (inside) {
-      EACH_VALUE taps[k] = {start + least(begin + k, line.count - 1) * step, true};
+      EACH_VALUE taps[k] = start + least(begin + k, line.count - 1) * step;
     } else {
       ROLLED for (int next = begin; next < begin + SIZE; ++next) {
         const i32 k = least(next, line.count - 1);
@@ -109,14 +125,15 @@ DEVICE void take_line(const Launch& launch, const Shared& shared, const Job& job
           UNROLL for (int a = 0; a < 3; ++a) index.at[a] = nearest_index(x.at[a], job.box[0][a], job.box[1][a], shared.border);
         }
         UNROLL for (int j = 1; j < SIZE; ++j) taps[j - 1] = taps[j];
-        taps[SIZE - 1] = tap_at(shared, job, index);
+        const Tap tap = tap_at(shared, job, index);
+        taps[SIZE - 1] = tap.real ? tap.offset : FILLED;
       }
     }
-    SRC loaded[LANES][SIZE] = {};
-    EACH_VALUE UNROLL for (int l = 0; l < LANES; ++l) if (taps[k].real) loaded[l][k] = load<SRC>(box[l] + taps[k].offset);
+    Lanes loaded[SIZE] = {};
+    EACH_VALUE if (taps[k] != FILLED) loaded[k] = load_lanes(box, taps[k]);
     UNROLL for (int l = 0; l < LANES; ++l) {
       Taken values[SIZE];
-      EACH_VALUE values[k] = taps[k].real ? convert<Taken>(loaded[l][k]) : fill_of<Taken>(shared);
+      EACH_VALUE values[k] = taps[k] != FILLED ? convert<Taken>(loaded[k].at[l]) : fill_of<Taken>(shared);
       finish(launch, shared, job, l, line, begin, values, sums[l]);
     }
   }
@@ -131,19 +148,6 @@ DEVICE Split split_near(f64 x) {
   return {(i32)((u32)(bits >> 32) - 0x41380000u), (f32)((u32)bits >> 8) * 0x1p-24f};
 }
 
-// Whether the nearest voxel's label has most of the weight, which spares the vote.
-template <class T> DEVICE bool nearest_wins(const T (&x)[8], Real d, Real h, Real w, T& nearest) {
-  nearest = x[0];
-  if (all_agree(x)) return true;
-  T row[4];
-  UNROLL for (int k = 0; k < 4; ++k) row[k] = choose(w >= (Real)0.5, x[2 * k + 1], x[2 * k]);
-  nearest = choose(d >= (Real)0.5, choose(h >= (Real)0.5, row[3], row[2]), choose(h >= (Real)0.5, row[1], row[0]));
-  Real share[4];
-  UNROLL for (int k = 0; k < 4; ++k)
-    share[k] = choose<Real>(widen(x[2 * k]) == widen(nearest), 1 - w, 0) + choose<Real>(widen(x[2 * k + 1]) == widen(nearest), w, 0);
-  return (1 - d) * ((1 - h) * share[0] + h * share[1]) + d * ((1 - h) * share[2] + h * share[3]) > (Real)0.50001;
-}
-
 // Makes the results whose neighbours all lie in the box. Clears the flags of those that need more work.
 template <int SIZE, class T>
 DEVICE void interpolate_inner(const Job& job, const Address (&box)[LANES], const Split (&x)[SIZE][3], bool (&done)[SIZE], T (&values)[LANES][SIZE]) {
@@ -153,8 +157,15 @@ DEVICE void interpolate_inner(const Job& job, const Address (&box)[LANES], const
     values[0][0] = interpolate<true>(box[0], taps[0], T{});
   } else {
     T near[SIZE][LANES][8];
+#if JOINED
+    EACH_VALUE UNROLL for (int j = 0; j < 8; ++j) {
+      const Lanes lanes = load_lanes(box, taps[k][0].at[j >> 2].offset + taps[k][1].at[j >> 1 & 1].offset + taps[k][2].at[j & 1].offset);
+      UNROLL for (int l = 0; l < LANES; ++l) near[k][l][j] = convert<T>(lanes.at[l]);
+    }
+#else
     EACH_VALUE UNROLL for (int l = 0; l < LANES; ++l)
       UNROLL for (int j = 0; j < 8; ++j) near[k][l][j] = fetch<true>(box[l], taps[k], j >> 2, j >> 1 & 1, j & 1, T{});
+#endif
     EACH_VALUE UNROLL for (int l = 0; l < LANES; ++l) {
       if constexpr (INTERPOLATION == LINEAR) values[l][k] = trilinear(near[k][l], x[k][0].part, x[k][1].part, x[k][2].part);
       else done[k] &= nearest_wins(near[k][l], x[k][0].part, x[k][1].part, x[k][2].part, values[l][k]);

@@ -25,14 +25,17 @@ DEVICE f64 affine(const Job& job, int axis, i32 d, i32 h, i32 w) {
   return row[3] + row[0] * d + row[1] * h + row[2] * w;
 }
 
+// For a whole number below 2^51. Adding 1.5 * 2^52 leaves it in the low bits, far quicker than a cast.
+DEVICE i64 whole(f64 x) { return (i64)(bit_cast<u64>(x + 0x1.8p52) - 0x4338000000000000ull); }
+
 // An exact matrix, relative to the box. Its sums may wrap: indices are checked before they are used.
 struct WholeMap {
   u32 entry[3][4];
 
   DEVICE WholeMap(const Job& job) {
     UNROLL for (int a = 0; a < 3; ++a) {
-      UNROLL for (int k = 0; k < 4; ++k) entry[a][k] = (i32)bounded(job.matrix[a][k]);
-      entry[a][3] -= job.box[0][a];
+      UNROLL for (int k = 0; k < 3; ++k) entry[a][k] = (u32)whole(job.matrix[a][k]);
+      entry[a][3] = (u32)(most(least(whole(job.matrix[a][3]), 1ll << 30), -(1ll << 30)) - job.box[0][a]);
     }
   }
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import ndimage
 from warp_reference import positions, sample, turn
 
 import rpp3d
@@ -15,15 +16,16 @@ SIZE = (19, 35, 36)
 ORDERS = {
     "fortran": ((0, 4, 3, 2, 1), 2),
     "h-innermost": ((0, 1, 2, 4, 3), 2),
+    "two-last": ((0, 2, 3, 4, 1), 2),
     "five-last": ((0, 2, 3, 4, 1), 5),
 }
 orders = pytest.mark.parametrize("order", ORDERS)
 turned = pytest.mark.parametrize("order", list(ORDERS)[:2])
 
 
-def stored(order, size=SIZE, channels=None):
-    axes, usual = ORDERS[order]
-    x = np.random.default_rng(0).normal(3, 2, (2, channels or usual, *size)).astype("f4")
+def stored(order, size=SIZE):
+    axes, channels = ORDERS[order]
+    x = np.random.default_rng(0).normal(3, 2, (2, channels, *size)).astype("f4")
     return np.ascontiguousarray(x.transpose(axes)).transpose(np.argsort(axes))
 
 
@@ -72,6 +74,14 @@ def test_a_pipeline_that_measures_what_it_turns(target):
     y = x.clip(1, 4).astype("f8")
     expected = (y - y.mean((2, 3, 4), keepdims=True)) / y.std((2, 3, 4), keepdims=True)
     np.testing.assert_allclose(got, expected, atol=1e-5)
+
+
+def test_blurring_a_thin_slab(target):
+    x, sigma = stored("fortran", (4, 70, 9)).copy(), (0.5, 1, 0.7)
+    expected = ndimage.gaussian_filter(x, (0, 0, *sigma), mode="mirror", truncate=3)
+    np.testing.assert_allclose(
+        target.get(rpp3d.gaussian_blur(target.put(x), sigma)), expected, atol=1e-5
+    )
 
 
 @turned

@@ -88,7 +88,8 @@ def _fused_box(
     box = Box(GPU_DEPTHS, rows * threads * 4 // width, width, 1, threads)
     if members == 1 and _suits_tiles(dst, box, radius):
         return box, {"ROWS": rows, "TILE_H": box.height, "TILE_W": width}
-    rows = COLUMN_ROWS[radius] if real_type(src, dst, epilogue).size == 4 else 4
+    tall = real_type(src, dst, epilogue).size == 4 and dst.shape[:, 2].max() > 4
+    rows = COLUMN_ROWS[radius] if tall else 4
     wanted = Columns(GPU_DEPTHS, rows, _MAX_COLUMNS_HEIGHT, margin=radius)
     if members > 1 and epilogue is not None:  # which takes too many registers for two full blocks
         wanted = wanted._replace(max_threads=MAX_THREADS // 2)

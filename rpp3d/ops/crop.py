@@ -157,13 +157,15 @@ def _box(
     dst = allocate(plan) if out is None else adopt(out, plan.spec)
     if out is not None:
         src = apart(src, dst)
-    inside = shift.min() >= 0 and (shift + shape <= spec.shape).all()
+    bits = np.bitwise_or.reduce(shift).tolist()  # of which the sign is one
+    furthest = shift.max(axis=0) if len(shift) > len(shape) == len(spec.shape) else shift
+    inside = min(bits) >= 0 and (furthest + shape <= spec.shape).all()
     if not inside:
         src = straightened(src, dst)
     if not (inside or channels) and is_gpu(spec.place) and is_turned(spec, dst.spec):
         run_aligned(src, dst, functools.partial(turned_box, start=start, padding=padding))
         return dst.value
-    shifted = "".join(itertools.compress(AXES, np.bitwise_or.reduce(shift).tolist()))
+    shifted = "".join(itertools.compress(AXES, bits))
     gather(src, dst, shift=shift, shifted=shifted, padding=None if inside else padding)
     return dst.value
 

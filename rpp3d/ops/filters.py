@@ -18,7 +18,7 @@ from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.dtypes import as_dtype
 from rpp3d.geometry.parameters import host_array, integers
 from rpp3d.ops import stages
-from rpp3d.ops.blur_pass import MAX_RADIUS, Blur, radius_class
+from rpp3d.ops.blur_pass import FUSED_RADII, MAX_RADIUS, Blur, radius_class
 from rpp3d.ops.elements import arithmetic_type, fill_pattern
 from rpp3d.ops.filter_boxes import is_ragged
 from rpp3d.ops.gather import BORDERS
@@ -137,15 +137,24 @@ def _transposer(spec: Spec, is_read: bool) -> tuple[Blueprint, Transposition] | 
     return (dense, transposition(dst, src)) if is_worth_tiling(src, dst) else None
 
 
+def _order(dst: Spec, is_fused_blur: bool) -> str:
+    """The axes as the kernel sees them, so that a very short one is not where it needs a long one.
+
+    The CPU's loops run along W. A GPU's blur steps along D, and pays for a margin at both ends.
+    """
+    depth, height, width = dst.shape[:, 1:].max(axis=0)
+    if is_gpu(dst.place):
+        return "HDW" if is_fused_blur and 1 < depth <= 8 and height >= 64 else "DHW"
+    return "DWH" if 0 < width < 16 and height >= 8 * width else "DHW"
+
+
 class _Plan:
     """A pass over all planes of a batch."""
 
     def __init__(self, dst: Spec, src: Spec, kind: Any, *settings: Any) -> None:
-        # The CPU's loops run along W, so very short rows change places with H.
-        height, width = dst.shape[:, 2:].max(axis=0)
-        self._swaps = not is_gpu(dst.place) and 0 < width < 16 and height >= 8 * width
-        if self._swaps:
-            src, dst = reordered(src, "DWH"), reordered(dst, "DWH")
+        self._order = _order(dst, kind is Blur and settings[0] in FUSED_RADII)
+        if self._order != "DHW":
+            src, dst = reordered(src, self._order), reordered(dst, self._order)
         self._pass, self._planes = kind(src, dst, None, *settings), Planes(dst)
         self._are_alike = not is_ragged(src, dst)
         self._lanes: Table = np.zeros(self._planes.sample.size, self._pass.lane_type)
@@ -163,8 +172,8 @@ class _Plan:
 
     def _rows(self, values: NDArray[Any]) -> Any:
         count, channels, _ = values.shape
-        if self._swaps:
-            values = values[..., [0, 2, 1]]
+        if self._order != "DHW":
+            values = values[..., list(map("DHW".index, self._order))]
         if count * channels == 1 or (
             self._are_alike and (count > 1 or channels == len(self._lanes))
         ):

@@ -32,8 +32,7 @@ class Padding(NamedTuple):
 
 class _Plan(NamedTuple):
     launch: Launch
-    slots: Ints  # for each of the kernel's axes, its column among C, D, H, W
-    used: Ints  # 1 where it has one
+    slots: Ints | None  # (4,4): moves the columns C, D, H, W to the kernel's axes, if they differ
     mirror_bits: NDArray[np.uint8]  # of D, H and W
     alike: bool  # see ALIKE in gather_gpu.h
 
@@ -72,7 +71,7 @@ def gather(
     if not isinstance(mirror, str):
         jobs["mirror"] = mirror.dot(plan.mirror_bits)
     if shift is not None:
-        jobs["shift"] = shift.take(plan.slots, axis=1) * plan.used
+        jobs["shift"] = shift if plan.slots is None else shift.dot(plan.slots)
     if src.offsets is not None:
         jobs["src"] = src.offsets
     if dst.offsets is not None:
@@ -150,7 +149,8 @@ def _plan(
     for name, value in fields.items():
         jobs[name] = value
     launch = Launch(dst.place, program, shared, jobs, blocks, threads, one_by_one)
-    return _Plan(launch, slots.argmax(axis=0), slots.max(axis=0), mirror_bits, alike)
+    in_place = all(axes[AXES.index(letter)].letter == letter for letter in shifted)
+    return _Plan(launch, None if in_place else slots, mirror_bits, alike)
 
 
 def _cut_for_cpu(unit: int, fields: dict[str, Any], shared: dict[str, Any]) -> Ints:

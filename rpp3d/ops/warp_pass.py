@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.ghost import GhostPlace
-from rpp3d.arrays.spec import Spec
+from rpp3d.arrays.spec import Spec, alignment_of
 from rpp3d.backends import registry
 from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import Launch, is_gpu
@@ -37,7 +37,8 @@ class Warp:
     faces of the outer voxels, and repeats the edge within them. `grid` is the number of control
     points on each axis, from 4 to 32, if calls may be elastic. `field` is the spec of
     displacements, which are then buffer 3. With `scaled`, the matrices' diagonals are a resize's
-    ratios, and voxels are chosen as by torch's nearest-exact.
+    ratios, and voxels are chosen as by torch's nearest-exact. With `shuffled`, lanes may read
+    other channels than their own.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Warp:
         *,
         field: Spec | None = None,
         scaled: bool = False,
+        shuffled: bool = False,
     ) -> None:
         chain, moments = epilogue or Epilogue(
             chain_macros((), ctype(arithmetic_type(src.dtype, dst.dtype)))
@@ -65,6 +67,7 @@ class Warp:
             SRC=ctype(src.dtype),
             DST=ctype(dst.dtype),
             INTERPOLATION="NEAREST" if interpolation == "exact" else interpolation.upper(),
+            JOINED=not shuffled and _can_join(src, self.lanes),
             EXACT=interpolation == "exact",
             LANES=self.lanes,
             OFFSET="i64" if reach >= 2**31 else "i32",
@@ -155,3 +158,12 @@ class Warp:
         if not isinstance(place, GhostPlace):
             registry.backend(place.device).upload(padded.tobytes(), memory.base, place.stream())
         return memory
+
+
+def _can_join(src: Spec, lanes: int) -> bool:
+    """Whether a GPU can load a voxel of so many channels at once."""
+    size, between = lanes * src.dtype.size, src.strides[:, 1:] * (src.shape[:, 1:] > 1)
+    side_by_side = lanes > 1 and (src.strides[:, 0] == src.dtype.size).all()
+    return bool(
+        is_gpu(src.place) and side_by_side and alignment_of(src.alignment, between) % size == 0
+    )

@@ -16,6 +16,7 @@ _MEASURED_TILE_BYTES = 8192  # keeps a block's moments under 1% of its results
 # By the source's fastest axis: the axes that the bits of a thread's number go to, from the lowest,
 # and those that threads would best step along.
 _ORDERS = {"W": ("WWWWHHHD", "DHW"), "H": ("HHHHWWWW", "DHW"), "D": ("DDDDWWWW", "HDW")}
+_ALONG_ROWS = "WWWWWHHH"  # where nothing turns, long rows waste fewer parts of cache lines
 
 
 class Tiling(NamedTuple):
@@ -37,6 +38,8 @@ def tiling(src: Spec, dst: Spec, interpolation: str, measures: bool) -> Tiling:
     fastest = fastest_axis(src)
     staged = 2 if interleaved and lanes > 1 else int(fastest != "W")
     order, directions = _ORDERS[fastest]
+    if interpolation == "exact" and fastest == "W":
+        order = _ALONG_ROWS
     sizes = dst.shape[:, 1:].max(axis=0).tolist()
     room = {axis: (max(n, 1) - 1).bit_length() for axis, n in zip("DHW", sizes, strict=True)}
     steps = STAGE_CELLS // 256 if staged else 16 if lanes == 1 else 8
@@ -62,8 +65,7 @@ def tiling(src: Spec, dst: Spec, interpolation: str, measures: bool) -> Tiling:
     shared |= {"tile_bits": sides, "skew": max(sum(sides["DHW".index(fastest) + 1 :]), 5)}
     macros = {"STAGED": staged, "STAGE_CELLS": STAGE_CELLS}
     # More loads in flight would cost the registers that keep other threads running.
-    macros["TAKEN"] = 2 if lanes > 4 else 4
-    if interpolation == "exact" and lanes <= 2 and not staged:
-        macros["TAKEN"] = 16 // lanes
+    only_takes = interpolation == "exact" and lanes <= 2 and not staged
+    macros["TAKEN"] = 8 if only_takes else 2 if lanes > 4 else 4
     macros["BLENDED"] = 1 if interpolation == "cubic" or lanes > 4 else 2
     return Tiling(lanes, sides, threads, macros, shared)

@@ -1,9 +1,11 @@
 """A map alone, with no intensity step after it."""
 
+from typing import Any
+
 import numpy as np
 
 from rpp3d.arrays.batch import Batch
-from rpp3d.arrays.spec import remembered
+from rpp3d.arrays.spec import Spec, remembered
 from rpp3d.backends.tables import Table, as_bytes
 from rpp3d.errors import BoundsError
 from rpp3d.geometry.parameters import Ints, integers
@@ -13,7 +15,10 @@ from rpp3d.ops.gather import Padding, gather
 from rpp3d.ops.warp_pass import Warp
 from rpp3d.pipeline.maps import Placement
 
-_warp = remembered(Warp)
+
+@remembered
+def _warp(src: Spec, dst: Spec, shuffled: bool, *how: Any) -> Warp:
+    return Warp(src, dst, *how, shuffled=shuffled)
 
 
 def located(template: Table, src: Batch) -> Table:
@@ -35,9 +40,8 @@ def resample(
     channels: Ints | None = None,
 ) -> None:
     """`channels` is (N,C): the channel of src that each one of dst is read from."""
-    warp = _warp(
-        src.spec, dst.spec, interpolation, border, fill_pattern(fill, dst.spec.dtype), None, grid
-    )
+    how = (interpolation, border, fill_pattern(fill, dst.spec.dtype), None, grid)
+    warp = _warp(src.spec, dst.spec, channels is not None, *how)
     lanes = located(warp.template, src)
     if channels is not None:
         lanes["src"] = np.take_along_axis(lanes["src"].reshape(channels.shape), channels, 1).ravel()
