@@ -144,6 +144,6 @@ class Resample(Stretching):
 
     def _move(self, drawn: Drawn, scene: Scene) -> Move:
         if scene.spacing is None:
-            raise ArgumentError("it needs the input's spacing: call the pipeline with spacing=")
+            raise ArgumentError("it needs the input's spacing: pass Volumes, files or spacing=")
         shape = np.rint(scene.shape * scene.spacing / self.spacing).clip(1, 2**40)
         return self._stretch(scene, shape.astype(np.int64))

@@ -13,6 +13,8 @@ from rpp3d.transforms.step import MAX_STEPS, Drawn, Intensity, Scene, Spatial, S
 
 
 def read_step(value: Any, argument: str) -> Step:
+    if type(value).__module__ == "rpp3d.pipeline.pipeline":
+        raise ArgumentTypeError(f"{argument} is a Pipeline; unpack it: *pipeline.steps")
     if not isinstance(value, Step):
         raise ArgumentTypeError(
             f"{argument} is {value!r}; expected a step made from rpp3d.transforms, such as "
