@@ -132,7 +132,8 @@ class Trial:
     def attempt(self, call):
         """The call's result, or None if it was refused for a wild parameter."""
         try:
-            return call()
+            with np.errstate(all=None if self.is_tame else "ignore"):  # infinity goes on to kernels
+                return call()
         except (ArgumentError, ArgumentTypeError, BoundsError):
             if self.is_tame:
                 raise
@@ -147,7 +148,7 @@ class Trial:
             out = self.place(np.zeros_like(plain(results[0])))
             buffer = self.last_buffer
             before = buffer.copy() if len(buffer) < 1 << 24 else None
-            op(layout=self.layout, out=out)
+            self.attempt(lambda: op(layout=self.layout, out=out))
             results.append(np.array(plain(out)))
             plain(out)[...] = 0
             assert before is None or (buffer == before).all(), "the gaps in out have changed"
