@@ -8,7 +8,7 @@ import rpp3d
 from rpp3d.backends import cpu
 from rpp3d.backends.threads import thread_count
 
-from support import needs
+from support import needs, targets
 from support.data import assert_same_bits, noise
 
 FLIP = """
@@ -91,3 +91,14 @@ def test_a_box_far_outside_the_volume():
     x = np.ones((128, 128, 64), "f4")
     for start in (2**30 - 100, 100 - 2**30):
         assert not rpp3d.crop(x, (0, 0, start), x.shape).any()
+
+
+@pytest.mark.parametrize("name", ["numpy", "torch-cpu"])
+def test_work_goes_on_after_a_result_too_large_for_the_host(name):
+    target, x = targets.open_target(name), noise((2, 3, 4), "f4")
+    pipe = rpp3d.Pipeline([rpp3d.transforms.Resize(2**18)])
+    for call in (lambda x: rpp3d.pad(x, 0, 2**18), lambda x: rpp3d.resize(x, 2**18), pipe):
+        with pytest.raises(rpp3d.Error, match="no room for") as caught:
+            call(target.put(x))
+        assert isinstance(caught.value, MemoryError)
+        assert_same_bits(target.get(rpp3d.flip(target.put(x), "W")), x[..., ::-1])

@@ -1,16 +1,22 @@
 """NumPy, PyTorch and CuPy behind one interface. A framework is never imported from here."""
 
+import ctypes
 import functools
+import math
+import mmap
+import os
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from rpp3d.errors import ArgumentError, ArgumentTypeError
+from rpp3d.errors import ArgumentError, ArgumentTypeError, OutOfMemoryError
 from rpp3d.geometry.dtypes import DType, as_dtype
 
 Shape = tuple[int, ...]
+
+_HUGE_PAGE, _MADV_HUGEPAGE = 2 << 20, 14
 
 
 class Device(NamedTuple):
@@ -57,11 +63,21 @@ def facts(key: tuple[Any, ...], argument: str) -> Facts:
     return Facts(place, tuple(shape), tuple(s * scale for s in strides), dtype)
 
 
+def _no_room(shape: Shape, dtype: DType) -> OutOfMemoryError:
+    return OutOfMemoryError(
+        f"the host has no room for {math.prod(shape) * dtype.size / 2**30:.3g} GiB, a {dtype} "
+        f"array of shape {shape}; use a smaller batch or size"
+    )
+
+
 class _NumPy:
     framework, device, unit_strides = "NumPy", Device("cpu"), False
 
     def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> tuple[Any, int]:
-        array = np.empty(shape, _numpy_dtype(dtype))
+        try:
+            array = np.empty(shape, _numpy_dtype(dtype))
+        except MemoryError:
+            raise _no_room(shape, dtype) from None
         return array.transpose(order) if order else array, array.ctypes.data
 
     def stream(self) -> int:
@@ -80,6 +96,19 @@ def _inspect_numpy(array: Any, argument: str) -> tuple[int, tuple[Any, ...]]:
     return array.ctypes.data, (NUMPY, array.shape, array.strides, array.dtype)
 
 
+def _ask_for_huge_pages(address: int, size: int) -> None:
+    """As NumPy does. The faults of small pages take several times as long as a copy into them."""
+    if size >= 2 * _HUGE_PAGE and os.environ.get("NUMPY_MADVISE_HUGEPAGE") != "0":
+        skip = -address % mmap.PAGESIZE
+        start, length = ctypes.c_void_p(address + skip), ctypes.c_size_t(size - skip)
+        _libc().madvise(start, length, _MADV_HUGEPAGE)  # only advice, so it may fail
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
 class _Torch:
     framework, unit_strides = "PyTorch", True
 
@@ -93,6 +122,7 @@ class _Torch:
             raise ArgumentTypeError(
                 f"tensors on {device} are not supported; use the CPU or an AMD or NVIDIA GPU"
             )
+        self._is_cpu = device.type == "cpu"
         # The public way to the stream builds a Python object, which takes as long as a launch.
         self._raw_stream = getattr(self._torch._C, "_cuda_getCurrentRawStream", None) or (
             lambda number: self._torch.cuda.current_stream(number).cuda_stream
@@ -102,11 +132,19 @@ class _Torch:
         if dtype.swapped:
             raise ArgumentTypeError(f"PyTorch has no {dtype}; ask for {dtype.name}")
         native = getattr(self._torch, dtype.name)
-        array = self._torch.empty(size=shape, dtype=native, device=self._device)  # quicker by name
-        return array.permute(order) if order else array, array.data_ptr()
+        try:  # `size` is quicker by name
+            array = self._torch.empty(size=shape, dtype=native, device=self._device)
+        except RuntimeError as error:
+            if not self._is_cpu or "alloc" not in str(error):
+                raise  # training loops catch PyTorch's own error for a full GPU
+            raise _no_room(shape, dtype) from None
+        address = array.data_ptr()
+        if self._is_cpu:
+            _ask_for_huge_pages(address, array.nbytes)
+        return array.permute(order) if order else array, address
 
     def stream(self) -> int:
-        return 0 if self.device.kind == "cpu" else self._raw_stream(self.device.number)
+        return 0 if self._is_cpu else self._raw_stream(self.device.number)
 
     def claim(self, array: Any, argument: str) -> None:
         if not array.is_inference():  # lets autograd notice that a tensor it saved has changed

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rpp3d.atomic import replacing
-from rpp3d.errors import ArgumentError, ArgumentTypeError
+from rpp3d.errors import ArgumentError, ArgumentTypeError, within
+from rpp3d.io.formats import writing
 
 _VERSION = 1
-_DETACHED = (".hdr", ".nhdr")  # headers, whose voxels can change while they do not
+_DETACHED = ".nhdr"  # a header, whose voxels can change while it does not
 
 
 class Store:
@@ -40,7 +40,7 @@ class Store:
             return np.asarray(np.load(entry, mmap_mode="r", allow_pickle=False))
         except (OSError, ValueError, EOFError):
             array = make()
-        with replacing(entry) as partial:
+        with within(f"cache_dir, for {file.name}"), writing(entry) as partial:
             np.save(partial, np.ascontiguousarray(array), allow_pickle=False)
         return np.asarray(np.load(entry, mmap_mode="r", allow_pickle=False))
 
@@ -49,7 +49,7 @@ class Store:
         stamp = repr((os.fspath(file.resolve()), status.st_size, status.st_mtime_ns))
         digest = hashlib.blake2b(stamp.encode(), digest_size=16).hexdigest()
         name = f"{digest}-{what}-v{_VERSION}.npy"
-        if self._folder and file.is_file() and file.suffix.lower() not in _DETACHED:
+        if self._folder and file.is_file() and file.suffix.lower() != _DETACHED:
             return self._folder / name
         with self._lock:
             self._temporary = self._temporary or tempfile.TemporaryDirectory(

@@ -33,7 +33,7 @@ class KeySource:
         """For a call without ids: what its keys follow from, and its number."""
         call = next(self._calls)
         self._next_call = call + 1
-        worker = _worker_seed()
+        worker = worker_seed()
         rank = _rank(0 if worker is None else self._sender_rank)
         return (self._own_seed(), _read_epoch(epoch), rank, worker), call
 
@@ -91,7 +91,7 @@ def _rank(otherwise: int) -> int:
     return int(rank) if rank.isdecimal() else otherwise
 
 
-def _worker_seed() -> int | None:
+def worker_seed() -> int | None:
     loader = sys.modules.get("torch.utils.data")
     worker = loader and loader.get_worker_info()
     return int(worker.seed) if worker else None

@@ -30,11 +30,9 @@ from rpp3d.transforms import fields
 from rpp3d.transforms.control import read_step
 from rpp3d.transforms.dice import Floats
 from rpp3d.transforms.labels import DeepSupervision
-from rpp3d.transforms.step import Step
+from rpp3d.transforms.step import MAX_STEPS, Step
 
 _VERSION = 1
-_MAX_STEPS = 1024
-_MAX_FILE_BYTES = 16 << 20
 
 
 class Pipeline:
@@ -58,8 +56,8 @@ class Pipeline:
             raise ArgumentTypeError(f"steps is {steps!r}; expected a list")
         self._steps = tuple(read_step(step, f"steps[{n}]") for n, step in enumerate(steps))
         self._nodes = flatten(self._steps)
-        if len(self._nodes) > _MAX_STEPS:
-            raise ArgumentError(f"there are {len(self._nodes)} steps; the limit is {_MAX_STEPS}")
+        if len(self._nodes) > MAX_STEPS:
+            raise ArgumentError(f"there are {len(self._nodes)} steps; the limit is {MAX_STEPS}")
         if any(isinstance(step, DeepSupervision) for step in self._steps[:-1]):
             raise ArgumentError("DeepSupervision must be the last step")
         check_layout(layout)
@@ -280,16 +278,8 @@ class Pipeline:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Reads a TOML file."""
-        import tomllib
-
         with _as_path(path).open("rb") as file, within(os.fspath(path)):
-            if len(data := file.read(_MAX_FILE_BYTES + 1)) > _MAX_FILE_BYTES:
-                raise ArgumentError(f"a pipeline file may have up to {_MAX_FILE_BYTES} bytes")
-            try:
-                record = tomllib.loads(data.decode("utf-8-sig"))
-            except (ValueError, RecursionError) as error:
-                raise ArgumentError(f"it is not TOML in UTF-8: {error}") from None
-            return cls.from_dict(record)
+            return cls.from_dict(storage.read_toml(file))
 
 
 def _as_path(path: Any) -> Path:

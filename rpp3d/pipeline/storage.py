@@ -4,19 +4,22 @@ import dataclasses
 import json
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, BinaryIO
 
 from rpp3d import transforms
 from rpp3d.errors import ArgumentError, ArgumentTypeError, unknown, within
 from rpp3d.transforms.control import Lambda
 from rpp3d.transforms.distributions import Distribution, Uniform
 from rpp3d.transforms.settings import Settings
-from rpp3d.transforms.step import Step
+from rpp3d.transforms.step import MAX_STEPS, Step
 
 _TYPES = {
     name: kind for name in transforms.__all__ if isinstance(kind := getattr(transforms, name), type)
 }
 _MAX_DEPTH = 32
+_MAX_FILE_BYTES = 16 << 20
+# tomllib's time and memory grow with the square of a key's parts.
+_LONG_KEY = r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){64}"""
 DEFAULTS: dict[str, Any] = {
     "seed": None,
     "layout": "NCDHW",
@@ -57,6 +60,8 @@ def read_steps(tables: Any, depth: int = 0) -> list[Any]:
         )
     if depth > _MAX_DEPTH:
         raise ArgumentError(f"steps are nested more than {_MAX_DEPTH} deep")
+    if len(tables) > MAX_STEPS:
+        raise ArgumentError(f"there are {len(tables)} steps; the limit is {MAX_STEPS}")
     steps = []
     for number, table in enumerate(tables, 1):
         with within(f"step {number}"):
@@ -99,6 +104,19 @@ def _value(value: Any, nested: bool = False) -> Any:
     if "type" in value:
         return _read(value, Distribution, 0)
     return value if nested else {key: _value(item, True) for key, item in value.items()}
+
+
+def read_toml(file: BinaryIO) -> dict[str, Any]:
+    import tomllib
+
+    if len(data := file.read(_MAX_FILE_BYTES + 1)) > _MAX_FILE_BYTES:
+        raise ArgumentError(f"a pipeline file may have up to {_MAX_FILE_BYTES} bytes")
+    try:
+        if not re.search(_LONG_KEY, text := data.decode("utf-8-sig")):
+            return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ArgumentError(f"it is not TOML in UTF-8: {error}") from None
+    raise ArgumentError("a dotted key may have up to 64 parts")
 
 
 def to_toml(record: dict[str, Any]) -> str:
