@@ -148,6 +148,19 @@ DEVICE Split split_near(f64 x) {
   return {(i32)((u32)(bits >> 32) - 0x41380000u), (f32)((u32)bits >> 8) * 0x1p-24f};
 }
 
+// Whether the nearest voxel's label has most of the weight, which spares the vote.
+template <class T> DEVICE bool nearest_wins(const T (&x)[8], Real d, Real h, Real w, T& nearest) {
+  nearest = x[0];
+  if (all_agree(x)) return true;
+  T row[4];
+  UNROLL for (int k = 0; k < 4; ++k) row[k] = choose(w >= (Real)0.5, x[2 * k + 1], x[2 * k]);
+  nearest = choose(d >= (Real)0.5, choose(h >= (Real)0.5, row[3], row[2]), choose(h >= (Real)0.5, row[1], row[0]));
+  Real share[4];
+  UNROLL for (int k = 0; k < 4; ++k)
+    share[k] = choose<Real>(widen(x[2 * k]) == widen(nearest), 1 - w, 0) + choose<Real>(widen(x[2 * k + 1]) == widen(nearest), w, 0);
+  return (1 - d) * ((1 - h) * share[0] + h * share[1]) + d * ((1 - h) * share[2] + h * share[3]) > (Real)0.50001;
+}
+
 // Makes the results whose neighbours all lie in the box. Clears the flags of those that need more work.
 template <int SIZE, class T>
 DEVICE void interpolate_inner(const Job& job, const Address (&box)[LANES], const Split (&x)[SIZE][3], bool (&done)[SIZE], T (&values)[LANES][SIZE]) {

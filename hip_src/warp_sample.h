@@ -137,23 +137,9 @@ template <class T> DEVICE T vote(const T (&x)[8], Real d, Real h, Real w) {
   return winner;
 }
 
-// Whether the nearest voxel's label has most of the weight, which spares the vote.
-template <class T> DEVICE bool nearest_wins(const T (&x)[8], Real d, Real h, Real w, T& nearest) {
-  nearest = x[0];
-  if (all_agree(x)) return true;
-  T row[4];
-  UNROLL for (int k = 0; k < 4; ++k) row[k] = choose(w >= (Real)0.5, x[2 * k + 1], x[2 * k]);
-  nearest = choose(d >= (Real)0.5, choose(h >= (Real)0.5, row[3], row[2]), choose(h >= (Real)0.5, row[1], row[0]));
-  Real share[4];
-  UNROLL for (int k = 0; k < 4; ++k)
-    share[k] = choose<Real>(widen(x[2 * k]) == widen(nearest), 1 - w, 0) + choose<Real>(widen(x[2 * k + 1]) == widen(nearest), w, 0);
-  return (1 - d) * ((1 - h) * share[0] + h * share[1]) + d * ((1 - h) * share[2] + h * share[3]) > (Real)0.50001;
-}
-
 template <class T> DEVICE T blend(const T (&x)[8], Real d, Real h, Real w) {
   if constexpr (INTERPOLATION == LINEAR) return trilinear(x, d, h, w);
-  else if (T nearest; nearest_wins(x, d, h, w, nearest)) return nearest;
-  else return vote(x, d, h, w);
+  else return all_agree(x) ? x[0] : vote(x, d, h, w);
 }
 
 template <bool INNER, class T> DEVICE T fetch(Address box, const Taps (&taps)[3], int d, int h, int w, T fill) {

@@ -65,7 +65,8 @@ def tiling(src: Spec, dst: Spec, interpolation: str, measures: bool) -> Tiling:
     shared |= {"tile_bits": sides, "skew": max(sum(sides["DHW".index(fastest) + 1 :]), 5)}
     macros = {"STAGED": staged, "STAGE_CELLS": STAGE_CELLS}
     # More loads in flight would cost the registers that keep other threads running.
+    words = lanes * -(-max(src.dtype.size, dst.dtype.size) // 4)
     only_takes = interpolation == "exact" and lanes <= 2 and not staged
-    macros["TAKEN"] = 8 if only_takes else 2 if lanes > 4 else 4
-    macros["BLENDED"] = 1 if interpolation == "cubic" or lanes > 4 else 2
+    macros["TAKEN"] = 8 if only_takes else 2 if words > 4 else 4
+    macros["BLENDED"] = 1 if interpolation == "cubic" or words > 4 else 2
     return Tiling(lanes, sides, threads, macros, shared)

@@ -110,6 +110,7 @@ class WideBlur:
         places = position * self._plane_bytes
         if self._beside > 1:
             places -= position % self._beside * (self._plane_bytes - self._real.size)
+        places[len(lanes) :] = places[len(lanes) - 1]  # idle members read what has been written
         strides = self._slice_strides[lanes["plane"] if len(self._slice_strides) > 1 else 0]
 
         steps = [first.jobs(lanes, radius[:, :1], sigma[:, :1], together)]
