@@ -1,6 +1,6 @@
 """Each kernel family on shapes, strides and parameters from Hypothesis.
 
-.ci/sanitize runs this at length under the sanitizers. By itself it takes a few examples on the CPU.
+.ci/sanitize runs this at length under the sanitizers. By itself it tries a few ops on the CPU.
 """
 
 import os
@@ -324,7 +324,7 @@ def fused_chain(t):
 
 
 @pytest.mark.parametrize("name", ["numpy", "hip-standin"] if EXAMPLES else ["numpy"])
-@pytest.mark.parametrize("op", [op for op in TRIALS if EXAMPLES or op != "fused_chain"])
+@pytest.mark.parametrize("op", TRIALS if EXAMPLES else ["flip", "crop", "scale_shift", "blur"])
 @seed(fuzz.ROUND)
 @settings(max_examples=EXAMPLES or 4, phases=[Phase.generate])
 @given(shapes=fuzz.SHAPES, salt=st.integers(0, 2**32))
