@@ -10,6 +10,8 @@ import pytest
 from kernel_resources import amd_metadata, elf, usual_kernels
 
 import rpp3d
+from rpp3d import transforms as T
+from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.backends import cache, registry
 from rpp3d.backends.gpu import compile_program
 from rpp3d.backends.kernel import MAX_THREADS, SOURCES
@@ -33,6 +35,13 @@ def nvidia_attributes(code, section):
         size = value if form == 4 else 0
         found[number], data = data[4 : 4 + size] if size else value, data[4 + size :]
     return found
+
+
+def nvidia_ptx(kernel):
+    needs.compiler("sm_90")
+    nvrtc = needs.module("cuda.bindings.nvrtc")
+    options = ["--gpu-architecture=compute_90", "--std=c++17"]
+    return compile_program(nvrtc, "nvrtc", "PTX", kernel.source(True), options).decode()
 
 
 def test_the_catalogue_has_every_family():
@@ -81,6 +90,21 @@ def test_nvidia_cubins(kernel):
     assert own[parameter_bytes] == kernel.arguments.itemsize
 
 
+@pytest.mark.parametrize(
+    ("family", "steps", "channels"),
+    [("blur", [T.GaussianBlur(1)], 1), ("warp", [T.RandomFlip(), *[T.BiasField()] * 2], 4)],
+    ids=["blur", "warp"],
+)
+def test_passes_that_measure_float64_fit_nvidias_shared_memory(family, steps, channels):
+    place = GhostPlace(gpu=True)
+    x = place.array((4, 64, 64, 64, channels), "float64")
+    rpp3d.Pipeline([*steps, T.Normalize()], layout="NDHWC")(x)
+    kernels = {launch.kernel for launch in place.launches if launch.kernel.family == family}
+    (measuring,) = [k for k in kernels if dict(k.macros)["MEASURE"]]
+    sizes = re.findall(r"\.shared .*\[(\d+)\];", nvidia_ptx(measuring))
+    assert 0 < sum(map(int, sizes)) <= 48 << 10
+
+
 BY_GRAIN = ("SCATTER", "MAPPED")
 FLIPS = [k for k in KERNELS if k.family == "gather" and dict(k.macros)["MODE"] not in BY_GRAIN]
 
@@ -100,12 +124,8 @@ def test_amd_flips_move_sixteen_bytes(arch, tmp_path):
 
 
 def test_nvidia_flips_move_sixteen_bytes():
-    needs.compiler("sm_90")
-    nvrtc = needs.module("cuda.bindings.nvrtc")
-
-    options = ["--gpu-architecture=compute_90", "--std=c++17"]
     for kernel in FLIPS:
-        ptx = compile_program(nvrtc, "nvrtc", "PTX", kernel.source(True), options).decode()
+        ptx = nvidia_ptx(kernel)
         assert re.search(r"st\.global\.(v4\..32|v2\..64)", ptx), kernel
         if dict(kernel.macros)["MODE"] == "ALIGNED":  # otherwise the source is not aligned
             assert re.search(r"ld\.global\.(v4\..32|v2\..64)", ptx), kernel

@@ -86,9 +86,11 @@ def _fused_box(
     threads, rows = block_threads(dst, "blur", MAX_THREADS), TILE_ROWS[radius]
     width = TILE_WIDTH[radius]
     box = Box(GPU_DEPTHS, rows * threads * 4 // width, width, 1, threads)
-    if members == 1 and _suits_tiles(dst, box, radius):
+    narrow = real_type(src, dst, epilogue).size == 4
+    # A tile of float64 leaves no room in shared memory for a block's moments.
+    if members == 1 and (narrow or not measures(epilogue)) and _suits_tiles(dst, box, radius):
         return box, {"ROWS": rows, "TILE_H": box.height, "TILE_W": width}
-    tall = real_type(src, dst, epilogue).size == 4 and dst.shape[:, 2].max() > 4
+    tall = narrow and dst.shape[:, 2].max() > 4
     rows = COLUMN_ROWS[radius] if tall else 4
     wanted = Columns(GPU_DEPTHS, rows, _MAX_COLUMNS_HEIGHT, margin=radius)
     if members > 1 and epilogue is not None:  # which takes too many registers for two full blocks

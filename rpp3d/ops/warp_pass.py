@@ -58,7 +58,7 @@ class Warp:
         chain, moments = epilogue or Epilogue(
             chain_macros((), ctype(arithmetic_type(src.dtype, dst.dtype)))
         )
-        cut = tiling(src, dst, interpolation, moments is not None)
+        cut = tiling(src, dst, interpolation, moments is not None, int(chain["PARAMETERS"]))
         self.lanes, self.planes, self._dst = cut.lanes, Planes(dst, cut.lanes), dst
         src_stride, dst_stride = (s.strides[:, 1:] * (s.shape[:, 1:] > 1) for s in (src, dst))
         reach = max(int((abs(s.strides) * s.shape)[:, 1:].sum(axis=1).max()) for s in (src, dst))

@@ -11,6 +11,8 @@ from rpp3d.ops.typed import channels_lie_last, fastest_axis
 
 STAGE_CELLS = 1024
 _STAGE_VOXEL_BYTES = 32
+# Of a chain, if a full stage, a block's moments and the job are to fit 48 KB of shared memory.
+_MOST_PARAMETERS = 32
 _CPU_TILE_BITS = (3, 5, 8)  # a row is one RUN of chain.h
 _MEASURED_TILE_BYTES = 8192  # keeps a block's moments under 1% of its results
 # By the source's fastest axis: the axes that the bits of a thread's number go to, from the lowest,
@@ -27,9 +29,11 @@ class Tiling(NamedTuple):
     shared: dict[str, Any]
 
 
-def tiling(src: Spec, dst: Spec, interpolation: str, measures: bool) -> Tiling:
+def tiling(src: Spec, dst: Spec, interpolation: str, measures: bool, parameters: int) -> Tiling:
     gpu, interleaved = is_gpu(dst.place), channels_lie_last(dst)
     most = min(8, _STAGE_VOXEL_BYTES // dst.dtype.size) if interleaved or not gpu else 4
+    if gpu and measures and parameters > _MOST_PARAMETERS:
+        most = min(most, _STAGE_VOXEL_BYTES // 2 // dst.dtype.size)
     counts = (1,) if interpolation == "cubic" else range(1, most + 1)
     lanes = max(n for n in counts if not (dst.shape[:, 0] % n).any())
     if not gpu:
