@@ -30,6 +30,10 @@ def as_bytes(table: Table) -> Table:
     return table.view(_opaque(table.itemsize))
 
 
+def copied(table: Table) -> Table:
+    return as_bytes(table).copy().view(table.dtype)
+
+
 @functools.cache
 def _opaque(size: int) -> np.dtype[np.void]:
     return np.dtype((np.void, size))

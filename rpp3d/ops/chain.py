@@ -9,7 +9,7 @@ import numpy as np
 from rpp3d.arrays.batch import Batch, is_same_view
 from rpp3d.arrays.spec import Spec, remembered, reordered
 from rpp3d.backends.launch import Launch, is_gpu
-from rpp3d.backends.tables import as_bytes, fill_in
+from rpp3d.backends.tables import copied, fill_in
 from rpp3d.ops.elements import arithmetic_type, ctype
 from rpp3d.ops.gather import apart
 from rpp3d.ops.passes import Epilogue
@@ -58,7 +58,7 @@ def _run(stages: Sequence[Stage], src: Batch, dst: Batch) -> None:
         if finish is not None:
             finish(buffers[-1])
     if warp := plan.turned:
-        lanes = as_bytes(warp.located(src, dst)).copy().view(warp.template.dtype)
+        lanes = copied(warp.located(src, dst))
         lanes["on"] = _ALL_ON
         fill_in(lanes.reshape(-1, warp.lanes), {"p": warp.planes.by_lane(table)})
         warp(buffers, lanes)

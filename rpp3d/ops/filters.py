@@ -163,11 +163,7 @@ class _Plan:
             self._lanes[name] = self._planes.offsets(spec, spec.offsets)[:, 0]
 
     def __call__(self, src: Batch, dst: Batch, *parameters: NDArray[Any]) -> None:
-        lanes = self._lanes
-        for name, batch in (("src", src), ("dst", dst)):
-            if batch.offsets is not None:
-                lanes = lanes.copy()
-                lanes[name] = self._planes.offsets(batch.spec, batch.offsets)[:, 0]
+        lanes = self._planes.locate(self._lanes, src, dst)
         self._pass((src, dst), lanes, *map(self._rows, parameters))
 
     def _rows(self, values: NDArray[Any]) -> Any:

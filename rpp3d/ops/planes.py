@@ -7,7 +7,7 @@ import numpy as np
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import Spec
 from rpp3d.backends.kernel import Kernel
-from rpp3d.backends.tables import Columns, Table
+from rpp3d.backends.tables import Columns, Table, copied
 from rpp3d.geometry.parameters import Ints
 
 
@@ -54,3 +54,11 @@ class Planes:
         """The offsets that the specs do not know."""
         sides = (("lane.src", src), ("lane.dst", dst))
         return {name: self.offsets(b.spec, b.offsets) for name, b in sides if b.offsets is not None}
+
+    def locate(self, lanes: Table, src: Batch, dst: Batch | None = None) -> Table:
+        """These lanes, or a copy of them with the offsets that the specs do not know."""
+        for name, batch in (("src", src), ("dst", dst)):
+            if batch is not None and batch.offsets is not None:
+                lanes = copied(lanes)
+                lanes[name] = self.offsets(batch.spec, batch.offsets).reshape(-1)
+        return lanes

@@ -108,12 +108,7 @@ class Warp:
 
     def located(self, src: Batch, dst: Batch) -> Table:
         """The template, with the offsets that the specs do not know."""
-        if src.offsets is None and dst.offsets is None:
-            return self.template
-        lanes = as_bytes(self.template).copy().view(self.template.dtype)
-        for name, batch in (("src", src), ("dst", dst)):
-            lanes[name] = self.planes.offsets(batch.spec, batch.starts()).reshape(-1)
-        return lanes
+        return self.planes.locate(self.template, src, dst)
 
     def __call__(
         self,

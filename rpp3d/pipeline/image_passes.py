@@ -106,16 +106,16 @@ class ImagePasses:
         lanes = [step.kernel.lanes if step else 1 for step in self.steps]
         self.scheduler = scheduler(group, tuple(lanes))
         self.last_filter = group.barriers.index(chain.filters[-1]) + 1 if chain.filters else 0
-        self.template = _lanes(src, dst, chain)
+        self.planes = Planes(dst)
+        self.template = _lanes(src, self.planes, chain)
         blocks = max((step.kernel.blocks for step in self.steps if step and step.finish), default=0)
         self.spare = -(-(chain.moments + blocks * chain.planes * MOMENTS_BYTES) // 256) * 256
         self.result_bytes = dst.count * int(dst.shape.prod()) * dst.dtype.size
 
 
-def _lanes(src: Spec, dst: Spec, chain: _Chain) -> Table:
-    planes = Planes(dst)
+def _lanes(src: Spec, planes: Planes, chain: _Chain) -> Table:
     program = kernel("pointwise", LANES=1, **chain.epilogue(0, False, True).macros)
-    return planes.table(program, src, dst, {})["lane"].ravel()
+    return planes.table(program, src, chain.dst, {})["lane"].ravel()
 
 
 _chain, image_passes = remembered(_Chain), remembered(ImagePasses)

@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 
 from rpp3d.arrays.batch import Batch
-from rpp3d.backends.tables import Table, as_bytes
+from rpp3d.backends.tables import Table, as_bytes, copied
 from rpp3d.geometry.parameters import Ints
 from rpp3d.ops.statistics import scratch, slot_bytes
 from rpp3d.pipeline.image_passes import ImagePasses
 from rpp3d.pipeline.maps import Placement
 from rpp3d.pipeline.plan import Group
-from rpp3d.pipeline.resample import located
 from rpp3d.transforms.step import Drawn, Filter
 
 
@@ -31,7 +30,7 @@ class ImageTables:
         first_channel: int,
     ) -> None:
         self._passes, chain = passes, passes.chain
-        template = located(passes.template, src)
+        template = passes.planes.locate(passes.template, src)
         lanes = as_bytes(template)[None].repeat(calls, 0).reshape(calls * src.spec.count, -1)
         grid = lanes.view(template.dtype)
         if mirror is not None:
@@ -76,7 +75,7 @@ class ImageTables:
                 buffers = (dst, *buffers[1:])
             lanes = self._lanes[rows]
             if to_spare is not None and number <= passes.last_filter:
-                lanes = as_bytes(lanes).copy().view(lanes.dtype)
+                lanes = copied(lanes)
                 lanes["src"] += agenda.visit.from_spare[rows] * to_spare
                 lanes["dst"] += agenda.visit.to_spare[rows] * to_spare
             if number:

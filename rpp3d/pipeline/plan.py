@@ -14,7 +14,7 @@ from rpp3d.transforms.step import Filter, Intensity, Spatial
 
 _INTERPOLATIONS = ("nearest", "linear", "cubic")
 _MAX_ACTIONS = 62  # each has a bit in a signed word
-_MAX_PARAMETERS = 128  # so that a job with several lanes fits in a kernel's arguments
+_MAX_PARAMETERS = 128  # so that a job with several lanes fits in a GPU's shared memory
 FILTER = Kind("", 0, position=1)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import Spec, remembered
-from rpp3d.backends.tables import Table, as_bytes
+from rpp3d.backends.tables import copied
 from rpp3d.errors import BoundsError
 from rpp3d.geometry.parameters import Ints, integers
 from rpp3d.ops.elements import fill_pattern
@@ -19,14 +19,6 @@ from rpp3d.pipeline.maps import Placement
 @remembered
 def _warp(src: Spec, dst: Spec, shuffled: bool, *how: Any) -> Warp:
     return Warp(src, dst, *how, shuffled=shuffled)
-
-
-def located(template: Table, src: Batch) -> Table:
-    """A copy of the lanes, with the addresses of a list's samples."""
-    lanes = as_bytes(template).copy().view(template.dtype)
-    if src.offsets is not None:
-        lanes["src"] += src.offsets.repeat(len(lanes) // len(src.offsets))
-    return lanes
 
 
 def resample(
@@ -42,7 +34,7 @@ def resample(
     """`channels` is (N,C): the channel of src that each one of dst is read from."""
     how = (interpolation, border, fill_pattern(fill, dst.spec.dtype), None, grid)
     warp = _warp(src.spec, dst.spec, channels is not None, *how)
-    lanes = located(warp.template, src)
+    lanes = copied(warp.located(src, dst))
     if channels is not None:
         lanes["src"] = np.take_along_axis(lanes["src"].reshape(channels.shape), channels, 1).ravel()
     warp((src, dst), lanes, *placement)
