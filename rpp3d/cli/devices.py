@@ -26,15 +26,6 @@ class Transfer(NamedTuple):
     side_stream: Callable[[], Any] = contextlib.nullcontext  # a context with a new stream current
 
 
-def optional(module: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise BackendError(
-            f"{error.name} is missing. Fix: pip install nibabel pillow (rpp3d's 'cli' extra)"
-        ) from None
-
-
 def find_backend(kind: str) -> Transfer:
     """Raises unless there is such a device, and a framework with arrays on it."""
     # The framework goes first: the runtime that it loads is the one to use.
