@@ -8,6 +8,8 @@ from rpp3d.backends import checking, cpu
 from support import needs, targets
 
 os.environ.setdefault("RPP3D_CACHE_DIR", str(needs.ROOT / ".pytest_cache" / "rpp3d"))
+# PyTorch's threads spin while they wait, which costs small tensors far more than their work.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(needs.ROOT), os.getenv("PYTHONPATH")]))
 
 if checking.is_on():

@@ -33,11 +33,14 @@ def elf(code):
     return ELFFile(io.BytesIO(code))
 
 
-def amd_metadata(code):
-    for note in elf(code).get_section_by_name(".note").iter_notes():
-        if note["n_name"] == "AMDGPU":
-            return msgpack.unpackb(note["n_descdata"])["amdhsa.kernels"][0]
-    raise AssertionError("no metadata")
+def amd_metadata(code, entry):
+    (note,) = (
+        n for n in elf(code).get_section_by_name(".note").iter_notes() if n["n_name"] == "AMDGPU"
+    )
+    (found,) = (
+        k for k in msgpack.unpackb(note["n_descdata"])["amdhsa.kernels"] if k[".name"] == entry
+    )
+    return found
 
 
 def _batch(place, channels, dtype="f4", count=2):
@@ -84,7 +87,9 @@ def main(archs):
     in_scratch = []
     for arch in archs:
         compiler = registry.compiler(arch)
-        found = {kernel: amd_metadata(cache.binary(compiler, kernel)) for kernel in kernels}
+        found = {
+            kernel: amd_metadata(cache.binary(compiler, kernel), kernel.entry) for kernel in kernels
+        }
         print(f"\n| {arch} | variants | {' | '.join(COLUMNS)} |\n{'|---' * (len(COLUMNS) + 2)}|")
         for family, group in itertools.groupby(kernels, lambda kernel: kernel.family):
             rows = [found[kernel] for kernel in group]

@@ -135,7 +135,9 @@ def test_new_shapes_and_flags_do_not_keep_compiling(target):
 
 
 def test_compiling_ahead_fills_the_cache_that_calls_read(tmp_path):
-    done = needs.python(needs.ROOT / "build.py", "--arch", "cpu", RPP3D_CACHE_DIR=tmp_path)
+    quick = """sh -c 'exec c++ "$@" -O0' sh"""  # nothing here depends on the kernels' speed
+    env = {"RPP3D_CACHE_DIR": tmp_path, "CXX": quick if shutil.which("c++") else ""}
+    done = needs.python(needs.ROOT / "build.py", "--arch", "cpu", **env)
     assert f"cpu: {len(entries(tmp_path))} kernels" in done.stdout
     forbid = "import rpp3d.backends.cpu as cpu; del cpu.HostCompiler.compile"
-    needs.python("-c", forbid + FLIP, RPP3D_CACHE_DIR=tmp_path)
+    needs.python("-c", forbid + FLIP, **env)

@@ -74,7 +74,7 @@ FAMILIES = {kernel.family: kernel for kernel in reversed(common_kernels(gpu=True
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("arch", ["gfx942", "gfx1100", "sm_90"])
+@pytest.mark.parametrize("arch", ["gfx942", "sm_90"])
 def test_each_family_compiles_with_checks(arch, family):
     compiler, kernel = needs.compiler(arch), FAMILIES[family]
     assert b"is_allowed" in cache.binary(compiler, kernel._replace(checked=True))

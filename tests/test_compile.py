@@ -1,10 +1,12 @@
 """Every kernel in the catalogue, through the real hiprtc and NVRTC."""
 
+import functools
 import os
 import re
 import shutil
 import struct
 import subprocess
+from typing import NamedTuple
 
 import pytest
 from kernel_resources import amd_metadata, elf, usual_kernels
@@ -25,6 +27,36 @@ each_kernel = pytest.mark.parametrize(
 )
 
 
+class Bundle(NamedTuple):
+    """All kernels of a family as one program, each in a namespace and with an entry of its own."""
+
+    family: str
+
+    def source(self, gpu):
+        parts = []
+        for number, kernel in enumerate(KERNELS):
+            if kernel.family == self.family:
+                text = kernel.source(gpu).replace(kernel.entry, f"{kernel.entry}_{number}", 1)
+                undone = "".join(f"#undef {name}\n" for name in re.findall(r"#define (\w+)", text))
+                parts.append(f"namespace kernel_{number} {{\n{text}\n}}\n{undone}")
+        return "".join(parts)
+
+
+def amd_code(arch, kernel):
+    """A code object with the kernel, and its entry there.
+
+    Most of hiprtc's time is the same for any program, so only gfx942 gets one for each kernel.
+    """
+    if arch == "gfx942":
+        return cache.binary(needs.compiler(arch), kernel), kernel.entry
+    return _bundled(arch, kernel.family), f"{kernel.entry}_{KERNELS.index(kernel)}"
+
+
+@functools.cache
+def _bundled(arch, family):
+    return cache.binary(needs.compiler(arch), Bundle(family))
+
+
 def nvidia_attributes(code, section):
     """An attribute is a format, a number, two bytes, and for format 4 that many bytes more."""
     data, found = elf(code).get_section_by_name(section).data(), {}
@@ -37,7 +69,8 @@ def nvidia_attributes(code, section):
 
 def test_the_catalogue_has_every_family():
     families = {path.stem for path in SOURCES.glob("*.hip")}
-    assert {k.family for k in KERNELS} == {k.family for k in common_kernels(False)} == families
+    assert {k.family for k in KERNELS} == families
+    assert {k.family for k in common_kernels(False)} == families - {"tables"}  # a GPU's alone
 
 
 def test_sources_use_no_system_header_or_standard_integer_name():
@@ -49,10 +82,9 @@ def test_sources_use_no_system_header_or_standard_integer_name():
 @each_kernel
 @pytest.mark.parametrize("arch", AMD)
 def test_amd_code_objects(arch, kernel):
-    metadata = amd_metadata(cache.binary(needs.compiler(arch), kernel))
+    metadata = amd_metadata(*amd_code(arch, kernel))
     explicit = [a for a in metadata[".args"] if not a[".value_kind"].startswith("hidden")]
     assert [(a[".offset"], a[".size"]) for a in explicit] == [(0, kernel.arguments.itemsize)]
-    assert metadata[".name"] == kernel.entry
     assert metadata[".kernarg_segment_size"] <= 4096
     assert metadata[".private_segment_fixed_size"] == 0
     assert metadata[".group_segment_fixed_size"] <= 65536
@@ -65,8 +97,9 @@ def test_amd_code_objects(arch, kernel):
 def test_amd_kernels_round_to_nearest_and_keep_denormals(arch):
     """The modes are bits 12 to 19 of the word at byte 48 of the kernel's descriptor."""
     kernel = next(k for k in KERNELS if k.family == "pointwise")
-    file = elf(cache.binary(needs.compiler(arch), kernel))
-    (symbol,) = file.get_section_by_name(".dynsym").get_symbol_by_name(f"{kernel.entry}.kd")
+    code, entry = amd_code(arch, kernel)
+    file = elf(code)
+    (symbol,) = file.get_section_by_name(".dynsym").get_symbol_by_name(f"{entry}.kd")
     section = file.get_section(symbol["st_shndx"])
     (word,) = struct.unpack_from("<I", section.data(), symbol["st_value"] - section["sh_addr"] + 48)
     assert word >> 12 & 0xFF == 0b11_11_00_00
@@ -87,14 +120,16 @@ FLIPS = [k for k in KERNELS if k.family == "gather" and dict(k.macros)["MODE"] n
 
 @pytest.mark.parametrize("arch", AMD)
 def test_amd_flips_move_sixteen_bytes(arch, tmp_path):
-    compiler = needs.compiler(arch)
+    needs.compiler(arch)
     rocm = os.environ.get("ROCM_PATH", "/opt/rocm")
     objdump = shutil.which("llvm-objdump", path=f"{rocm}/bin:{rocm}/llvm/bin")
     objdump = objdump or needs.missing("llvm-objdump", f"not found in {rocm}")
     suffix = "dwordx4" if arch.startswith("gfx9") else "b128"
     for kernel in FLIPS:
-        (tmp_path / "code").write_bytes(cache.binary(compiler, kernel))
-        text = subprocess.check_output([objdump, "-d", tmp_path / "code"], text=True)
+        code, entry = amd_code(arch, kernel)
+        (tmp_path / "code").write_bytes(code)
+        command = [objdump, f"--disassemble-symbols={entry}", tmp_path / "code"]
+        text = subprocess.check_output(command, text=True)
         assert f"global_store_{suffix}" in text, kernel
         assert f"global_load_{suffix}" in text, kernel
 

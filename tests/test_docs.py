@@ -11,7 +11,6 @@ import rpp3d.integrations
 from rpp3d.cli.main import main
 
 from support import needs
-from support.torch_threads import one_torch_thread
 
 DOCS = needs.ROOT / "docs"
 PAGES = [needs.ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
@@ -64,8 +63,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
         for name in re.findall(r"^(?:import|from) (\w+)", example, re.MULTILINE):
             if name != "rpp3d":
                 needs.module(name)
-        with one_torch_thread():
-            exec(compile(example, page.name, "exec"), scope)
+        exec(compile(example, page.name, "exec"), scope)
 
 
 @each_page

@@ -7,7 +7,6 @@ import rpp3d
 from rpp3d import transforms as T
 
 from support import needs
-from support.torch_threads import one_torch_thread
 
 # Thick slices, with W running to the left.
 AFFINE = [[0, 0, -1, 7], [0, 1, 0, -3], [3, 0, 0, 11], [0, 0, 0, 1]]
@@ -17,8 +16,7 @@ AFFINE = [[0, 0, -1, 7], [0, 1, 0, -3], [3, 0, 0, 11], [0, 0, 0, 1]]
 def example(monkeypatch):
     needs.module("torch")
     monkeypatch.syspath_prepend(needs.ROOT / "examples")
-    with one_torch_thread():
-        yield importlib.import_module
+    return importlib.import_module
 
 
 def ball():

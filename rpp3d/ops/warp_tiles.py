@@ -68,5 +68,5 @@ def tiling(src: Spec, dst: Spec, interpolation: str, measures: bool) -> Tiling:
     words = lanes * -(-max(src.dtype.size, dst.dtype.size) // 4)
     only_takes = interpolation == "exact" and lanes <= 2 and not staged
     macros["TAKEN"] = 8 if only_takes else 2 if words > 4 else 4
-    macros["BLENDED"] = 1 if interpolation == "cubic" or words > 4 else 2
+    macros["BLENDED"] = 1 + (words <= {"cubic": 0, "label": 2}.get(interpolation, 4))
     return Tiling(lanes, sides, threads, macros, shared)

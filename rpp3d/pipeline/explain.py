@@ -112,7 +112,8 @@ def _image_passes(group: Group) -> Iterator[str]:
                 FUSED_RADII
             ):
                 yield f"{text}, along D{where}"
-                text += ", along H and W"
+                yield f"{text}, along H, which joins the next unless the radius is large{where}"
+                text += ", along W"
             text += where
         if riders := _names(group, group.owners[start + 1 : end]):
             text += f"; then {riders}"
