@@ -15,8 +15,9 @@ from rpp3d.ops.gather import apart
 from rpp3d.ops.passes import Epilogue
 from rpp3d.ops.planes import Planes
 from rpp3d.ops.pointwise import choose_walk, pointwise_pass
+from rpp3d.ops.scratch import scratch
 from rpp3d.ops.stages import Kind, Stage, chain_macros, parameter_table
-from rpp3d.ops.statistics import MOMENTS_BYTES, finisher, scratch, slot_bytes
+from rpp3d.ops.statistics import MOMENTS_BYTES, finisher, slot_bytes
 from rpp3d.ops.transpose import Transposition, is_worth_tiling, transposition
 from rpp3d.ops.turned import TurnedPointwise, is_turned, pays_to_straighten, straightened
 from rpp3d.ops.typed import fastest_axis, run_aligned

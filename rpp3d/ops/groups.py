@@ -12,14 +12,13 @@ from rpp3d.arrays.batch import Batch, as_batch
 from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.arrays.results import result
 from rpp3d.arrays.spec import Spec, remembered
-from rpp3d.backends import registry
 from rpp3d.backends.kernel import Kernel, kernel
 from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu
 from rpp3d.backends.tables import reciprocal
 from rpp3d.geometry.layouts import MAX_EXTENT
 from rpp3d.geometry.parameters import Ints
 from rpp3d.ops.elements import ctype
-from rpp3d.ops.statistics import scratch
+from rpp3d.ops.scratch import scratch, uploaded
 
 Reals = NDArray[np.float64]
 Columns = tuple[int, ...]
@@ -76,7 +75,6 @@ def normalize_groups(
     """
     if dst.spec.is_empty:
         return
-    place = dst.spec.place
     plan = _plan(dst.spec, src.spec, reduced, mean is not None, std is not None)
     given = None
     if mean is not None or std is not None:
@@ -84,9 +82,7 @@ def normalize_groups(
         table[:, 0] = 0 if mean is None else mean
         with np.errstate(over="ignore", invalid="ignore"):
             table[:, 1] = scale if std is None else scale / np.where(std == 0, 1, std)
-        given = scratch(dst.spec, table.nbytes)
-        if not isinstance(place, GhostPlace):
-            registry.backend(place.device).upload(table.tobytes(), given.base, place.stream())
+        given = uploaded(dst.spec, table.tobytes())
     scalings = given if given and not plan.moments else scratch(dst.spec, plan.scalings * _ENTRY)
     sums = scratch(dst.spec, plan.sums * _ENTRY) if plan.sums else scalings
     for launch in plan.moments:

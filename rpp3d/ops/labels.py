@@ -8,7 +8,6 @@ import numpy as np
 from rpp3d.arrays.batch import Batch, as_batch, is_same_view, overlap
 from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.arrays.spec import Spec, remembered
-from rpp3d.backends import registry
 from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu
 from rpp3d.backends.tables import Table, reciprocal
@@ -19,7 +18,7 @@ from rpp3d.ops.gather import apart, gather
 from rpp3d.ops.label_tables import Bits, Keys, arrange_keys, encode, short_length
 from rpp3d.ops.planes import Planes
 from rpp3d.ops.pointwise import choose_walk
-from rpp3d.ops.statistics import scratch
+from rpp3d.ops.scratch import uploaded
 from rpp3d.ops.typed import readable, run_aligned
 
 MAX_KEYS, MAX_REGIONS = 65536, 1024
@@ -101,11 +100,7 @@ def _launch(
 def _long_table(spec: Spec, keys: Keys, values: Bits, rows: Ints, jobs: Table) -> Batch:
     start = -(-keys.bits.nbytes // 8) * 8
     jobs["row"] = start + rows % len(values) * values[0].nbytes
-    data = keys.bits.tobytes().ljust(start, b"\0") + values.tobytes()
-    table, place = scratch(spec, len(data)), spec.place
-    if not isinstance(place, GhostPlace):
-        registry.backend(place.device).upload(data, table.base, place.stream())
-    return table
+    return uploaded(spec, keys.bits.tobytes().ljust(start, b"\0") + values.tobytes())
 
 
 def _check_alike(dst: Spec, src: Spec, name: str, first_axis: int) -> None:

@@ -1,12 +1,11 @@
-"""Scratch memory for statistics, and the kernel that finishes them. See moments.h."""
+"""Plans the kernel that finishes statistics. See moments.h."""
 
 import numpy as np
 
-from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import Spec
 from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import Launch
-from rpp3d.geometry.dtypes import UINT8, DType
+from rpp3d.geometry.dtypes import DType
 from rpp3d.geometry.parameters import Ints
 from rpp3d.ops.elements import ctype
 
@@ -15,12 +14,6 @@ MOMENTS_BYTES = 48
 
 def slot_bytes(real: DType) -> int:
     return 8 * real.size
-
-
-def scratch(like: Spec, size: int) -> Batch:
-    """Memory on the device of a batch. Only its base has a meaning."""
-    array, address = like.place.empty((size // 16 + 2, 16), UINT8)
-    return Batch(like, address + -address % 16, None, array)
 
 
 def finisher(

@@ -6,9 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rpp3d.arrays.batch import Batch
-from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.arrays.spec import Spec, alignment_of
-from rpp3d.backends import registry
 from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import Launch, is_gpu
 from rpp3d.backends.tables import Columns, Table, as_bytes, fill_in, reciprocal
@@ -17,8 +15,8 @@ from rpp3d.ops import gather
 from rpp3d.ops.elements import arithmetic_type, ctype
 from rpp3d.ops.passes import Epilogue
 from rpp3d.ops.planes import Planes
+from rpp3d.ops.scratch import uploaded
 from rpp3d.ops.stages import chain_macros
-from rpp3d.ops.statistics import scratch
 from rpp3d.ops.warp_tiles import tiling
 
 INTERPOLATIONS = ("nearest", "linear", "cubic", "label")
@@ -149,10 +147,7 @@ class Warp:
         """The control points on the device, each padded to 16 bytes."""
         padded = np.zeros((*points.shape[:-1], 4), np.float32)
         padded[..., :3] = points
-        memory, place = scratch(self._dst, padded.nbytes), self._dst.place
-        if not isinstance(place, GhostPlace):
-            registry.backend(place.device).upload(padded.tobytes(), memory.base, place.stream())
-        return memory
+        return uploaded(self._dst, padded.tobytes())
 
 
 def _can_join(src: Spec, lanes: int) -> bool:

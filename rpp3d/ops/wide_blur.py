@@ -17,7 +17,7 @@ from rpp3d.geometry.layouts import MAX_EXTENT
 from rpp3d.ops.filter_boxes import Box, Columns, bundle_size, column_box, is_ragged
 from rpp3d.ops.filter_pass import FilterPass, measures, real_type
 from rpp3d.ops.passes import Epilogue
-from rpp3d.ops.statistics import scratch
+from rpp3d.ops.scratch import scratch
 
 MAX_RADIUS = 512
 # Of the values between two passes, unless the thinnest slab of one bundle needs more.
