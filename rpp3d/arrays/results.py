@@ -171,4 +171,15 @@ def twin(x: Batch) -> Batch:
     shape = x.spec.shape
     if x.spec.is_list or len(shape) == 1:
         return result(x, None)
-    return result(x, None, shape.max(axis=0, keepdims=True)).narrow(None, shape)
+    room = result(x, None, shape.max(axis=0, keepdims=True))
+    return Batch(_without_gaps(room.spec, rows_key(shape)), room.base, None, room.value)
+
+
+@remembered
+def _without_gaps(room: Spec, shape: bytes) -> Spec:
+    """Each box dense within its sample, as loads of whole words would meet unwritten gaps."""
+    rows = key_rows(shape)
+    order = [0, 3, 2, 1] if has_channels_last(room) else [3, 2, 1, 0]
+    strides = np.full_like(rows, room.dtype.size)
+    strides[:, order[1:]] *= np.cumprod(np.maximum(rows[:, order[:-1]], 1), axis=1)
+    return replace(room, shape=rows, strides=key_rows(rows_key(strides)))
