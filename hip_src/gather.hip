@@ -25,9 +25,10 @@ struct Shared {
   u64 fill;  // the fill value, repeated
   i32 border[4];
   u32 block_rows, row_parts;  // on the CPU a block is some rows, or a part of one long row
-  i64 src_step, dst_step;     // this and the rest: for ALIKE
+  i64 src_step, dst_step;     // this and the next two: for ALIKE
   u64 by_sample_blocks;
   u32 sample_blocks;
+  u32 streams;  // on the CPU: whether dst is too large to stay in the cache
 };
 
 struct Job {

@@ -66,6 +66,26 @@ template <bool BACKWARDS> DEVICE void copy_rows(const Rows& rows, i64 bytes) {
   }
 }
 
+// Copies rows past the cache, if they are aligned and leave no gaps in dst. The order of such stores
+// costs nothing, so rows are taken as they lie in src.
+DEVICE bool stream_rows(Rows rows, i64 bytes, bool backwards) {
+#if HAS_STREAMING
+  if ((rows.dst | bytes) % 16 || bytes < 128 || rows.dst_step != bytes || (backwards && 16 % UNIT)) return false;
+  const i64 last = rows.count - 1, ahead = PREFETCH_BYTES / bytes;
+  if (rows.src_step < 0) rows = {rows.src + last * rows.src_step, rows.dst + last * bytes, rows.count, -rows.src_step, -bytes};
+  for (i64 r = 0; r <= last; ++r) {
+    const Address to = rows.dst + r * rows.dst_step, from = rows.src + r * rows.src_step;
+    for (i64 b = 0; ahead && b < bytes; b += 64) __builtin_prefetch((const void*)(from + ahead * rows.src_step + (backwards ? UNIT - bytes : 0) + b));
+    if (backwards) for (i64 b = 0; b < bytes; b += 16) store_streaming(to + b, (i64x2)load_backwards(from + UNIT - b));
+    else for (i64 b = 0; b < bytes; b += 16) store_streaming(to + b, load<i64x2>(from + b));
+  }
+  end_streaming();
+  return true;
+#else
+  return false;
+#endif
+}
+
 // One segment of each row.
 DEVICE void copy_segments(const Shared& shared, const Segment& segment, const Rows& rows, i64 step) {
   const i64 units = segment.units, bytes = units * UNIT;
@@ -76,6 +96,7 @@ DEVICE void copy_segments(const Shared& shared, const Segment& segment, const Ro
       else for (i64 u = 0; u < units; ++u) store(to + u * step, unit(from + u * segment.step));
     }
   };
+  if (!PADDED && shared.streams && step == UNIT && most(segment.step, -segment.step) == UNIT && stream_rows(rows, bytes, segment.step < 0)) return;
   if (PADDED && segment.filled) {
     u64 pair[2] = {shared.fill, shared.fill};
     Unit fill;

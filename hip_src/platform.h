@@ -65,6 +65,19 @@ DEVICE void store_whole(u64 address, u32x4 bits) {
 }
 #endif
 
+// A host's store of 16 aligned bytes that does not first read their cache line, and what must follow
+// such stores before another thread may read them.
+#if RPP3D_CPU && defined(__SSE2__) && !RPP3D_CHECKED
+#define HAS_STREAMING 1
+typedef i64 i64x2 __attribute__((vector_size(16)));
+#if defined(__clang__)
+DEVICE void store_streaming(u64 address, i64x2 bits) { __builtin_nontemporal_store(bits, (i64x2*)address); }
+#else
+DEVICE void store_streaming(u64 address, i64x2 bits) { __builtin_ia32_movntdq((i64x2*)address, bits); }
+#endif
+DEVICE void end_streaming() { __builtin_ia32_sfence(); }
+#endif
+
 // The upper half of a 128-bit product.
 DEVICE u64 multiply_high(u64 a, u64 b) {
 #if defined(__CUDACC_RTC__)

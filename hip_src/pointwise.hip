@@ -82,14 +82,19 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 
 #if STRIDED
     src_step = job.src_stride[2], dst_step = job.dst_stride[2];
 #endif
-    for (int l = 0; l < LANES; ++l) {
+    // Lanes that lie side by side are parted and joined all at once, which vectorises.
+    const bool src_joined = LANES > 1 && src_step == LANES * sizeof(SRC), dst_joined = LANES > 1 && dst_step == LANES * sizeof(DST);
+    const Address src = launch.buffer[0] + job.lane[0].src + place.src, dst = launch.buffer[1] + job.lane[0].dst + place.dst;
+    Real x[LANES][RUN];
+    if (src_joined) EACH_VALUE UNROLL for (i64 l = 0; l < LANES; ++l) x[l][k] = convert<Real>(load<SRC>(src + (k * (i64)LANES + l) * sizeof(SRC)));
+    _Pragma("GCC unroll 1") for (int l = 0; l < LANES; ++l) {
       const Lane& lane = job.lane[l];
-      Real x[RUN];
-      load_run<SRC>(x, count, launch.buffer[0] + lane.src + place.src, src_step);
-      apply_chain(launch, lane, x, count, [&](int k) { return voxel_of(job, lane, place, k); });
-      if (WRITE) store_run<DST>(x, count, launch.buffer[1] + lane.dst + place.dst, dst_step);
-      if (MEASURE && lane.measure) add_values(moments[l], x, count, lane.measure == 2);
+      if (!src_joined) load_run<SRC>(x[l], count, launch.buffer[0] + lane.src + place.src, src_step);
+      apply_chain(launch, lane, x[l], count, [&](int k) { return voxel_of(job, lane, place, k); });
+      if (WRITE && !dst_joined) store_run<DST>(x[l], count, launch.buffer[1] + lane.dst + place.dst, dst_step);
+      if (MEASURE && lane.measure) add_values(moments[l], x[l], count, lane.measure == 2);
     }
+    if (WRITE && dst_joined) EACH_VALUE UNROLL for (i64 l = 0; l < LANES; ++l) store(dst + (k * (i64)LANES + l) * sizeof(DST), convert<DST>(x[l][k]));
     flat += count;
   }
   for (int l = 0; MEASURE && l < LANES; ++l)

@@ -102,3 +102,15 @@ def test_work_goes_on_after_a_result_too_large_for_the_host(name):
             call(target.put(x))
         assert isinstance(caught.value, MemoryError)
         assert_same_bits(target.get(rpp3d.flip(target.put(x), "W")), x[..., ::-1])
+
+
+@pytest.mark.parametrize("skew", [0, 4])
+def test_a_result_that_is_stored_past_the_cache(skew):
+    x = noise((8, 2, 32, 128, 128), "f4")
+    flags = np.array([[n & 1, n & 2, n & 4] for n in range(8)], bool)
+    memory = np.zeros(x.nbytes + 32, "u1")
+    start = -memory.ctypes.data % 16 + skew
+    out = rpp3d.flip(x, flags, out=memory[start : start + x.nbytes].view("f4").reshape(x.shape))
+    for n, row in enumerate(flags):
+        assert_same_bits(out[n], np.flip(x[n], 1 + np.flatnonzero(row)))
+    assert not memory[:start].any() and not memory[start + x.nbytes :].any()

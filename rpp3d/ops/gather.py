@@ -19,6 +19,7 @@ BORDERS = ("constant", "edge", "reflect", "symmetric", "wrap")  # as numbered in
 
 _MAX_BLOCK_ROWS = 1024
 _MAX_ROW_GRAINS = 1024
+_STREAMED_BYTES = 32 << 20  # a smaller result may stay in the cache for whoever reads it next
 _NARROW_BYTES = 2**30  # below this, offsets and their sums fit in 32 bits
 
 # The letters of the axes to mirror in all samples, or (N,3) flags for D, H and W.
@@ -134,6 +135,9 @@ def _plan(
         macros, blocks, threads = _cut_for_gpu(src, dst, axes, unit, shifted, padding, fields)
     else:
         macros, blocks, threads = {}, _cut_for_cpu(unit, fields, shared), 0
+        shared["streams"] = (
+            dst.shape.prod(axis=1).mean() * dst.count * dst.dtype.size >= _STREAMED_BYTES
+        )
     program = kernel("gather", UNIT=unit, PADDED=padding is not None, **macros)
     room = (program.capacity - 1) * program.struct("Job").itemsize
     alike = is_gpu(dst.place) and uniform and mirror is None and not shifted
