@@ -164,7 +164,9 @@ def test_channels_last_mixed_dtypes_and_many_rounds(where):
         assert (image.dtype, label.dtype, label.shape) == (np.float32, np.int16, (*SIZE, 1))
 
 
-def test_gpu_kernels_on_boxes_of_resident_and_other_cases(monkeypatch):
+@pytest.mark.parametrize("turns", [[], [T.RandomAffine(**TURN)]], ids=["copied", "turned"])
+def test_gpu_kernels_on_boxes_of_resident_and_other_cases(monkeypatch, turns):
+    """The margins around the boxes hold a value that must reach no result."""
     standin, kept = targets.open_target("hip-standin").standin, []
 
     class StandIn(devices.Host):
@@ -182,7 +184,7 @@ def test_gpu_kernels_on_boxes_of_resident_and_other_cases(monkeypatch):
 
     monkeypatch.setattr(loader, "open_device", lambda _: StandIn())
     cases = make_cases()
-    pipe = Pipeline([T.RandomCrop(SIZE), T.RandomAffine(**TURN), T.RandomFlip()], seed=1)
+    pipe = Pipeline([T.RandomCrop(SIZE), *turns, T.RandomFlip()], seed=1)
     patches = PatchLoader(cases, pipe, 2, gpu_bytes=600_000)
     for epoch in range(3):
         assert_as_whole(patches, pipe, cases, epoch)
