@@ -276,7 +276,7 @@ def test_resumes_with_the_same_batches(seed, taken):
 
 
 def test_version_1_of_the_state_is_read():
-    state = json.loads((needs.ROOT / "tests/data/loader-state-1.json").read_text())
+    state = json.loads((needs.ROOT / "tests/stored/loader-state-1.json").read_text())
     (patches := make()).load_state_dict(state)
     assert [batch["n"] for batch in patches] == [[3, 2, 4], [2, 1, 1], [0]]
     for change, words in [({"version": 2}, "upgrade"), ({"batch_size": 2}, "batch_size=2")]:

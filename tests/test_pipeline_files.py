@@ -16,7 +16,7 @@ from rpp3d import transforms as T
 
 from support import needs
 
-DATA = needs.ROOT / "tests" / "data"
+DATA = needs.ROOT / "tests" / "stored"
 DISTRIBUTIONS = {"Choice", "Normal", "Split", "Uniform"}
 STORABLE = sorted(set(T.__all__) - DISTRIBUTIONS - {"Lambda", "find_foreground"})
 
@@ -241,7 +241,7 @@ def test_code_pickles_but_is_not_saved(tmp_path):
 
 
 def test_the_order_of_a_draws_keys_does_not_matter():
-    text = (needs.ROOT / "tests" / "data" / "draw-1.json").read_text()
+    text = (needs.ROOT / "tests" / "stored" / "draw-1.json").read_text()
     record = json.loads(text)
     assert rpp3d.Draw.from_json(json.dumps(record, sort_keys=True)) == rpp3d.Draw.from_json(text)
     record["channels"] += 1

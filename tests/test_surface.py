@@ -15,7 +15,7 @@ from rpp3d.cli.main import _parser
 
 from support import needs
 
-RECORD = Path(__file__).parent / "data" / "surface.json"
+RECORD = Path(__file__).parent / "stored" / "surface.json"
 MODULES = [
     "rpp3d",
     *(f"rpp3d.{name}" for name in ("transforms", "presets", "io", "data", "rpp")),

@@ -14,7 +14,7 @@ import standin
 from support import needs, targets
 from support.data import assert_same_bits, noise
 
-VERSION_1 = (needs.ROOT / "tests" / "data" / "tuning-1.json").read_text()
+VERSION_1 = (needs.ROOT / "tests" / "stored" / "tuning-1.json").read_text()
 
 
 @pytest.fixture
