@@ -141,7 +141,9 @@ def test_resumes_after_a_kill(capsys):
 
 def test_manifest_of_version_1(capsys):
     Path("out").mkdir()
-    manifest = Path(shutil.copy(needs.ROOT / "tests/stored/augment-1.json", "out/rpp3d-augment.json"))
+    manifest = Path(
+        shutil.copy(needs.ROOT / "tests/stored/augment-1.json", "out/rpp3d-augment.json")
+    )
     assert run() == 0
     for text, words in ((json.dumps({"version": 2}), "upgrade rpp3d"), ("[", "damaged")):
         manifest.write_text(text)

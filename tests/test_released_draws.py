@@ -1,0 +1,156 @@
+"""A seed keeps giving the draws and results that it gave in the release.
+
+The records in tests/stored were written by commit b63900e. Running this file as a script records
+the recipes that are new, and never changes an entry that is there.
+"""
+
+import json
+import pickle
+
+import numpy as np
+import pytest
+
+from rpp3d import Draw, Pipeline, Volume, presets
+from rpp3d import transforms as T
+from rpp3d.data import PatchLoader
+
+from support import needs
+
+STORED = needs.ROOT / "tests" / "stored"
+DRAWS, RESULTS = STORED / "released-draws.json", STORED / "released-results.npz"
+PICKLE = STORED / "pipeline-1.pickle"
+SEED, EPOCH, IDS, SPACING = 11, 3, [7, "liver_4", 2**63], (2, 1, 0.8)
+SOME = {"p": 0.8, "p_channel": 0.7, "per_channel": True}
+STEPS = {
+    "BiasField": T.BiasField((0.1, 0.3), **SOME),
+    "Brightness": T.Brightness(T.Normal(1, 0.2), **SOME),
+    "CenterCrop": T.CenterCrop((4, 9, 5), fill=3),
+    "Clip": T.Clip((-1, 0), 1, p=0.8),
+    "Contrast": T.Contrast(T.Split(0.5, 2), **SOME),
+    "Cutout": T.Cutout((1, 4), 2, fill=(0, 1), **SOME),
+    "DeepSupervision": T.DeepSupervision([1, 0.5]),
+    "Gamma": T.Gamma((0.7, 1.5), keep_stats=True, invert=True, **SOME),
+    "GaussianBlur": T.GaussianBlur((0.5, 1), per_axis=True, **SOME),
+    "GaussianNoise": T.GaussianNoise((0.1, 1), mean=(0, 1), **SOME),
+    "Lambda": T.Lambda(abs),
+    "LowResolution": T.LowResolution((0.5, 1), **SOME),
+    "MaskImage": T.MaskImage([1], fill=4),
+    "Normalize": T.Normalize(nonzero=True),
+    "OneOf": T.OneOf([T.Shift((1, 2)), T.OneOf([T.RandomFlip(), T.Gamma(2)])], (1, 2), p=0.9),
+    "Pad": T.Pad(1, (0, 1, 2), multiple=2, border="reflect"),
+    "RandomAffine": T.RandomAffine((-30, 30), (0.8, 1.2), (0, 0.1), (-1, 1), size=5, p=0.8),
+    "RandomCrop": T.RandomCrop(4, 0.7),
+    "RandomElastic": T.RandomElastic((1, 2), 4, p=0.8),
+    "RandomFlip": T.RandomFlip(swap_labels={"W": [(1, 2)]}),
+    "RandomRot90": T.RandomRot90("HW", p=0.8),
+    "Regions": T.Regions([(1, 2), 2]),
+    "RemapLabels": T.RemapLabels({1: 5, -1: 0}),
+    "Resample": T.Resample(1.3),
+    "Resize": T.Resize((4, 9, 6), interpolation="cubic"),
+    "RicianNoise": T.RicianNoise((0.1, 1), **SOME),
+    "Shift": T.Shift(T.Choice((1, 2, 4), (1, 2, 1)), **SOME),
+}
+RECIPES = {name: [step] for name, step in STEPS.items()} | {
+    "components": [T.RandomCrop(3, 1, components=2)],
+    "anatomical": [T.RandomFlip("LR,SI"), T.Resample(1.3), T.RandomCrop(4, 1)],
+    "nnunet": presets.nnunet(5, mask_channels=[0], deep_supervision_scales=[1, 0.5]).steps,
+    "nnunet, flat": presets.nnunet((2, 7, 7), crop="center", regions=[(1, 2), 2]).steps,
+    "unet3d": presets.unet3d(4).steps,
+    "brats": presets.brats(4).steps,
+}
+ROUTES = ["ids", "no ids", "loader"]
+
+
+def make_batch():
+    """The values come from a formula, so that no generator has to stay as it is."""
+    numbers = np.arange(3 * 2 * 6 * 7 * 7).reshape(3, 2, 6, 7, 7)
+    image = np.sin(numbers**2 % 1009).astype("f4") * 2
+    label = np.where(numbers[:, :1] ** 2 % 23 < 6, numbers[:, :1] // 3 % 4 - 1, 0).astype("i2")
+    affine = np.diag([*SPACING, 1])[[2, 1, 0, 3]]
+    return image, label, affine
+
+
+def run(name, route):
+    """Returns the draw, if the route shows one, and some voxels of each result."""
+    pipe, twin = (Pipeline(RECIPES[name], seed=SEED) for _ in range(2))
+    image, label, affine = make_batch()
+    batch, draw = {"image": image, "label": label}, None
+    volumes = {key: [Volume(sample, affine) for sample in x] for key, x in batch.items()}
+    if route == "loader":
+        cases = [{key: x[n] for key, x in volumes.items()} for n in range(3)]
+        loader = PatchLoader(cases, pipe, 3, device="cpu", patches_per_case=2)
+        loader.set_epoch(EPOCH)
+        *_, result = loader
+    elif route == "ids":
+        draw, result = (f(volumes, ids=IDS, epoch=EPOCH) for f in (twin.draw, pipe))
+    else:
+        given = volumes if name == "anatomical" else batch
+        for _ in range(7):  # later calls are drawn ahead
+            draw, result = (f(given, spacing=SPACING) for f in (twin.draw, pipe))
+    return draw, {f"{name}/{route}/{key}": some_voxels(value) for key, value in result.items()}
+
+
+def some_voxels(value):
+    if isinstance(value, Volume):
+        return np.append(some_voxels(value.data), value.affine.astype("f4"))
+    if isinstance(value, list | tuple):
+        return np.concatenate([some_voxels(item) for item in value])
+    return np.append(value.shape, value.ravel()[::5]).astype("f4")
+
+
+def assert_same_draw(draw, record):
+    expected = Draw.from_json(json.dumps(record))
+    assert [name for name, _ in draw.steps] == [name for name, _ in expected.steps]
+    for (_, values), (_, old) in zip(draw.steps, expected.steps, strict=True):
+        assert values.keys() == old.keys()
+        for key, value in values.items():
+            if value.dtype.kind == "f":  # logarithms and cosines may differ in their last bit
+                np.testing.assert_allclose(value, old[key], rtol=1e-13)
+            else:
+                np.testing.assert_array_equal(value, old[key])
+
+
+def test_every_step_has_a_recipe():
+    others = {"Choice", "Normal", "Split", "Uniform", "find_foreground"}
+    assert set(STEPS) == set(T.__all__) - others
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_seed_gives_the_recorded_draws_and_results(name):
+    draws, results = json.loads(DRAWS.read_text()), np.load(RESULTS)
+    for route in ROUTES:
+        draw, got = run(name, route)
+        if draw:
+            assert_same_draw(draw, draws[f"{name}/{route}"])
+        assert set(got) == {key for key in results if key.startswith(f"{name}/{route}/")}
+        for key, voxels in got.items():
+            np.testing.assert_allclose(voxels, results[key], atol=5e-5, err_msg=key)
+
+
+def test_a_released_pickle_loads_and_carries_on():
+    """It holds a pipeline of every step that has been called twice, its next draw, and a Volume."""
+    pipe, draw, volume = pickle.loads(PICKLE.read_bytes())
+    assert all(step == STEPS[type(step).__name__] for step in pipe.steps) and len(pipe.steps) == 27
+    image, label, affine = make_batch()
+    np.testing.assert_array_equal(volume.affine, affine)
+    assert Pipeline([T.RandomFlip()])(volume).spacing == SPACING
+    batch = {"image": image, "label": label}
+    assert_same_draw(pipe.draw(batch, spacing=SPACING), json.loads(draw.to_json()))
+
+
+def record():
+    draws = json.loads(DRAWS.read_text()) if DRAWS.exists() else {}
+    results = dict(np.load(RESULTS)) if RESULTS.exists() else {}
+    for name in RECIPES:
+        for route in ROUTES:
+            draw, got = run(name, route)
+            results = got | results
+            if draw:
+                draws.setdefault(f"{name}/{route}", json.loads(draw.to_json()))
+    lines = (f"{json.dumps(key)}: {json.dumps(draws[key])}" for key in sorted(draws))
+    DRAWS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    np.savez_compressed(RESULTS, **dict(sorted(results.items())))
+
+
+if __name__ == "__main__":
+    record()
