@@ -77,14 +77,14 @@ def nvidia_ptx(kernel):
 
 
 def test_the_catalogue_has_every_family():
-    families = {path.stem for path in SOURCES.glob("*.hip")}
+    families = {path.stem for path in SOURCES.glob("*/*.hip")}
     assert {k.family for k in KERNELS} == families
     assert {k.family for k in common_kernels(False)} == families - {"tables"}  # a GPU's alone
 
 
 def test_sources_use_no_system_header_or_standard_integer_name():
     """ROCm 7 lacks names that ROCm 6 has."""
-    for path in SOURCES.iterdir():
+    for path in SOURCES.glob("*/*"):
         assert not re.search(r"#include <|\bu?int\d+_t\b|\bsize_t\b", path.read_text()), path
 
 

@@ -85,7 +85,7 @@ def test_it_passes_on_the_stand_in_and_fails_if_any_family_does_nothing(
     facts = "back end +hip", "wavefront +64", "gfx942:sramecc", r"HIP 6\.3\.42134", "libamdhip64"
     assert all(re.search(fact, text) for fact in facts), text
     assert len(re.findall(r" ok +worst error", text)) == len(CHECKS)
-    assert set(first_users) == {path.stem for path in SOURCES.glob("*.hip")}
+    assert set(first_users) == {path.stem for path in SOURCES.glob("*/*.hip")}
     ways = {(inline, stream) for _, inline, stream in launches.seen}
     assert ways == {(inline, stream) for inline in (False, True) for stream in (0, 0x5EA)}
 

@@ -78,7 +78,8 @@ def _text(family: str) -> str:
         seen.add(name)
         return _INCLUDE.sub(lambda m: expand(m[1]), (SOURCES / name).read_text(encoding="utf-8"))
 
-    return expand(f"{family}.hip")
+    (path,) = SOURCES.glob(f"*/{family}.hip")
+    return expand(str(path.relative_to(SOURCES)))
 
 
 @functools.cache

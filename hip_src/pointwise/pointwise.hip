@@ -1,0 +1,171 @@
+// Takes each voxel through a chain of stages (chain.h), then stores it, measures it, or both.
+//
+//   SRC, DST     element types
+//   WRITE        whether results are stored
+//   LANES        channels in a job: those that lie side by side in memory
+//   STRIDED      whether planes have gaps; if not, voxels are one step apart
+//   COORDINATES  whether the kernel works out each voxel's D, H and W
+//   PACKED       elements that a GPU thread moves in one access; above 1, all is dense and aligned
+//   GATHERED     but for src, whose elements are then loaded one by one
+#include "pointwise/chain.h"
+
+struct Shared {
+  i64 moments;
+  i64 src_step, dst_step;
+  u32 block_voxels;
+};
+
+struct Job {
+  i64 first_block;
+  i64 voxels;
+#if COORDINATES
+  u64 by_width, by_height;
+  i32 size[3];
+#endif
+#if STRIDED
+  i64 src_stride[3], dst_stride[3];
+#endif
+  Lane lane[LANES];
+};
+
+#if RPP3D_CPU || WIDE
+typedef i64 Offset;
+#else
+typedef i32 Offset;
+#endif
+
+// May wrap, for a voxel past the end.
+DEVICE Offset times(Index count, i64 stride) { return (Offset)(count * (Bits<sizeof(Offset)>::type)stride); }
+
+struct Place {
+  i32 d, h, w;
+  Index flat;
+  Offset src, dst;
+};
+
+DEVICE Place place_of(const Shared& shared, const Job& job, Index flat) {
+  Place place = {0, 0, 0, flat, times(flat, shared.src_step), times(flat, shared.dst_step)};
+#if COORDINATES
+  place.w = peel(flat, job.size[2], job.by_width);
+  place.h = peel(flat, job.size[1], job.by_height);
+  place.d = (i32)flat;
+#endif
+#if STRIDED
+  place.src = times(place.d, job.src_stride[0]) + times(place.h, job.src_stride[1]) + times(place.w, job.src_stride[2]);
+  place.dst = times(place.d, job.dst_stride[0]) + times(place.h, job.dst_stride[1]) + times(place.w, job.dst_stride[2]);
+#endif
+  return place;
+}
+
+// The voxel `along` further in the same row.
+DEVICE Voxel voxel_of(const Job& job, const Lane& lane, const Place& place, int along) {
+#if COORDINATES
+  return voxel_at(lane, job.size, place.d, place.h, place.w + along);
+#else
+  return {{}, place.flat + along};
+#endif
+}
+
+#if RPP3D_CPU
+
+DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 block) {
+  Moments moments[LANES];
+  for (Moments& m : moments) m = no_values<f64>();
+  i64 src_step = shared.src_step, dst_step = shared.dst_step;
+  const i64 end = least(job.voxels, (block + 1ll) * shared.block_voxels);
+  for (i64 flat = (i64)block * shared.block_voxels; flat < end;) {
+    const Place place = place_of(shared, job, (Index)flat);
+    int count = (int)least<i64>(RUN, end - flat);
+#if COORDINATES
+    count = least(count, job.size[2] - place.w);
+#endif
+#if STRIDED
+    src_step = job.src_stride[2], dst_step = job.dst_stride[2];
+#endif
+    // Lanes that lie side by side are parted and joined all at once, which vectorises.
+    const bool src_joined = LANES > 1 && src_step == LANES * sizeof(SRC), dst_joined = LANES > 1 && dst_step == LANES * sizeof(DST);
+    const Address src = launch.buffer[0] + job.lane[0].src + place.src, dst = launch.buffer[1] + job.lane[0].dst + place.dst;
+    Real x[LANES][RUN];
+    if (src_joined) EACH_VALUE UNROLL for (i64 l = 0; l < LANES; ++l) x[l][k] = convert<Real>(load<SRC>(src + (k * (i64)LANES + l) * sizeof(SRC)));
+    _Pragma("GCC unroll 1") for (int l = 0; l < LANES; ++l) {
+      const Lane& lane = job.lane[l];
+      if (!src_joined) load_run<SRC>(x[l], count, launch.buffer[0] + lane.src + place.src, src_step);
+      apply_chain(launch, lane, x[l], count, [&](int k) { return voxel_of(job, lane, place, k); });
+      if (WRITE && !dst_joined) store_run<DST>(x[l], count, launch.buffer[1] + lane.dst + place.dst, dst_step);
+      if (MEASURE && lane.measure) add_values(moments[l], x[l], count, lane.measure == 2);
+    }
+    if (WRITE && dst_joined) EACH_VALUE UNROLL for (i64 l = 0; l < LANES; ++l) store(dst + (k * (i64)LANES + l) * sizeof(DST), convert<DST>(x[l][k]));
+    flat += count;
+  }
+  for (int l = 0; MEASURE && l < LANES; ++l)
+    if (job.lane[l].measure) store_moments(moments_address(launch, shared.moments, job.first_block + block, LANES, l), moments[l]);
+}
+
+#else
+
+// A group is the fewest voxels whose lanes fill whole accesses. A thread loads several groups
+// before it uses the first.
+constexpr int LOWEST_BIT = LANES & -LANES;
+constexpr int GROUP = PACKED > LOWEST_BIT ? PACKED / LOWEST_BIT : 1, ACCESSES = GROUP * LANES / PACKED;
+constexpr int IN_FLIGHT = PACKED > 1 && PACKED < 16 ? 2 : PACKED == 1 && !COORDINATES ? 8 : PACKED == 1 ? 4 : 1;
+constexpr int GROUPS = (IN_FLIGHT + ACCESSES - 1) / ACCESSES;
+
+DEVICE i64 along_row(const Shared& shared, const Job& job) {
+#if STRIDED
+  return job.src_stride[2];
+#else
+  return shared.src_step;
+#endif
+}
+
+template <class T> struct Elements {
+  T at[PACKED];
+};
+
+DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 block) {
+  Sums<Real> sums[LANES];
+  UNROLL for (int l = 0; l < LANES; ++l) sums[l] = no_values<Real>();
+  const Index begin = (Index)block * shared.block_voxels, stride = blockDim.x * GROUP;
+  const Index end = least<Index>(job.voxels, begin + shared.block_voxels);
+  for (Index first = begin + threadIdx.x * GROUP; first < end; first += GROUPS * stride) {
+    Place places[GROUPS];
+    Elements<SRC> in[GROUPS][ACCESSES] = {};
+    UNROLL for (int g = 0; g < GROUPS; ++g) {
+      places[g] = place_of(shared, job, first + g * stride);
+      Address at = launch.buffer[0] + (PACKED > 1 ? (u64)places[g].flat * (LANES * sizeof(SRC)) : places[g].src);
+#if GATHERED
+      UNROLL for (int e = 0; e < GROUP * LANES; ++e)
+        if (places[g].flat < end)
+          in[g][e / PACKED].at[e % PACKED] = load<SRC>(launch.buffer[0] + job.lane[e % LANES].src + (places[g].src + times(e / LANES, along_row(shared, job))));
+      continue;
+#endif
+      UNROLL for (int a = 0; a < ACCESSES; ++a)
+        if (places[g].flat < end) in[g][a] = load<Elements<SRC>>(at + (PACKED > 1 ? job.lane[0].src + a * sizeof in[0][0] : job.lane[a % LANES].src));
+    }
+    Elements<DST> out[GROUPS][ACCESSES];
+    UNROLL for (int l = 0; l < LANES; ++l) {
+      const Lane& lane = job.lane[l];
+      Real x[GROUPS * GROUP];
+      UNROLL for (int k = 0; k < GROUPS * GROUP; ++k) {
+        int element = k % GROUP * LANES + l;
+        x[k] = convert<Real>(in[k / GROUP][element / PACKED].at[element % PACKED]);
+      }
+      apply_chain(launch, lane, x, 0, [&](int k) { return voxel_of(job, lane, places[k / GROUP], k % GROUP); });
+      UNROLL for (int k = 0; k < GROUPS * GROUP; ++k) {
+        int element = k % GROUP * LANES + l;
+        out[k / GROUP][element / PACKED].at[element % PACKED] = convert<DST>(x[k]);
+        if (MEASURE) add_value(sums[l], x[k], (places[k / GROUP].flat < end) & ((lane.measure != 2) | (x[k] != 0)));
+      }
+    }
+    UNROLL for (int g = 0; g < (WRITE ? GROUPS : 0); ++g) {
+      Address at = launch.buffer[1] + (PACKED > 1 ? (u64)places[g].flat * (LANES * sizeof(DST)) : places[g].dst);
+      UNROLL for (int a = 0; a < ACCESSES; ++a)
+        if (places[g].flat < end) store(at + (PACKED > 1 ? job.lane[0].dst + a * sizeof out[0][0] : job.lane[a % LANES].dst), out[g][a]);
+    }
+  }
+  UNROLL for (int l = 0; l < (MEASURE ? LANES : 0); ++l)
+    if (job.lane[l].measure) leave_moments(moments_address(launch, shared.moments, job.first_block + block, LANES, l), sums[l]);
+}
+
+#endif
+#include "common/entry.h"

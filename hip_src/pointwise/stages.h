@@ -1,0 +1,89 @@
+// The pointwise stages. Each is one function of a value, and rpp3d/ops/stages.py names its
+// parameters. See chain.h for how kernels string them together.
+#pragma once
+#include "reduce/moments.h"
+#include "common/random.h"
+
+typedef REAL Real;
+#if WIDE
+typedef u64 Index;
+#else
+typedef u32 Index;
+#endif
+
+struct Voxel {
+  i32 at[3];
+  Index flat;  // its number in the order D, H, W
+};
+
+struct Stage {
+  const Real* p;
+  u32 channel;
+  Statistics<Real> in;      // of this stage's input
+  Statistics<Real> before;  // of the previous stage's input
+
+  // From 64 well-mixed bits that are split over three parameters.
+  DEVICE Key key(u32 stream) const {
+    u32 middle = (u32)p[1], number = 2 * channel + stream;
+    return {((u32)p[0] | middle << 22) + number * 0x9e3779b9u, (middle >> 10 | (u32)p[2] << 12) + number * 0x85ebca6bu};
+  }
+};
+
+DEVICE Real scale_shift(Real x, const Stage& s, const Voxel&) { return x * s.p[0] + s.p[1]; }
+DEVICE Real clip(Real x, const Stage& s, const Voxel&) { return least(most(x, s.p[0]), s.p[1]); }
+DEVICE Real magnitude(Real x, const Stage&, const Voxel&) { return absolute(x); }
+DEVICE Real logarithm(Real x, const Stage&, const Voxel&) { return natural_log(x); }
+DEVICE Real logarithm_1p(Real x, const Stage&, const Voxel&) { return log_one_plus(x); }
+
+// A parameter that is NaN stands for the measured value.
+DEVICE Real standardize(Real x, const Stage& s, const Voxel&) {
+  bool has_mean = s.p[0] == s.p[0], has_std = s.p[2] == s.p[2];
+  Real centred = (x - (has_mean ? s.p[0] : s.in.mean)) - (has_mean ? s.p[1] : s.in.mean_rest);
+  return (s.p[3] != 0) & (x == 0) ? x : centred * (has_std ? s.p[2] : s.in.per_std);
+}
+
+DEVICE Real contrast(Real x, const Stage& s, const Voxel&) {
+  return least(most((x - s.in.mean) * s.p[0] + s.in.mean, s.in.low), s.in.high);
+}
+
+DEVICE Real gamma_curve(Real x, const Stage& s, const Voxel&) {
+  Real start = s.p[1] != 0 ? s.in.high : s.in.low, range = s.p[1] != 0 ? -s.in.range : s.in.range;
+  return unit_power(least<Real>(absolute(x - start) * s.in.per_range, 1), s.p[0]) * range + start;
+}
+
+DEVICE Real restore_statistics(Real x, const Stage& s, const Voxel&) {
+  Real scale = s.before.std * least<Real>(s.in.per_std, 1e7);
+  return ((x - s.in.mean) - s.in.mean_rest) * scale + s.before.mean;
+}
+
+DEVICE Real gaussian_noise(Real x, const Stage& s, const Voxel& voxel) {
+  return x + (normal(s.key(0), voxel.flat) * s.p[3] + s.p[4]);
+}
+
+// The magnitude of a complex signal with noise in both parts, as in MRI.
+DEVICE Real rician_noise(Real x, const Stage& s, const Voxel& voxel) {
+  Real real = x + normal(s.key(0), voxel.flat) * s.p[3], imaginary = normal(s.key(1), voxel.flat) * s.p[3];
+  return square_root(real * real + imaginary * imaginary);
+}
+
+// Times e to a cubic of the coordinates, which run from -1 to 1. Its terms are ordered by the power
+// of D, then H, then W.
+DEVICE Real bias_field(Real x, const Stage& s, const Voxel& voxel) {
+  Real d = voxel.at[0] * s.p[0] - 1, h = voxel.at[1] * s.p[1] - 1, w = voxel.at[2] * s.p[2] - 1;
+  Real sum = 0, d_power = 1;
+  int term = 3;
+  UNROLL for (int i = 0; i < 4; ++i, d_power *= d) {
+    Real h_power = d_power;
+    UNROLL for (int j = 0; i + j < 4; ++j, h_power *= h) {
+      Real power = h_power;
+      UNROLL for (int k = 0; i + j + k < 4; ++k, power *= w) sum += s.p[term++] * power;
+    }
+  }
+  return x * exponential(sum);
+}
+
+DEVICE Real cutout(Real x, const Stage& s, const Voxel& voxel) {
+  bool inside = true;
+  UNROLL for (int k = 0; k < 3; ++k) inside &= (u32)(voxel.at[k] - (i32)s.p[k]) < (u32)s.p[3 + k];
+  return inside ? s.p[6] : x;
+}

@@ -1,0 +1,35 @@
+// Merges the Moments that the blocks of a pass left, into the Statistics of each channel.
+//
+//   REAL  the type of the statistics
+#include "common/launch.h"
+#include "reduce/moments.h"
+
+struct Shared {
+  i64 step;  // bytes from one block's moments to the next's
+};
+
+struct Job {
+  i64 first_block;
+  i64 moments, statistics;  // offsets in the buffer
+  i64 count;
+};
+
+DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32) {
+  Moments m = no_values<f64>();
+#if RPP3D_CPU
+  for (i64 k = 0; k < job.count; ++k) m = merged(m, load_moments(launch.buffer[0] + job.moments + k * shared.step));
+#else
+  for (i64 k = threadIdx.x; k < job.count; k += blockDim.x)
+    m = merged(m, load_moments(launch.buffer[0] + job.moments + k * shared.step));
+  m = merged_over_block(m);
+  if (threadIdx.x) return;
+#endif
+  if (m.count == 0) m = {1, 0, 0, 0, 0, 0};
+  f64 offset = m.sum / m.count, poison = 0 * m.squares;
+  f64 std = square_root(most(m.squares / m.count - offset * offset, 0.0)), range = m.high - m.low;
+  REAL mean = (REAL)(m.pivot + offset);
+  f64 values[8] = {m.low, m.high, mean, (m.pivot - mean) + offset, std, std > 0 ? 1 / std : 0, range, 1 / most(range, 1e-7)};
+  UNROLL for (int k = 0; k < 8; ++k) store(launch.buffer[0] + job.statistics + k * sizeof(REAL), (REAL)(values[k] + poison));
+}
+
+#include "common/entry.h"
