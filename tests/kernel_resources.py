@@ -17,7 +17,7 @@ import rpp3d
 from rpp3d import transforms as T
 from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.backends import cache, registry
-from rpp3d.ops.catalogue import common_kernels
+from rpp3d.catalogue import common_kernels
 
 COLUMNS = {
     "VGPRs": ".vgpr_count",

@@ -11,7 +11,7 @@ import pytest
 
 import rpp3d
 from rpp3d.backends import cache, registry
-from rpp3d.ops.catalogue import common_kernels
+from rpp3d.catalogue import common_kernels
 
 from support import needs
 

@@ -8,8 +8,8 @@ import pytest
 import rpp3d
 from rpp3d.arrays.batch import Batch, as_batch
 from rpp3d.backends import cache
-from rpp3d.ops.catalogue import common_kernels
-from rpp3d.ops.gather import gather
+from rpp3d.catalogue import common_kernels
+from rpp3d.kernels.copy.gather import gather
 
 from support import needs
 from support.data import assert_same_bits, guarded, noise

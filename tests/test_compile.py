@@ -17,7 +17,7 @@ from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.backends import cache, registry
 from rpp3d.backends.gpu import compile_program
 from rpp3d.backends.kernel import MAX_THREADS, SOURCES
-from rpp3d.ops.catalogue import common_kernels
+from rpp3d.catalogue import common_kernels
 
 from support import needs
 

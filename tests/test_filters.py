@@ -8,10 +8,12 @@ from hypothesis import strategies as st
 
 import rpp3d
 from rpp3d.arrays.batch import as_batch
-from rpp3d.ops import filters, stages, wide_blur
-from rpp3d.ops.blur_pass import MAX_RADIUS, Blur
-from rpp3d.ops.low_resolution_pass import LowResolution
-from rpp3d.ops.passes import Epilogue
+from rpp3d.kernels.filter import wide_blur
+from rpp3d.kernels.filter.blur import MAX_RADIUS, Blur
+from rpp3d.kernels.filter.low_resolution import LowResolution
+from rpp3d.kernels.passes import Epilogue
+from rpp3d.kernels.pointwise import stages
+from rpp3d.ops import filters
 
 from support import needs
 from support.contract import Contract, Op

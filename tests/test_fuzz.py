@@ -16,7 +16,8 @@ import rpp3d
 from rpp3d import Descriptor, Pipeline, Window, rpp
 from rpp3d import transforms as T
 from rpp3d.backends import tables
-from rpp3d.ops import turned, wide_blur
+from rpp3d.kernels.filter import wide_blur
+from rpp3d.kernels.warp import axis_order
 
 from support import formulas, fuzz, targets
 
@@ -331,7 +332,7 @@ def fused_chain(t):
 def test_against_the_reference(name, op, monkeypatch, shapes, salt):
     """A failure is not shrunk, as each step of that may compile a kernel."""
     if fuzz.ROUND % 3 == 2:  # small arrays then take the ways that are meant for large ones
-        monkeypatch.setattr(turned, "_FEWEST_VOXELS", 0)
+        monkeypatch.setattr(axis_order, "_FEWEST_VOXELS", 0)
         monkeypatch.setattr(tables, "_LEAST_BYTES", 0)
         monkeypatch.setattr(wide_blur, "GPU_TEMPORARY_BYTES", 4096)
         monkeypatch.setattr(wide_blur, "CPU_TEMPORARY_BYTES", 4096)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import rpp3d
 from rpp3d.arrays.batch import as_batch
-from rpp3d.ops import labels
+from rpp3d.kernels.labels import lookup
 
 from support.targets import BFLOAT16
 
@@ -34,7 +34,7 @@ def replaced(sample, keys, row):
 
 def check_in_place(target, x, keys, values):
     y = target.put(x)
-    labels.relabel(batch(y), batch(y), keys, values)
+    lookup.relabel(batch(y), batch(y), keys, values)
     for n, got in enumerate(target.get(y)):
         assert got.ravel().tolist() == replaced(x[n], keys, values[n % len(values)])
 
@@ -77,7 +77,7 @@ def test_long_tables_and_large_batches(target, count, keys):
 def test_other_voxels_saturate(target):
     x = draw([-1, 0, 4, 300, 301], "i2")
     y = target.put(np.zeros(x.shape, "u1"))
-    labels.relabel(batch(target.put(x)), batch(y), (300,), np.array([[3]]))
+    lookup.relabel(batch(target.put(x)), batch(y), (300,), np.array([[3]]))
     assert np.array_equal(target.get(y), np.where(x == 300, 3, x.clip(0, 255)))
 
 
@@ -85,7 +85,7 @@ def test_other_voxels_saturate(target):
 def test_a_value_that_does_not_fit_is_refused(dtype, value):
     x = np.ones((2, 1, 2, 2, 2), dtype)
     with pytest.raises(rpp3d.Error, match=f"sample 1 is to become {value}"):
-        labels.relabel(batch(x), batch(x), (1,), np.array([[0], [value]]))
+        lookup.relabel(batch(x), batch(x), (1,), np.array([[0], [value]]))
     assert x.all()
 
 
@@ -95,7 +95,7 @@ def test_regions(target, view, count, width):
     regions = ((1, 2, 3), (), *((c % 90, 2, -1) for c in range(count - 2)))
     x = VIEWS[view](draw(range(12), "u1", (2, 1, 3, 3, width)))
     y = target.put(VIEWS[view](np.ones((2, count, 3, 3, width), bool)))
-    labels.regions(batch(target.put(x)), batch(y), regions)
+    lookup.regions(batch(target.put(x)), batch(y), regions)
     for sample, got in zip(x, target.get(y), strict=True):
         assert np.array_equal(got, [np.isin(sample[0], region) for region in regions])
 
@@ -106,7 +106,7 @@ def test_mask(target, view, width):
     label = VIEWS[view](draw([-1, -1, -2, 0, 1], "i2", (2, 2, 3, 5, width)))
     image = VIEWS[view](draw(range(99), "f4", (2, 10, 3, 5, width)))
     y = target.put(image)
-    labels.mask(batch(target.put(label)), batch(y), (9, 0, 2), -1.5)
+    lookup.mask(batch(target.put(label)), batch(y), (9, 0, 2), -1.5)
     chosen = np.isin(np.arange(10), (9, 0, 2))[:, None, None, None]
     for seg, before, got in zip(label, image, target.get(y), strict=True):
         assert np.array_equal(got, np.where(chosen & (seg[0] < 0), -1.5, before))
@@ -115,10 +115,10 @@ def test_mask(target, view, width):
 def test_bad_arguments_are_refused():
     label, image = batch(np.zeros((2, 2, 3, 3, 3), "i2")), batch(np.zeros((2, 1, 3, 3, 3), "?"))
     with pytest.raises(rpp3d.Error, match="channel 1 is to be masked"):
-        labels.mask(label, image, (1,), 0)
+        lookup.mask(label, image, (1,), 0)
     with pytest.raises(rpp3d.Error, match="2 channels; regions need one"):
-        labels.regions(label, image, ((1,),))
+        lookup.regions(label, image, ((1,),))
     with pytest.raises(rpp3d.Error, match="sizes must agree"):
-        labels.relabel(label, image, (), np.zeros((1, 0), int))
+        lookup.relabel(label, image, (), np.zeros((1, 0), int))
     with pytest.raises(rpp3d.Error, match="named twice"):
-        labels.relabel(label, label, (1, 1), np.zeros((1, 2), int))
+        lookup.relabel(label, label, (1, 1), np.zeros((1, 2), int))

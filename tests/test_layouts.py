@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import rpp3d
 from rpp3d.arrays.batch import as_batch
 from rpp3d.arrays.ghost import GhostPlace
-from rpp3d.ops.gather import gather
+from rpp3d.kernels.copy.gather import gather
 
 from support.contract import Contract, Op
 from support.data import arranged, assert_same_bits, guarded, in_layout, noise
@@ -149,7 +149,7 @@ def test_a_turn_for_each_sample(target):
 
 
 def test_tiled_samples_of_different_sizes(target, monkeypatch):
-    monkeypatch.setattr("rpp3d.ops.transpose._LAUNCH_BYTES", 0)
+    monkeypatch.setattr("rpp3d.kernels.copy.transpose._LAUNCH_BYTES", 0)
     x = [noise((1, 16, 7, 68 + 4 * n), "f4", n) for n in (0, 1, 0)]
     got = rpp3d.rot90(target.put(x), [1, 3, 3], "DW")
     expected = [np.rot90(s, k, (1, 3)) for s, k in zip(x, (1, 3, 3), strict=True)]

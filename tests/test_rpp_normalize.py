@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rpp3d import Descriptor, describe, rpp
-from rpp3d.ops import groups
+from rpp3d.kernels.reduce import groups
 
 from support.buffers import Buffer, boxes, whole
 from support.data import ARRANGEMENTS, arranged, assert_same_bits

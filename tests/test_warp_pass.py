@@ -6,11 +6,11 @@ from scipy.interpolate import BSpline
 from warp_reference import positions, sample, turn
 
 from rpp3d.arrays.batch import as_batch
-from rpp3d.ops import stages
-from rpp3d.ops.elements import fill_pattern
-from rpp3d.ops.passes import Epilogue
-from rpp3d.ops.statistics import MOMENTS_BYTES
-from rpp3d.ops.warp_pass import Warp
+from rpp3d.kernels.elements import fill_pattern
+from rpp3d.kernels.passes import Epilogue
+from rpp3d.kernels.pointwise import stages
+from rpp3d.kernels.reduce.statistics import MOMENTS_BYTES
+from rpp3d.kernels.warp.warp import Warp
 
 SOURCE, RESULT, GRID = (9, 12, 30), (10, 18, 35), (4, 5, 7)
 FLIP = np.array([[1.0, 0, 0, -1], [0, -1, 0, 13], [0, 0, -1, 31]])

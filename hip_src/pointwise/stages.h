@@ -1,4 +1,4 @@
-// The pointwise stages. Each is one function of a value, and rpp3d/ops/stages.py names its
+// The pointwise stages. Each is one function of a value, and rpp3d/kernels/pointwise/stages.py names its
 // parameters. See chain.h for how kernels string them together.
 #pragma once
 #include "reduce/moments.h"

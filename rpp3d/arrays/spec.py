@@ -193,3 +193,15 @@ def thinned(spec: Spec, count: int, shape: bytes, strides: bytes) -> Spec:
 def rows_of(table: Ints, samples: Ints) -> Ints:
     """Some samples' rows of a table that has one row or a row for each."""
     return table if len(table) == 1 else table[samples]
+
+
+def with_channels(channels: Ints | int, spatial: Ints) -> Ints:
+    """Puts a column for C before those for D, H and W."""
+    rows = np.empty((max(np.size(channels), len(spatial)), 4), np.int64, "F")  # quick by column
+    rows[:, 0], rows[:, 1:] = channels, spatial
+    return rows
+
+
+@remembered
+def stacked(samples: Spec) -> Spec:
+    return replace(samples, rank=5, is_list=False)

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from rpp3d.arrays.places import Device
 from rpp3d.backends import cache, registry
 from rpp3d.backends.threads import thread_count
+from rpp3d.catalogue import common_kernels
 from rpp3d.cli.devices import Transfer, working_backends
-from rpp3d.ops.catalogue import common_kernels
 
 
 def compile_kernels(arch: str | None) -> None:

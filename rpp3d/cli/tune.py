@@ -117,7 +117,7 @@ def _winner(runs: list[dict[int, float]]) -> tuple[int, float]:
 def _forget_plans() -> None:
     """A remembered plan holds its block size."""
     for name, module in list(sys.modules.items()):
-        if name.startswith("rpp3d.ops."):
+        if name.startswith(("rpp3d.kernels.", "rpp3d.program.", "rpp3d.ops.")):
             for value in vars(module).values():
                 if hasattr(value, "cache_clear") and value.__module__ == name:
                     value.cache_clear()

@@ -15,7 +15,7 @@ from rpp3d.data.devices import Host
 from rpp3d.data.rounds import Order, Planner
 from rpp3d.data.workers import Workers
 from rpp3d.geometry.parameters import Ints
-from rpp3d.ops.seeds import Keys
+from rpp3d.seeds import Keys
 
 _READERS, _PREPARERS = 12, 4
 _ROUND_SAMPLES = 64

@@ -9,7 +9,6 @@ import numpy as np
 from rpp3d.data.cases import Case, Needs
 from rpp3d.data.windows import windows
 from rpp3d.geometry.parameters import Ints
-from rpp3d.ops.seeds import Keys
 from rpp3d.pipeline.ahead import Round
 from rpp3d.pipeline.drawing import Trace
 from rpp3d.pipeline.maps import place
@@ -17,6 +16,7 @@ from rpp3d.pipeline.one_by_one import leaves_for_all, resample_alike
 from rpp3d.pipeline.pipeline import Pipeline
 from rpp3d.pipeline.plan import Group, Map, kinds
 from rpp3d.pipeline.run import Run
+from rpp3d.seeds import Keys
 from rpp3d.transforms.intensity import Normalize
 from rpp3d.transforms.labels import RemapLabels
 

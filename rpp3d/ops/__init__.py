@@ -1,1 +1,1 @@
-"""The deterministic functions."""
+"""The public functions, which draw no random parameters."""

@@ -11,9 +11,9 @@ from rpp3d.arrays.results import Blueprint, adopt, allocate, blueprint, empty_re
 from rpp3d.arrays.spec import AXES, Spec, alignment_of, remembered, rows_key
 from rpp3d.arrays.volume import Volume, unwrap
 from rpp3d.errors import ArgumentError, ArgumentTypeError
-from rpp3d.ops.axes import read_axis
-from rpp3d.ops.gather import apart, gather
-from rpp3d.ops.interleave import interleaving
+from rpp3d.geometry.axes import read_axis
+from rpp3d.kernels.copy.gather import apart, gather
+from rpp3d.kernels.copy.interleave import interleaving
 
 
 def concat(arrays: Any, axis: Any, *, layout: str = "NCDHW", out: Any = None) -> Any:

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -10,17 +9,16 @@ import numpy as np
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
 from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.arrays.results import adopt, allocate, blueprint, empty_result
-from rpp3d.arrays.spec import AXES, Spec, remembered, rows_key
+from rpp3d.arrays.spec import AXES, Spec, rows_key, stacked, with_channels
+from rpp3d.arrays.takes_volumes import Matrix, index_map, row, takes_volumes
 from rpp3d.backends.launch import is_gpu
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.layouts import MAX_EXTENT, SPATIAL
 from rpp3d.geometry.parameters import Ints, integer, integers, per_axis
-from rpp3d.ops.elements import fill_pattern
-from rpp3d.ops.flip import with_channels
-from rpp3d.ops.gather import BORDERS, Padding, apart, gather
-from rpp3d.ops.turned import is_turned, straightened, turned_box
-from rpp3d.ops.typed import run_aligned
-from rpp3d.ops.volumes import Matrix, index_map, row, takes_volumes
+from rpp3d.kernels.copy.aligned import run_aligned
+from rpp3d.kernels.copy.gather import BORDERS, Padding, apart, gather
+from rpp3d.kernels.elements import fill_pattern
+from rpp3d.kernels.warp.axis_order import is_turned, straightened, turned_box
 
 
 def _cropped(arguments: dict[str, Any], sample: int, before: Ints, after: Ints) -> Matrix:
@@ -168,11 +166,6 @@ def _box(
     shifted = "".join(itertools.compress(AXES, bits))
     gather(src, dst, shift=shift, shifted=shifted, padding=None if inside else padding)
     return dst.value
-
-
-@remembered
-def stacked(samples: Spec) -> Spec:
-    return replace(samples, rank=5, is_list=False)
 
 
 def check_alike(shape: Ints) -> None:

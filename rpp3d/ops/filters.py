@@ -12,22 +12,22 @@ from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
 from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.arrays.results import Blueprint, allocate, dense_blueprint, empty_result, result
 from rpp3d.arrays.spec import Spec, remembered, reordered
+from rpp3d.arrays.takes_volumes import takes_volumes
 from rpp3d.backends.launch import is_gpu
 from rpp3d.backends.tables import Table
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.dtypes import as_dtype
 from rpp3d.geometry.parameters import host_array, integers
-from rpp3d.ops import stages
-from rpp3d.ops.blur_pass import FUSED_RADII, MAX_RADIUS, Blur, radius_class
-from rpp3d.ops.elements import arithmetic_type, fill_pattern
-from rpp3d.ops.filter_boxes import is_ragged
-from rpp3d.ops.gather import BORDERS
-from rpp3d.ops.low_resolution_pass import LowResolution
-from rpp3d.ops.passes import Epilogue
-from rpp3d.ops.planes import Planes
-from rpp3d.ops.transpose import Transposition, is_worth_tiling, transposition
-from rpp3d.ops.typed import run_aligned, write_out
-from rpp3d.ops.volumes import takes_volumes
+from rpp3d.kernels.copy.aligned import run_aligned, write_out
+from rpp3d.kernels.copy.gather import BORDERS
+from rpp3d.kernels.copy.transpose import Transposition, is_worth_tiling, transposition
+from rpp3d.kernels.elements import arithmetic_type, fill_pattern
+from rpp3d.kernels.filter.blur import FUSED_RADII, MAX_RADIUS, Blur, radius_class
+from rpp3d.kernels.filter.boxes import is_ragged
+from rpp3d.kernels.filter.low_resolution import LowResolution
+from rpp3d.kernels.passes import Epilogue
+from rpp3d.kernels.planes import Planes
+from rpp3d.kernels.pointwise import stages
 
 _LARGEST = float(np.finfo(np.float32).max)
 _FEW_VOXELS = 4096  # a sample this small stays in the cache, in whatever order it is read

@@ -8,13 +8,14 @@ import numpy as np
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
 from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.arrays.results import empty_result, result
+from rpp3d.arrays.spec import with_channels
+from rpp3d.arrays.takes_volumes import Matrix, index_map, row, takes_volumes
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
 from rpp3d.geometry.anatomy import anatomical_names
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import Ints, host_array, per_axis
 from rpp3d.geometry.roi import ROI, fit_roi
-from rpp3d.ops.gather import Mirror, Padding, apart, gather
-from rpp3d.ops.volumes import Matrix, index_map, row, takes_volumes
+from rpp3d.kernels.copy.gather import Mirror, Padding, apart, gather
 
 
 def _to_roi(arguments: dict[str, Any], sample: int, before: Ints, after: Ints) -> Matrix:
@@ -75,13 +76,6 @@ def _inside(src: Batch, roi: ROI) -> Batch:
     if not len(size):
         start = size = np.zeros((1, 3), np.int64)
     return src.narrow(with_channels(0, start), with_channels(shape[:, 0], size))
-
-
-def with_channels(channels: Ints | int, spatial: Ints) -> Ints:
-    """Puts a column for C before those for D, H and W."""
-    rows = np.empty((max(np.size(channels), len(spatial)), 4), np.int64, "F")  # quick by column
-    rows[:, 0], rows[:, 1:] = channels, spatial
-    return rows
 
 
 def read_mirror(axes: Any, letters: str, count: int) -> Mirror:

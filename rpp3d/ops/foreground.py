@@ -14,7 +14,7 @@ from rpp3d.backends import registry
 from rpp3d.backends.launch import is_gpu
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.parameters import Ints, integer
-from rpp3d.ops.gather import gather
+from rpp3d.kernels.copy.gather import gather
 from rpp3d.optional import need
 
 _MAX_VOXELS = 10_000

@@ -9,15 +9,15 @@ from rpp3d.arrays.batch import as_batch, is_empty_list
 from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.arrays.results import empty_result, result
 from rpp3d.arrays.spec import Spec
+from rpp3d.arrays.takes_volumes import takes_volumes
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.dtypes import as_dtype
 from rpp3d.geometry.parameters import host_array
-from rpp3d.ops import stages
-from rpp3d.ops.chain import run_chain
-from rpp3d.ops.elements import FLOAT32
-from rpp3d.ops.seeds import sample_seeds
-from rpp3d.ops.stages import Stage, Values
-from rpp3d.ops.volumes import takes_volumes
+from rpp3d.kernels.elements import FLOAT32
+from rpp3d.kernels.pointwise import stages
+from rpp3d.kernels.pointwise.stages import Stage, Values
+from rpp3d.program.chain import run_chain
+from rpp3d.seeds import sample_seeds
 
 Domain = Literal["finite", "positive", "zero or more", "a number or infinite"]
 _LARGEST = float(np.finfo(np.float32).max)

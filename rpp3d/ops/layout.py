@@ -12,8 +12,8 @@ from rpp3d.errors import ArgumentError
 from rpp3d.geometry.dtypes import DType, as_dtype
 from rpp3d.geometry.layouts import LAYOUTS
 from rpp3d.geometry.parameters import Ints, integer
-from rpp3d.ops.gather import gather
-from rpp3d.ops.transpose import Transposition, transposition
+from rpp3d.kernels.copy.gather import gather
+from rpp3d.kernels.copy.transpose import Transposition, transposition
 
 
 class _Target(NamedTuple):

@@ -13,10 +13,10 @@ from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
 from rpp3d.geometry.anatomy import ANATOMICAL, anatomical_names, orientation
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import integers
-from rpp3d.ops.accumulate import Channels, accumulate
-from rpp3d.ops.elements import FLOAT32
+from rpp3d.kernels.copy.gather import gather
+from rpp3d.kernels.elements import FLOAT32
+from rpp3d.kernels.pointwise.accumulate import Channels, accumulate
 from rpp3d.ops.flip import flip, read_mirror
-from rpp3d.ops.gather import gather
 
 Swaps = dict[str, list[list[int]]]
 

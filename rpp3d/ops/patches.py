@@ -8,17 +8,16 @@ import numpy as np
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
 from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.arrays.results import result
-from rpp3d.arrays.spec import Spec, check_limits, remembered
+from rpp3d.arrays.spec import Spec, check_limits, remembered, with_channels
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
 from rpp3d.geometry.dtypes import as_dtype
 from rpp3d.geometry.layouts import check_layout
 from rpp3d.geometry.parameters import Ints, integers
 from rpp3d.geometry.window import triple
-from rpp3d.ops.accumulate import accumulate, blend
-from rpp3d.ops.elements import arithmetic_type, fill_pattern
-from rpp3d.ops.flip import with_channels
-from rpp3d.ops.gather import BORDERS, Padding, apart, gather
-from rpp3d.ops.typed import write_out
+from rpp3d.kernels.copy.aligned import write_out
+from rpp3d.kernels.copy.gather import BORDERS, Padding, apart, gather
+from rpp3d.kernels.elements import arithmetic_type, fill_pattern
+from rpp3d.kernels.pointwise.accumulate import accumulate, blend
 
 
 def extract_patches(

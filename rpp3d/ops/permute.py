@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from rpp3d.arrays.batch import as_batch, is_empty_list
 from rpp3d.arrays.results import empty_result, result
 from rpp3d.arrays.spec import reordered
+from rpp3d.arrays.takes_volumes import Matrix, takes_volumes
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import Ints, host_array, integer, integers
-from rpp3d.ops.gather import apart, gather
-from rpp3d.ops.volumes import Matrix, takes_volumes
+from rpp3d.kernels.copy.gather import apart, gather
 
 
 def _permuted(arguments: dict[str, Any], sample: int, before: Ints, after: Ints) -> Matrix:

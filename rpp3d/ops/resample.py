@@ -8,22 +8,21 @@ import numpy as np
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
 from rpp3d.arrays.ghost import GhostPlace
 from rpp3d.arrays.results import Blueprint, adopt, allocate, blueprint, empty_result
-from rpp3d.arrays.spec import Spec, remembered, rows_key
+from rpp3d.arrays.spec import Spec, remembered, rows_key, stacked, with_channels
+from rpp3d.arrays.takes_volumes import Matrix, index_map, takes_volumes
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.dtypes import DType, as_dtype
 from rpp3d.geometry.layouts import MAX_EXTENT, SPATIAL
 from rpp3d.geometry.parameters import Ints, host_array, integers
-from rpp3d.ops import stages
-from rpp3d.ops.antialias import RADII, resize_filtered
-from rpp3d.ops.crop import check_alike, check_extensible, read_rows, stacked
-from rpp3d.ops.elements import fill_pattern
-from rpp3d.ops.flip import with_channels
-from rpp3d.ops.gather import BORDERS, apart
-from rpp3d.ops.passes import Epilogue
-from rpp3d.ops.turned import straightened
-from rpp3d.ops.typed import readable, write_out
-from rpp3d.ops.volumes import Matrix, index_map, takes_volumes
-from rpp3d.ops.warp_pass import INTERPOLATIONS, Flags, Floats, Warp
+from rpp3d.kernels.copy.aligned import readable, write_out
+from rpp3d.kernels.copy.gather import BORDERS, apart
+from rpp3d.kernels.elements import fill_pattern
+from rpp3d.kernels.passes import Epilogue
+from rpp3d.kernels.pointwise import stages
+from rpp3d.kernels.warp.antialias import RADII, resize_filtered
+from rpp3d.kernels.warp.axis_order import straightened
+from rpp3d.kernels.warp.warp import INTERPOLATIONS, Flags, Floats, Warp
+from rpp3d.ops.crop import check_alike, check_extensible, read_rows
 
 
 def _stretched(arguments: dict[str, Any], sample: int, before: Ints, after: Ints) -> Matrix:

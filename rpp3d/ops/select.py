@@ -15,10 +15,10 @@ from rpp3d.arrays.places import Facts, Shape, facts, inspect
 from rpp3d.arrays.results import blueprint, check_distinct, check_out, empty_result
 from rpp3d.arrays.spec import Spec, alignment_of, spec_of
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
+from rpp3d.geometry.axes import read_axis
 from rpp3d.geometry.layouts import LAYOUTS, axis_letters, dense_strides
 from rpp3d.geometry.parameters import Ints, host_array, integer
-from rpp3d.ops.axes import read_axis
-from rpp3d.ops.gather import Padding, apart, gather
+from rpp3d.kernels.copy.gather import Padding, apart, gather
 
 _PACKED, _LANES = "NC4DHW4", 4
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from rpp3d.errors import ArgumentError, Error
 from rpp3d.geometry.parameters import Ints
-from rpp3d.ops.seeds import Keys
 from rpp3d.pipeline.draw import Draw
+from rpp3d.seeds import Keys
 from rpp3d.transforms.control import OneOf
 from rpp3d.transforms.dice import Dice, Floats, counters, uniforms
 from rpp3d.transforms.step import Drawn, Locations, Move, Scene, Spatial, Step

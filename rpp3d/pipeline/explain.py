@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Iterator
 
 from rpp3d.geometry.dtypes import DType
-from rpp3d.ops.blur_pass import FUSED_RADII
-from rpp3d.ops.elements import arithmetic_type
+from rpp3d.kernels.elements import arithmetic_type
+from rpp3d.kernels.filter.blur import FUSED_RADII
 from rpp3d.pipeline.drawing import Node, Trace
 from rpp3d.pipeline.inputs import Inputs
 from rpp3d.pipeline.label_steps import holding

@@ -9,14 +9,14 @@ from rpp3d.arrays.spec import Spec, remembered
 from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import Launch, is_gpu
 from rpp3d.backends.tables import Table
-from rpp3d.ops.elements import arithmetic_type, ctype, fill_pattern
-from rpp3d.ops.passes import Epilogue, Pass
-from rpp3d.ops.planes import Planes
-from rpp3d.ops.pointwise import Pointwise, choose_walk
-from rpp3d.ops.stages import chain_macros
-from rpp3d.ops.statistics import MOMENTS_BYTES, finisher, slot_bytes
-from rpp3d.ops.turned import TurnedPointwise, is_turned
-from rpp3d.ops.warp_pass import Warp
+from rpp3d.kernels.elements import arithmetic_type, ctype, fill_pattern
+from rpp3d.kernels.passes import Epilogue, Pass
+from rpp3d.kernels.planes import Planes
+from rpp3d.kernels.pointwise.pointwise import Pointwise, choose_walk
+from rpp3d.kernels.pointwise.stages import chain_macros
+from rpp3d.kernels.reduce.statistics import MOMENTS_BYTES, finisher, slot_bytes
+from rpp3d.kernels.warp.axis_order import TurnedPointwise, is_turned
+from rpp3d.kernels.warp.warp import Warp
 from rpp3d.pipeline.plan import FILTER, Group, Map, kinds
 from rpp3d.pipeline.schedule import scheduler
 from rpp3d.transforms.step import Filter

@@ -7,8 +7,8 @@ import numpy as np
 from rpp3d.arrays.batch import Batch
 from rpp3d.backends.tables import Table, as_bytes, copied
 from rpp3d.geometry.parameters import Ints
-from rpp3d.ops.scratch import scratch
-from rpp3d.ops.statistics import slot_bytes
+from rpp3d.kernels.reduce.statistics import slot_bytes
+from rpp3d.kernels.scratch import scratch
 from rpp3d.pipeline.image_passes import ImagePasses
 from rpp3d.pipeline.maps import Placement
 from rpp3d.pipeline.plan import Group

@@ -7,8 +7,8 @@ import numpy as np
 from rpp3d.arrays.batch import Batch, as_batch
 from rpp3d.errors import ArgumentError, BoundsError
 from rpp3d.geometry.parameters import Ints
-from rpp3d.ops.labels import relabel
-from rpp3d.ops.typed import readable
+from rpp3d.kernels.copy.aligned import readable
+from rpp3d.kernels.labels.lookup import relabel
 from rpp3d.pipeline.buffers import joined, new_batch, parts
 from rpp3d.pipeline.drawing import Node, Trace
 from rpp3d.pipeline.inputs import Inputs, as_given, outputs

@@ -10,7 +10,7 @@ import numpy as np
 
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.parameters import integer
-from rpp3d.ops.seeds import Keys, as_keys, mix
+from rpp3d.seeds import Keys, as_keys, mix
 
 Stream = tuple[Any, ...]
 

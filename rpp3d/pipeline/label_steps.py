@@ -8,10 +8,10 @@ import numpy as np
 
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.results import result
+from rpp3d.arrays.spec import with_channels
 from rpp3d.errors import ArgumentError, BoundsError
 from rpp3d.geometry.dtypes import DType, as_dtype
-from rpp3d.ops import labels
-from rpp3d.ops.flip import with_channels
+from rpp3d.kernels.labels import lookup
 from rpp3d.ops.resample import resize
 
 _BOOL = as_dtype("bool")
@@ -31,7 +31,7 @@ def remapped(src: Batch, pairs: Any, final: DType, is_own: bool) -> Batch:
     if dtype != final and final.name.startswith("u") and max(values) > np.iinfo(final.name).max:
         raise ArgumentError(f"mapping gives the label {max(values)}, which {final} cannot hold")
     dst = src if is_own and dtype == src.spec.dtype else result(src, None, dtype=dtype)
-    labels.relabel(src, dst, keys, np.array([values]))
+    lookup.relabel(src, dst, keys, np.array([values]))
     return dst
 
 
@@ -39,7 +39,7 @@ def as_regions(src: Batch, regions: Any) -> Batch:
     if (channels := src.spec.shape[0, 0]) != 1:
         raise ArgumentError(f"the label has {channels} channels; expected one")
     dst = result(src, None, with_channels(len(regions), src.spec.shape[:, 1:]), _BOOL)
-    labels.regions(src, dst, regions)
+    lookup.regions(src, dst, regions)
     return dst
 
 
@@ -49,7 +49,7 @@ def mask(label: Batch, image: Batch, channels: Sequence[int] | None, fill: float
         raise BoundsError(
             f"channels holds {max(channels)}, and the image has {count}, counted from 0"
         )
-    labels.mask(label, image, tuple(channels or range(count)), fill)
+    lookup.mask(label, image, tuple(channels or range(count)), fill)
 
 
 def scaled(label: Batch, scales: Any) -> list[Any]:

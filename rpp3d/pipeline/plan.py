@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass, field
 from typing import Any
 
-from rpp3d.ops.stages import Kind, Stage
+from rpp3d.kernels.pointwise.stages import Kind, Stage
 from rpp3d.pipeline.drawing import Node, example, example_scene
 from rpp3d.transforms.affine import RandomElastic, RandomFlip
 from rpp3d.transforms.boxes import Pad, Stretching

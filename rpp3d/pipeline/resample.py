@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 
 from rpp3d.arrays.batch import Batch
-from rpp3d.arrays.spec import Spec, remembered
+from rpp3d.arrays.spec import Spec, remembered, with_channels
 from rpp3d.backends.tables import copied
 from rpp3d.errors import BoundsError
 from rpp3d.geometry.parameters import Ints, integers
-from rpp3d.ops.elements import fill_pattern
-from rpp3d.ops.flip import with_channels
-from rpp3d.ops.gather import Padding, gather
-from rpp3d.ops.warp_pass import Warp
+from rpp3d.kernels.copy.gather import Padding, gather
+from rpp3d.kernels.elements import fill_pattern
+from rpp3d.kernels.warp.warp import Warp
 from rpp3d.pipeline.maps import Placement
 
 

@@ -10,12 +10,11 @@ from rpp3d.arrays.batch import Batch, as_batch
 from rpp3d.arrays.results import result
 from rpp3d.errors import ArgumentError, within
 from rpp3d.geometry.dtypes import DType
-from rpp3d.ops.chain import run_chain
-from rpp3d.ops.elements import arithmetic_type
-from rpp3d.ops.gather import gather
-from rpp3d.ops.labels import relabel
-from rpp3d.ops.turned import is_turned, straightened
-from rpp3d.ops.typed import readable
+from rpp3d.kernels.copy.aligned import readable
+from rpp3d.kernels.copy.gather import gather
+from rpp3d.kernels.elements import arithmetic_type
+from rpp3d.kernels.labels.lookup import relabel
+from rpp3d.kernels.warp.axis_order import is_turned, straightened
 from rpp3d.pipeline import label_steps
 from rpp3d.pipeline.ahead import Round
 from rpp3d.pipeline.buffers import joined, new_batch, parts
@@ -26,6 +25,7 @@ from rpp3d.pipeline.inputs import Inputs, as_given, outputs
 from rpp3d.pipeline.maps import Placement, exchanges, label_swaps, mirrored, place
 from rpp3d.pipeline.plan import Group, Map
 from rpp3d.pipeline.resample import copy_boxes, resample
+from rpp3d.program.chain import run_chain
 from rpp3d.transforms.affine import RandomRot90
 from rpp3d.transforms.boxes import Pad
 from rpp3d.transforms.control import Lambda

@@ -7,15 +7,15 @@ import numpy as np
 from rpp3d.errors import ArgumentTypeError
 from rpp3d.geometry.descriptor import Descriptor
 from rpp3d.geometry.parameters import Ints
-from rpp3d.ops import stages
-from rpp3d.ops.chain import run_chain
+from rpp3d.kernels.pointwise import stages
+from rpp3d.kernels.pointwise.stages import Stage, Values
 from rpp3d.ops.intensity import Domain, read
-from rpp3d.ops.seeds import sample_seeds
-from rpp3d.ops.stages import Stage, Values
+from rpp3d.program.chain import run_chain
 from rpp3d.rpp import status
 from rpp3d.rpp.arguments import per_sample, tensor_roi, volume_roi
 from rpp3d.rpp.status import coded, with_status
 from rpp3d.rpp.tensors import Tensor, check_float, check_same_dtype, companion, source, volumes
+from rpp3d.seeds import sample_seeds
 
 _SMALLEST = 2.0**-149  # the least positive float32
 _HUGE = 1e30  # saturates uint8, and does not overflow when it is scaled

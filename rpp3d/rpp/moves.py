@@ -8,8 +8,8 @@ from rpp3d.arrays.spec import AXES
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
 from rpp3d.geometry.descriptor import Descriptor
 from rpp3d.geometry.parameters import Ints, host_array, integer, integers
-from rpp3d.ops.elements import fill_pattern
-from rpp3d.ops.gather import Padding, gather
+from rpp3d.kernels.copy.gather import Padding, gather
+from rpp3d.kernels.elements import fill_pattern
 from rpp3d.rpp import status
 from rpp3d.rpp.arguments import per_sample, rows, tensor_roi, volume_roi
 from rpp3d.rpp.status import coded, with_status

@@ -5,8 +5,8 @@ from typing import Any
 from rpp3d.errors import ArgumentError, BoundsError
 from rpp3d.geometry.descriptor import Descriptor
 from rpp3d.geometry.parameters import Ints, integer
-from rpp3d.ops.groups import Columns, Reals, group_counts, normalize_groups
-from rpp3d.ops.typed import run_aligned
+from rpp3d.kernels.copy.aligned import run_aligned
+from rpp3d.kernels.reduce.groups import Columns, Reals, group_counts, normalize_groups
 from rpp3d.rpp import status
 from rpp3d.rpp.arguments import number, reals, tensor_roi
 from rpp3d.rpp.status import coded, with_status

@@ -13,7 +13,7 @@ from rpp3d.geometry.descriptor import Descriptor
 from rpp3d.geometry.dtypes import DType, as_dtype
 from rpp3d.geometry.layouts import dense_strides, may_overlap_itself
 from rpp3d.geometry.parameters import Ints
-from rpp3d.ops.gather import apart
+from rpp3d.kernels.copy.gather import apart
 from rpp3d.rpp import status
 from rpp3d.rpp.status import coded
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.parameters import Ints
-from rpp3d.ops.gather import BORDERS
+from rpp3d.kernels.copy.gather import BORDERS
 from rpp3d.transforms.dice import Dice, Floats
 from rpp3d.transforms.fields import (
     POSITIVE,

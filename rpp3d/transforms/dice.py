@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rpp3d.memory import check_memory
-from rpp3d.ops.seeds import Keys, mix
+from rpp3d.seeds import Keys, mix
 
 Floats = NDArray[np.floating[Any]]
 

@@ -8,9 +8,9 @@ import numpy as np
 from rpp3d.arrays.spec import Spec
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.layouts import SPATIAL
-from rpp3d.ops import blur_pass, low_resolution_pass
-from rpp3d.ops.gather import BORDERS
-from rpp3d.ops.passes import Epilogue, Pass
+from rpp3d.kernels.copy.gather import BORDERS
+from rpp3d.kernels.filter import blur, low_resolution
+from rpp3d.kernels.passes import Epilogue, Pass
 from rpp3d.transforms.dice import Dice
 from rpp3d.transforms.distributions import RandomByAxis, highest, random_by_axis, sample_axes
 from rpp3d.transforms.fields import FINITE, FRACTION, NOT_NEGATIVE, flag, letters, one_of
@@ -35,9 +35,9 @@ class GaussianBlur(Intensity):
         return np.floor(self.truncate * sigma + self.rounding)
 
     def _check(self) -> None:
-        if (radius := self._radius(highest(self.sigma))) > blur_pass.MAX_RADIUS:
+        if (radius := self._radius(highest(self.sigma))) > blur.MAX_RADIUS:
             raise ArgumentError(
-                f"sigma reaches a radius of {radius:g}; the limit is {blur_pass.MAX_RADIUS}"
+                f"sigma reaches a radius of {radius:g}; the limit is {blur.MAX_RADIUS}"
             )
 
     def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
@@ -45,7 +45,7 @@ class GaussianBlur(Intensity):
 
     def _plan(self, src: Spec, dst: Spec, epilogue: Epilogue) -> Pass:
         most = int(self._radius(highest(self.sigma)))
-        return blur_pass.Blur(src, dst, epilogue, most, self.border, self.fill)
+        return blur.Blur(src, dst, epilogue, most, self.border, self.fill)
 
     def _actions(self, drawn: Drawn, shape: Sequence[int]) -> list[Filter]:
         sigma = drawn["sigma"]
@@ -64,4 +64,4 @@ class LowResolution(Intensity):
         return {"scale": np.where([axis in self.axes for axis in SPATIAL], scale, 1.0)}
 
     def _actions(self, drawn: Drawn, shape: Sequence[int]) -> list[Filter]:
-        return [Filter(low_resolution_pass.LowResolution, (drawn["scale"],))]
+        return [Filter(low_resolution.LowResolution, (drawn["scale"],))]

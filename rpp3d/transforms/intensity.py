@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from rpp3d.errors import ArgumentError
-from rpp3d.ops import stages
-from rpp3d.ops.stages import Stage
+from rpp3d.kernels.pointwise import stages
+from rpp3d.kernels.pointwise.stages import Stage
 from rpp3d.transforms.dice import Dice, Floats
 from rpp3d.transforms.distributions import (
     Random,

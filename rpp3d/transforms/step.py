@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from rpp3d.arrays.spec import Spec
 from rpp3d.geometry.parameters import Ints
-from rpp3d.ops.passes import Epilogue, Pass
-from rpp3d.ops.stages import Stage
+from rpp3d.kernels.passes import Epilogue, Pass
+from rpp3d.kernels.pointwise.stages import Stage
 from rpp3d.transforms.dice import Dice, Floats
 from rpp3d.transforms.fields import PROBABILITY, flag
 from rpp3d.transforms.settings import Settings, setting

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rpp3d.ops.seeds import mix
+from rpp3d.seeds import mix
 
 Array = NDArray[Any]
 VOLUME = (-3, -2, -1)

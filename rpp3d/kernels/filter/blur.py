@@ -10,12 +10,12 @@ from rpp3d.backends.kernel import MAX_THREADS
 from rpp3d.backends.launch import block_threads, is_gpu
 from rpp3d.backends.tables import Table
 from rpp3d.errors import ArgumentError
-from rpp3d.ops.filter_boxes import Box, Columns, bundle_size, column_box
-from rpp3d.ops.filter_pass import FilterPass, measures, real_type
-from rpp3d.ops.gather import BORDERS
-from rpp3d.ops.passes import Epilogue
-from rpp3d.ops.wide_blur import MAX_RADIUS as MAX_RADIUS
-from rpp3d.ops.wide_blur import WideBlur
+from rpp3d.kernels.copy.gather import BORDERS
+from rpp3d.kernels.filter.boxes import Box, Columns, bundle_size, column_box
+from rpp3d.kernels.filter.filter_pass import FilterPass, measures, real_type
+from rpp3d.kernels.filter.wide_blur import MAX_RADIUS as MAX_RADIUS
+from rpp3d.kernels.filter.wide_blur import WideBlur
+from rpp3d.kernels.passes import Epilogue
 
 FUSED_RADII = (3, 4)
 

@@ -10,17 +10,23 @@ from rpp3d.arrays.batch import Batch, is_same_view
 from rpp3d.arrays.spec import Spec, remembered, reordered
 from rpp3d.backends.launch import Launch, is_gpu
 from rpp3d.backends.tables import copied, fill_in
-from rpp3d.ops.elements import arithmetic_type, ctype
-from rpp3d.ops.gather import apart
-from rpp3d.ops.passes import Epilogue
-from rpp3d.ops.planes import Planes
-from rpp3d.ops.pointwise import choose_walk, pointwise_pass
-from rpp3d.ops.scratch import scratch
-from rpp3d.ops.stages import Kind, Stage, chain_macros, parameter_table
-from rpp3d.ops.statistics import MOMENTS_BYTES, finisher, slot_bytes
-from rpp3d.ops.transpose import Transposition, is_worth_tiling, transposition
-from rpp3d.ops.turned import TurnedPointwise, is_turned, pays_to_straighten, straightened
-from rpp3d.ops.typed import fastest_axis, run_aligned
+from rpp3d.kernels.copy.aligned import run_aligned
+from rpp3d.kernels.copy.gather import apart
+from rpp3d.kernels.copy.transpose import Transposition, is_worth_tiling, transposition
+from rpp3d.kernels.elements import arithmetic_type, ctype
+from rpp3d.kernels.memory_order import fastest_axis
+from rpp3d.kernels.passes import Epilogue
+from rpp3d.kernels.planes import Planes
+from rpp3d.kernels.pointwise.pointwise import choose_walk, pointwise_pass
+from rpp3d.kernels.pointwise.stages import Kind, Stage, chain_macros, parameter_table
+from rpp3d.kernels.reduce.statistics import MOMENTS_BYTES, finisher, slot_bytes
+from rpp3d.kernels.scratch import scratch
+from rpp3d.kernels.warp.axis_order import (
+    TurnedPointwise,
+    is_turned,
+    pays_to_straighten,
+    straightened,
+)
 
 _ALL_ON = 2**64 - 1
 

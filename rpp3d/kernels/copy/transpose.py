@@ -14,9 +14,9 @@ from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import Launch, block_threads, is_gpu
 from rpp3d.backends.tables import reciprocal
 from rpp3d.geometry.parameters import Ints
-from rpp3d.ops.arrange import Axis, axes_of, in_dst_order, merge, single_axis
-from rpp3d.ops.elements import ctype
-from rpp3d.ops.tiles import BOX_AXES, Side, box_axes, shape_box, widest_access
+from rpp3d.kernels.copy.arrange import Axis, axes_of, in_dst_order, merge, single_axis
+from rpp3d.kernels.copy.tiles import BOX_AXES, Side, box_axes, shape_box, widest_access
+from rpp3d.kernels.elements import ctype
 
 _AXES = 5  # of Shared in transpose.hip
 _GPU_TILE_BYTES = 16 << 10

@@ -10,10 +10,10 @@ from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu
 from rpp3d.backends.tables import Table, as_bytes, reciprocal
 from rpp3d.geometry.parameters import Ints
-from rpp3d.ops.elements import ctype
-from rpp3d.ops.passes import Epilogue
-from rpp3d.ops.planes import Planes
-from rpp3d.ops.typed import voxel_step
+from rpp3d.kernels.elements import ctype
+from rpp3d.kernels.memory_order import voxel_step
+from rpp3d.kernels.passes import Epilogue
+from rpp3d.kernels.planes import Planes
 
 _MAX_LANES = 8
 

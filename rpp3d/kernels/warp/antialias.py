@@ -8,7 +8,7 @@ from rpp3d.arrays.spec import Spec, remembered
 from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu
 from rpp3d.backends.tables import reciprocal
-from rpp3d.ops.elements import arithmetic_type, ctype
+from rpp3d.kernels.elements import arithmetic_type, ctype
 
 RADII = {"linear": 1, "cubic": 2}
 

@@ -7,7 +7,7 @@ from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import Launch
 from rpp3d.geometry.dtypes import DType
 from rpp3d.geometry.parameters import Ints
-from rpp3d.ops.elements import ctype
+from rpp3d.kernels.elements import ctype
 
 MOMENTS_BYTES = 48
 

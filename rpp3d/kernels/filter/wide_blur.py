@@ -14,10 +14,10 @@ from rpp3d.arrays.spec import Spec
 from rpp3d.backends.launch import is_gpu
 from rpp3d.backends.tables import Table
 from rpp3d.geometry.layouts import MAX_EXTENT
-from rpp3d.ops.filter_boxes import Box, Columns, bundle_size, column_box, is_ragged
-from rpp3d.ops.filter_pass import FilterPass, measures, real_type
-from rpp3d.ops.passes import Epilogue
-from rpp3d.ops.scratch import scratch
+from rpp3d.kernels.filter.boxes import Box, Columns, bundle_size, column_box, is_ragged
+from rpp3d.kernels.filter.filter_pass import FilterPass, measures, real_type
+from rpp3d.kernels.passes import Epilogue
+from rpp3d.kernels.scratch import scratch
 
 MAX_RADIUS = 512
 # Of the values between two passes, unless the thinnest slab of one bundle needs more.

@@ -12,8 +12,8 @@ from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu
 from rpp3d.backends.tables import Columns, reciprocal
 from rpp3d.geometry.parameters import Ints
-from rpp3d.ops.arrange import Axis, arrange, columns, is_transposed, single_axis
-from rpp3d.ops.transpose import Transposition, is_worth_tiling, transposition
+from rpp3d.kernels.copy.arrange import Axis, arrange, columns, is_transposed, single_axis
+from rpp3d.kernels.copy.transpose import Transposition, is_worth_tiling, transposition
 
 BORDERS = ("constant", "edge", "reflect", "symmetric", "wrap")  # as numbered in border.h
 

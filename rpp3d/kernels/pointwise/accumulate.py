@@ -11,8 +11,9 @@ from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu
 from rpp3d.backends.tables import reciprocal
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import Ints
-from rpp3d.ops.elements import arithmetic_type, ctype
-from rpp3d.ops.typed import channels_lie_last, readable
+from rpp3d.kernels.copy.aligned import readable
+from rpp3d.kernels.elements import arithmetic_type, ctype
+from rpp3d.kernels.memory_order import channels_lie_last
 
 _MAX_BLOCK_VOXELS = 512
 _BLOCK_ELEMENTS = 8192

@@ -14,10 +14,10 @@ from rpp3d.arrays.spec import Spec, remembered
 from rpp3d.backends.launch import is_gpu
 from rpp3d.backends.tables import Table
 from rpp3d.geometry.parameters import Ints
-from rpp3d.ops.gather import Padding, gather
-from rpp3d.ops.passes import Epilogue
-from rpp3d.ops.typed import channels_lie_last, fastest_axis
-from rpp3d.ops.warp_pass import Warp
+from rpp3d.kernels.copy.gather import Padding, gather
+from rpp3d.kernels.memory_order import channels_lie_last, fastest_axis
+from rpp3d.kernels.passes import Epilogue
+from rpp3d.kernels.warp.warp import Warp
 
 _FEWEST_VOXELS = 2**16  # below this, the order makes no difference worth another kernel
 _MOST_READ = 16  # a result that is smaller yet is quicker made than the source is copied

@@ -6,7 +6,7 @@ from rpp3d.arrays.spec import Spec, alignment_of, remembered
 from rpp3d.backends.kernel import MAX_THREADS, kernel
 from rpp3d.backends.launch import Launch, is_gpu
 from rpp3d.backends.tables import reciprocal
-from rpp3d.ops.typed import voxel_step
+from rpp3d.kernels.memory_order import voxel_step
 
 _PARTS, _EACH = 5, 8  # as in the kernel
 _CPU_BLOCK_BYTES = 16 << 10  # stays in the first-level cache while each part is written

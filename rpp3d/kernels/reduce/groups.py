@@ -17,8 +17,8 @@ from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu
 from rpp3d.backends.tables import reciprocal
 from rpp3d.geometry.layouts import MAX_EXTENT
 from rpp3d.geometry.parameters import Ints
-from rpp3d.ops.elements import ctype
-from rpp3d.ops.scratch import scratch, uploaded
+from rpp3d.kernels.elements import ctype
+from rpp3d.kernels.scratch import scratch, uploaded
 
 Reals = NDArray[np.float64]
 Columns = tuple[int, ...]

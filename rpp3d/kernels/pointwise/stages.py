@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rpp3d.ops.seeds import Keys, mix
+from rpp3d.seeds import Keys, mix
 
 Values = float | NDArray[Any]
 

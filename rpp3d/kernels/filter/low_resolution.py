@@ -8,9 +8,9 @@ from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import Spec
 from rpp3d.backends.launch import is_gpu
 from rpp3d.backends.tables import Table
-from rpp3d.ops.filter_boxes import Box, Columns, bundle_size, column_box
-from rpp3d.ops.filter_pass import FilterPass, measures
-from rpp3d.ops.passes import Epilogue
+from rpp3d.kernels.filter.boxes import Box, Columns, bundle_size, column_box
+from rpp3d.kernels.filter.filter_pass import FilterPass, measures
+from rpp3d.kernels.passes import Epilogue
 
 GPU_COLUMNS, CPU_BOX = Columns((8, 16), 4, 1024), Box((32, 64), 32, 256)
 

@@ -10,11 +10,11 @@ from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import Launch, is_gpu
 from rpp3d.backends.tables import Columns, Table, as_bytes, fill_in, reciprocal
 from rpp3d.geometry.dtypes import DType
-from rpp3d.ops.elements import FLOAT32, FLOAT64, arithmetic_type, ctype
-from rpp3d.ops.filter_boxes import Box, is_ragged
-from rpp3d.ops.passes import Epilogue
-from rpp3d.ops.planes import Planes
-from rpp3d.ops.stages import chain_macros
+from rpp3d.kernels.elements import FLOAT32, FLOAT64, arithmetic_type, ctype
+from rpp3d.kernels.filter.boxes import Box, is_ragged
+from rpp3d.kernels.passes import Epilogue
+from rpp3d.kernels.planes import Planes
+from rpp3d.kernels.pointwise.stages import chain_macros
 
 # A call takes deeper boxes as long as it still has so many blocks.
 GPU_BLOCKS, CPU_BLOCKS = 1024, 32

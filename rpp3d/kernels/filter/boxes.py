@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rpp3d.arrays.spec import Spec
 from rpp3d.backends.kernel import MAX_THREADS
 from rpp3d.backends.launch import block_threads
-from rpp3d.ops.typed import channels_lie_last
+from rpp3d.kernels.memory_order import channels_lie_last
 
 MAX_MEMBERS = 8  # as in filter.h
 

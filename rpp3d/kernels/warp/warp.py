@@ -11,16 +11,16 @@ from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import Launch, is_gpu
 from rpp3d.backends.tables import Columns, Table, as_bytes, fill_in, reciprocal
 from rpp3d.geometry.parameters import Ints
-from rpp3d.ops import gather
-from rpp3d.ops.elements import arithmetic_type, ctype
-from rpp3d.ops.passes import Epilogue
-from rpp3d.ops.planes import Planes
-from rpp3d.ops.scratch import uploaded
-from rpp3d.ops.stages import chain_macros
-from rpp3d.ops.warp_tiles import tiling
+from rpp3d.kernels.copy.gather import BORDERS
+from rpp3d.kernels.elements import arithmetic_type, ctype
+from rpp3d.kernels.passes import Epilogue
+from rpp3d.kernels.planes import Planes
+from rpp3d.kernels.pointwise.stages import chain_macros
+from rpp3d.kernels.scratch import uploaded
+from rpp3d.kernels.warp.tiles import tiling
 
 INTERPOLATIONS = ("nearest", "linear", "cubic", "label")
-_BORDERS = (*gather.BORDERS, "hard")  # as numbered in warp_sample.h
+_BORDERS = (*BORDERS, "hard")  # as numbered in warp_sample.h
 
 Floats = NDArray[np.floating[Any]]
 Flags = NDArray[np.bool_]

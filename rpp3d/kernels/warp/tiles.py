@@ -7,7 +7,7 @@ import numpy as np
 
 from rpp3d.arrays.spec import Spec
 from rpp3d.backends.launch import block_threads, is_gpu
-from rpp3d.ops.typed import channels_lie_last, fastest_axis
+from rpp3d.kernels.memory_order import channels_lie_last, fastest_axis
 
 STAGE_CELLS = 1024
 _STAGE_VOXEL_BYTES = 32

@@ -13,13 +13,13 @@ from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu
 from rpp3d.backends.tables import Table, reciprocal
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
 from rpp3d.geometry.parameters import Ints
-from rpp3d.ops.elements import ctype, fill_pattern
-from rpp3d.ops.gather import apart, gather
-from rpp3d.ops.label_tables import Bits, Keys, arrange_keys, encode, short_length
-from rpp3d.ops.planes import Planes
-from rpp3d.ops.pointwise import choose_walk
-from rpp3d.ops.scratch import uploaded
-from rpp3d.ops.typed import readable, run_aligned
+from rpp3d.kernels.copy.aligned import readable, run_aligned
+from rpp3d.kernels.copy.gather import apart, gather
+from rpp3d.kernels.elements import ctype, fill_pattern
+from rpp3d.kernels.labels.tables import Bits, Keys, arrange_keys, encode, short_length
+from rpp3d.kernels.planes import Planes
+from rpp3d.kernels.pointwise.pointwise import choose_walk
+from rpp3d.kernels.scratch import uploaded
 
 MAX_KEYS, MAX_REGIONS = 65536, 1024
 _GROUP = 8  # channels that a job of regions or of a mask writes

@@ -1,0 +1,1 @@
+"""The planners of the kernels, in the same families as hip_src."""

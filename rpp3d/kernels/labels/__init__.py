@@ -1,0 +1,1 @@
+"""Planners of the kernels that work on labels."""

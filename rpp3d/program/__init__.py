@@ -1,0 +1,1 @@
+"""Ops, and the way from them to launches."""
