@@ -7,7 +7,7 @@ import importlib
 import pkgutil
 
 from rpp3d import kernels, ops
-from rpp3d.arrays.ghost import GhostPlace
+from rpp3d.arrays.meta import GhostPlace
 from rpp3d.backends.kernel import Kernel
 
 

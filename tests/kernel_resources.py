@@ -15,7 +15,7 @@ from elftools.elf.elffile import ELFFile
 
 import rpp3d
 from rpp3d import transforms as T
-from rpp3d.arrays.ghost import GhostPlace
+from rpp3d.arrays.meta import GhostPlace
 from rpp3d.backends import cache, registry
 from rpp3d.catalogue import common_kernels
 

@@ -13,7 +13,7 @@ from kernel_resources import amd_metadata, elf, usual_kernels
 
 import rpp3d
 from rpp3d import transforms as T
-from rpp3d.arrays.ghost import GhostPlace
+from rpp3d.arrays.meta import GhostPlace
 from rpp3d.backends import cache, registry
 from rpp3d.backends.gpu import compile_program
 from rpp3d.backends.kernel import MAX_THREADS, SOURCES

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rpp3d
-from rpp3d.arrays.ghost import GhostPlace
+from rpp3d.arrays.meta import GhostPlace
 
 from support.contract import Contract, Op
 from support.data import assert_same_bits, guarded, in_layout, noise

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import rpp3d
-from rpp3d.arrays.places import Device
+from rpp3d.arrays.allocator import Device
 from rpp3d.backends import gpu, launch, registry, rocm
 from rpp3d.backends.libraries import loaded
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import rpp3d
 from rpp3d.arrays.batch import as_batch
-from rpp3d.arrays.ghost import GhostPlace
+from rpp3d.arrays.meta import GhostPlace
 from rpp3d.kernels.copy.gather import gather
 
 from support.contract import Contract, Op

@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import zipfile
 
 from support import needs
@@ -72,3 +73,19 @@ def test_imports_run_one_way():
         own = path.relative_to(root).parts[0].removesuffix(".py")
         for used in imported_layers(path):
             assert LAYERS.index(used) <= LAYERS.index(own), (path, used)
+
+
+def test_no_module_imports_itself_in_a_circle():
+    """Imports within functions count too."""
+    paths = set((needs.ROOT / "rpp3d").rglob("*.py")) - {needs.ROOT / "rpp3d" / "__init__.py"}
+    modules = {".".join(p.relative_to(needs.ROOT).with_suffix("").parts): p for p in paths}
+    graph = {
+        name: {
+            imported
+            for node in ast.walk(ast.parse(path.read_text()))
+            if isinstance(node, ast.ImportFrom)
+            for imported in (node.module, *(f"{node.module}.{a.name}" for a in node.names))
+        }
+        for name, path in modules.items()
+    }
+    assert set(modules) <= set(graphlib.TopologicalSorter(graph).static_order())

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import rpp3d
-from rpp3d.arrays.places import Device, inspect
+from rpp3d.arrays.allocator import Device
+from rpp3d.arrays.inspection import inspect
 from rpp3d.backends import registry, rocm
 from rpp3d.backends.kernel import SOURCES
 from rpp3d.cli.main import main

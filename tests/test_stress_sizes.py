@@ -18,7 +18,7 @@ import rpp3d
 from rpp3d import Descriptor, Pipeline, Window, rpp
 from rpp3d import transforms as T
 from rpp3d.arrays.batch import as_batch
-from rpp3d.arrays.ghost import GhostPlace
+from rpp3d.arrays.meta import GhostPlace
 from rpp3d.backends import registry
 from rpp3d.geometry.layouts import dense_strides
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rpp3d.arrays.places import facts, inspect
+from rpp3d.arrays.allocator import facts
+from rpp3d.arrays.inspection import inspect
 from rpp3d.arrays.spec import (
     Spec,
     narrowed,

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from rpp3d.arrays.places import facts, inspect
+from rpp3d.arrays.allocator import facts
+from rpp3d.arrays.inspection import inspect
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.descriptor import Descriptor
 from rpp3d.geometry.layouts import span

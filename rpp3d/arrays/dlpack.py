@@ -10,7 +10,7 @@ import functools
 import sys
 from typing import Any, NamedTuple
 
-from rpp3d.arrays.places import Device, Inspector, Shape
+from rpp3d.arrays.allocator import Device, Inspector, Shape
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.dtypes import DType, as_dtype
 from rpp3d.geometry.layouts import dense_strides

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rpp3d.arrays.allocator import Facts, Shape
 from rpp3d.arrays.batch import Batch, is_empty_list, view_like
-from rpp3d.arrays.places import Facts, Shape
 from rpp3d.arrays.spec import (
     LANES,
     PACKED,

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from rpp3d.arrays.places import Facts, Place
+from rpp3d.arrays.allocator import Facts, Place
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.dtypes import DType
 from rpp3d.geometry.layouts import MAX_EXTENT, axis_letters, check_layout

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rpp3d.arrays.places import inspect
+from rpp3d.arrays.inspection import inspect
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.parameters import host_array
 

@@ -5,8 +5,9 @@ import struct
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from rpp3d.arrays.allocator import facts
 from rpp3d.arrays.batch import Batch
-from rpp3d.arrays.places import facts, inspect
+from rpp3d.arrays.inspection import inspect
 from rpp3d.backends.kernel import Kernel
 from rpp3d.errors import ArgumentError, BoundsError
 from rpp3d.geometry.layouts import span

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from rpp3d.arrays.allocator import Place
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.dlpack import DLPackPlace
-from rpp3d.arrays.ghost import GhostPlace
-from rpp3d.arrays.places import Place
+from rpp3d.arrays.meta import GhostPlace
 from rpp3d.arrays.spec import Spec
 from rpp3d.backends import checking, registry, tuning
 from rpp3d.backends.kernel import MAX_THREADS, Kernel

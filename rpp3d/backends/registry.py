@@ -4,7 +4,7 @@ import os
 import threading
 from typing import Any
 
-from rpp3d.arrays.places import Device
+from rpp3d.arrays.allocator import Device
 from rpp3d.backends import cache
 from rpp3d.backends.kernel import Kernel
 from rpp3d.backends.protocol import Backend, Compiler

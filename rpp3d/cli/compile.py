@@ -7,7 +7,7 @@ import importlib.metadata
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from rpp3d.arrays.places import Device
+from rpp3d.arrays.allocator import Device
 from rpp3d.backends import cache, registry
 from rpp3d.backends.threads import thread_count
 from rpp3d.catalogue import common_kernels

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import rpp3d
-from rpp3d.arrays.places import Device
+from rpp3d.arrays.allocator import Device
 from rpp3d.backends import registry
 from rpp3d.backends.cache import cache_root
 from rpp3d.backends.threads import thread_count

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import rpp3d
-from rpp3d.arrays.places import Device
+from rpp3d.arrays.allocator import Device
 from rpp3d.backends import checking, registry, tuning
 from rpp3d.backends.kernel import MAX_THREADS
 from rpp3d.cli.devices import Transfer, open_backend, working_backends

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rpp3d.arrays.places import inspect
+from rpp3d.arrays.inspection import inspect
 from rpp3d.arrays.volume import Volume
 from rpp3d.data.store import Store
 from rpp3d.errors import ArgumentError, ArgumentTypeError, Error

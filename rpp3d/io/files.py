@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from rpp3d.arrays.places import facts, inspect
+from rpp3d.arrays.allocator import facts
+from rpp3d.arrays.inspection import inspect
 from rpp3d.arrays.volume import Volume
 from rpp3d.atomic import replacing
 from rpp3d.errors import ArgumentError, ArgumentTypeError

@@ -1,7 +1,7 @@
 """Memory that a call needs beside its result."""
 
 from rpp3d.arrays.batch import Batch
-from rpp3d.arrays.ghost import GhostPlace
+from rpp3d.arrays.meta import GhostPlace
 from rpp3d.arrays.spec import Spec
 from rpp3d.backends import registry
 from rpp3d.geometry.dtypes import UINT8

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
-from rpp3d.arrays.ghost import GhostPlace
+from rpp3d.arrays.meta import GhostPlace
 from rpp3d.arrays.results import adopt, allocate, blueprint, empty_result
 from rpp3d.arrays.spec import AXES, Spec, rows_key, stacked, with_channels
 from rpp3d.arrays.takes_volumes import Matrix, index_map, row, takes_volumes

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
-from rpp3d.arrays.ghost import GhostPlace
+from rpp3d.arrays.meta import GhostPlace
 from rpp3d.arrays.results import Blueprint, allocate, dense_blueprint, empty_result, result
 from rpp3d.arrays.spec import Spec, remembered, reordered
 from rpp3d.arrays.takes_volumes import takes_volumes

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from rpp3d.arrays.batch import as_batch, is_empty_list
-from rpp3d.arrays.ghost import GhostPlace
+from rpp3d.arrays.meta import GhostPlace
 from rpp3d.arrays.results import empty_result, result
 from rpp3d.arrays.spec import Spec
 from rpp3d.arrays.takes_volumes import takes_volumes

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, as_batch, as_packed, is_empty_list, overlap
-from rpp3d.arrays.ghost import GhostPlace
+from rpp3d.arrays.meta import GhostPlace
 from rpp3d.arrays.results import Blueprint, adopt, allocate, dense_blueprint, empty_result
 from rpp3d.arrays.spec import LANES, PACKED, Spec, remembered
 from rpp3d.errors import ArgumentError

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
-from rpp3d.arrays.ghost import GhostPlace
+from rpp3d.arrays.meta import GhostPlace
 from rpp3d.arrays.results import empty_result, result
 from rpp3d.arrays.spec import Spec
 from rpp3d.arrays.volume import Volume

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
-from rpp3d.arrays.ghost import GhostPlace
+from rpp3d.arrays.meta import GhostPlace
 from rpp3d.arrays.results import result
 from rpp3d.arrays.spec import Spec, check_limits, remembered, with_channels
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError

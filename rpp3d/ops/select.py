@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rpp3d.arrays.allocator import Facts, Shape, facts
 from rpp3d.arrays.batch import Batch, is_empty_list
-from rpp3d.arrays.places import Facts, Shape, facts, inspect
+from rpp3d.arrays.inspection import inspect
 from rpp3d.arrays.results import blueprint, check_distinct, check_out, empty_result
 from rpp3d.arrays.spec import Spec, alignment_of, spec_of
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError

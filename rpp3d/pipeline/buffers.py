@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from rpp3d.arrays.allocator import Facts, Place, Shape
 from rpp3d.arrays.batch import Batch, as_batch
-from rpp3d.arrays.places import Facts, Place, Shape
 from rpp3d.arrays.results import Blueprint, allocate, has_channels_last
 from rpp3d.arrays.spec import Spec, check_limits, remembered, spec_of
 from rpp3d.errors import ArgumentError

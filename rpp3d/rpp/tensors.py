@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rpp3d.arrays.allocator import Facts, Shape, facts
 from rpp3d.arrays.batch import Batch
-from rpp3d.arrays.places import Facts, Shape, facts, inspect
+from rpp3d.arrays.inspection import inspect
 from rpp3d.arrays.spec import Spec, spec_of
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
 from rpp3d.geometry.descriptor import Descriptor

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rpp3d.arrays.places import Device
+from rpp3d.arrays.allocator import Device
 from rpp3d.backends import registry
 
 HERE = Path(__file__).parent

@@ -11,7 +11,7 @@ import time
 import numpy as np
 
 import rpp3d
-from rpp3d.arrays.places import Device
+from rpp3d.arrays.allocator import Device
 from rpp3d.backends import registry
 from rpp3d.cli.devices import BACKENDS, Transfer, find_backend
 from rpp3d.cli.selftest.references import Array

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, as_batch, is_same_view, overlap
-from rpp3d.arrays.ghost import GhostPlace
+from rpp3d.arrays.meta import GhostPlace
 from rpp3d.arrays.spec import Spec, remembered
 from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu

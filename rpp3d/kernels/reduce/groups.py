@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rpp3d.arrays.batch import Batch, as_batch
-from rpp3d.arrays.ghost import GhostPlace
+from rpp3d.arrays.meta import GhostPlace
 from rpp3d.arrays.results import result
 from rpp3d.arrays.spec import Spec, remembered
 from rpp3d.backends.kernel import Kernel, kernel

@@ -6,61 +6,15 @@ import math
 import mmap
 import os
 import sys
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 
+from rpp3d.arrays.allocator import Device, Place, Shape
 from rpp3d.errors import ArgumentError, ArgumentTypeError, OutOfMemoryError
-from rpp3d.geometry.dtypes import DType, as_dtype
-
-Shape = tuple[int, ...]
+from rpp3d.geometry.dtypes import DType
 
 _HUGE_PAGE, _MADV_HUGEPAGE = 2 << 20, 14
-
-
-class Device(NamedTuple):
-    kind: str  # the name of its back end
-    number: int = 0
-
-    def __str__(self) -> str:
-        return self.kind if self.kind == "cpu" else f"{self.kind}:{self.number}"
-
-
-class Place(Protocol):
-    """One framework on one device. There is a single object for each."""
-
-    framework: str
-    device: Device
-    unit_strides: bool  # whether the framework counts strides in elements
-
-    def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> tuple[Any, int]:
-        """A new array of `shape`, transposed to `order` if given, and its address."""
-
-    def stream(self) -> int:
-        """The handle of the framework's current stream."""
-
-    def claim(self, array: Any, argument: str) -> None:
-        """Checks that the array may be written, and tells the framework that it will be."""
-
-
-class Facts(NamedTuple):
-    place: Place
-    shape: Shape
-    strides: Shape  # in bytes
-    dtype: DType
-
-
-# Gives an array's address, then (place, shape, strides, dtype) in the framework's own terms.
-# Those are only hashed on the way to a cached plan; `facts` translates them on a miss.
-Inspector = Callable[[Any, str], tuple[int, tuple[Any, ...]]]
-
-
-def facts(key: tuple[Any, ...], argument: str) -> Facts:
-    place, shape, strides, native = key
-    dtype = as_dtype(native, f"the dtype of {argument}")
-    scale = dtype.size if place.unit_strides else 1
-    return Facts(place, tuple(shape), tuple(s * scale for s in strides), dtype)
 
 
 def _no_room(shape: Shape, dtype: DType) -> OutOfMemoryError:
@@ -92,7 +46,7 @@ NUMPY: Place = _NumPy()
 _numpy_dtype = functools.cache(DType.numpy)
 
 
-def _inspect_numpy(array: Any, argument: str) -> tuple[int, tuple[Any, ...]]:
+def inspect_numpy(array: Any, argument: str) -> tuple[int, tuple[Any, ...]]:
     return array.ctypes.data, (NUMPY, array.shape, array.strides, array.dtype)
 
 
@@ -154,7 +108,7 @@ class _Torch:
 _torch_place = functools.cache(_Torch)
 
 
-def _inspect_torch(tensor: Any, argument: str) -> tuple[int, tuple[Any, ...]]:
+def inspect_torch(tensor: Any, argument: str) -> tuple[int, tuple[Any, ...]]:
     if tensor.requires_grad:
         raise ArgumentError(
             f"{argument} requires grad, and rpp3d has no gradients; pass {argument}.detach()"
@@ -190,39 +144,5 @@ class _CuPy:
 _cupy_place = functools.cache(_CuPy)
 
 
-def _inspect_cupy(array: Any, argument: str) -> tuple[int, tuple[Any, ...]]:
+def inspect_cupy(array: Any, argument: str) -> tuple[int, tuple[Any, ...]]:
     return array.data.ptr, (_cupy_place(array.device.id), array.shape, array.strides, array.dtype)
-
-
-INSPECTORS: dict[type, Inspector] = {np.ndarray: _inspect_numpy}
-_FRAMEWORKS = (
-    ("numpy", "ndarray", _inspect_numpy),
-    ("torch", "Tensor", _inspect_torch),
-    ("cupy", "ndarray", _inspect_cupy),
-)
-
-
-def inspect(array: Any, argument: str) -> tuple[int, tuple[Any, ...]]:
-    kind = type(array)
-    inspector = INSPECTORS.get(kind)
-    if inspector is None:
-        inspector = INSPECTORS[kind] = _find_inspector(kind, argument)
-    return inspector(array, argument)
-
-
-def _find_inspector(kind: type, argument: str) -> Inspector:
-    if issubclass(kind, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
-        raise ArgumentTypeError(f"{argument} would lose its mask; pass {argument}.filled(value)")
-    for module, name, inspector in _FRAMEWORKS:
-        if issubclass(kind, getattr(sys.modules.get(module), name, ())):
-            return inspector
-    from rpp3d.arrays import dlpack  # which builds on this module
-
-    if found := dlpack.find_inspector(kind, argument):
-        return found
-    if kind.__module__ == "rpp3d.arrays.volume":
-        raise ArgumentTypeError(f"{argument} is a Volume; expected an array: pass {argument}.data")
-    raise ArgumentTypeError(
-        f"{argument} is a {kind.__name__}; expected a NumPy, CuPy or PyTorch array, "
-        "or one with DLPack, such as JAX's"
-    )

@@ -3,7 +3,8 @@
 import itertools
 from typing import Any, NamedTuple
 
-from rpp3d.arrays.places import INSPECTORS, Device, Shape
+from rpp3d.arrays.allocator import Device, Shape
+from rpp3d.arrays.inspection import INSPECTORS
 from rpp3d.geometry.dtypes import DType, as_dtype
 from rpp3d.geometry.layouts import dense_strides
 

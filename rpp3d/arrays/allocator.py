@@ -1,0 +1,52 @@
+"""What rpp3d needs of an array library: memory, a stream, and the facts of an array."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+from rpp3d.geometry.dtypes import DType, as_dtype
+
+Shape = tuple[int, ...]
+
+
+class Device(NamedTuple):
+    kind: str  # the name of its back end
+    number: int = 0
+
+    def __str__(self) -> str:
+        return self.kind if self.kind == "cpu" else f"{self.kind}:{self.number}"
+
+
+class Place(Protocol):
+    """One framework on one device. There is a single object for each."""
+
+    framework: str
+    device: Device
+    unit_strides: bool  # whether the framework counts strides in elements
+
+    def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> tuple[Any, int]:
+        """A new array of `shape`, transposed to `order` if given, and its address."""
+
+    def stream(self) -> int:
+        """The handle of the framework's current stream."""
+
+    def claim(self, array: Any, argument: str) -> None:
+        """Checks that the array may be written, and tells the framework that it will be."""
+
+
+class Facts(NamedTuple):
+    place: Place
+    shape: Shape
+    strides: Shape  # in bytes
+    dtype: DType
+
+
+# Gives an array's address, then (place, shape, strides, dtype) in the framework's own terms.
+# Those are only hashed on the way to a cached plan; `facts` translates them on a miss.
+Inspector = Callable[[Any, str], tuple[int, tuple[Any, ...]]]
+
+
+def facts(key: tuple[Any, ...], argument: str) -> Facts:
+    place, shape, strides, native = key
+    dtype = as_dtype(native, f"the dtype of {argument}")
+    scale = dtype.size if place.unit_strides else 1
+    return Facts(place, tuple(shape), tuple(s * scale for s in strides), dtype)
