@@ -15,7 +15,7 @@ from elftools.elf.elffile import ELFFile
 
 import rpp3d
 from rpp3d import transforms as T
-from rpp3d.arrays.meta import GhostPlace
+from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.backends import cache, registry
 from rpp3d.catalogue import common_kernels
 
@@ -43,30 +43,30 @@ def amd_metadata(code, entry):
     return found
 
 
-def _batch(place, channels, dtype="f4", count=2):
+def _batch(allocator, channels, dtype="f4", count=2):
     return {
-        "image": place.array((count, channels, 24, 24, 24), dtype),
-        "label": place.array((count, 1, 24, 24, 24), "u1"),
+        "image": allocator.array((count, channels, 24, 24, 24), dtype),
+        "label": allocator.array((count, 1, 24, 24, 24), "u1"),
     }
 
 
 def usual_kernels():
     """The catalogue, nnU-Net's recipe, and the stages and the elastic map that it lacks."""
-    place = GhostPlace(gpu=True)
-    batch = _batch(place, 4)
+    allocator = MetaAllocator(gpu=True)
+    batch = _batch(allocator, 4)
     rpp3d.presets.nnunet(16, crop="center")(batch)
     steps = [T.RandomElastic(1), T.RicianNoise(1), T.BiasField(), T.Cutout(2)]
     rpp3d.Pipeline(steps)(batch["image"])
-    return list(dict.fromkeys(common_kernels(gpu=True) + [ln.kernel for ln in place.launches]))
+    return list(dict.fromkeys(common_kernels(gpu=True) + [ln.kernel for ln in allocator.launches]))
 
 
 def demanding_kernels():
     """Other forms of nnU-Net's recipe, and the variants that hold the most in registers."""
-    place = GhostPlace(gpu=True)
-    for batch in (_batch(place, 1), _batch(place, 2, "f2"), _batch(place, 4, count=32)):
+    allocator = MetaAllocator(gpu=True)
+    for batch in (_batch(allocator, 1), _batch(allocator, 2, "f2"), _batch(allocator, 4, count=32)):
         rpp3d.presets.nnunet(16, crop="center")(batch)
     for dtype, count in itertools.product(("f4", "f8"), (2, 64)):  # jobs travel in two ways
-        x = _batch(place, 4, dtype, count)["image"]
+        x = _batch(allocator, 4, dtype, count)["image"]
         rpp3d.gaussian_blur(x, 3, radius=8)
         rpp3d.low_resolution(x, 0.5)
         rpp3d.gamma(x, 1.5, keep_stats=True)
@@ -75,7 +75,7 @@ def demanding_kernels():
             rpp3d.warp_affine(x, np.eye(4), interpolation=interpolation)
         steps = [T.RandomElastic(1, interpolation="cubic"), T.RicianNoise(1), T.Gamma(1.5)]
         rpp3d.Pipeline(steps)(x)
-    return [launch.kernel for launch in place.launches]
+    return [launch.kernel for launch in allocator.launches]
 
 
 def _span(values):

@@ -13,7 +13,7 @@ from kernel_resources import amd_metadata, elf, usual_kernels
 
 import rpp3d
 from rpp3d import transforms as T
-from rpp3d.arrays.meta import GhostPlace
+from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.backends import cache, registry
 from rpp3d.backends.gpu import compile_program
 from rpp3d.backends.kernel import MAX_THREADS, SOURCES
@@ -129,10 +129,10 @@ def test_nvidia_cubins(kernel):
     ids=["blur", "warp"],
 )
 def test_passes_that_measure_float64_fit_nvidias_shared_memory(family, steps, channels):
-    place = GhostPlace(gpu=True)
-    x = place.array((4, 64, 64, 64, channels), "float64")
+    allocator = MetaAllocator(gpu=True)
+    x = allocator.array((4, 64, 64, 64, channels), "float64")
     rpp3d.Pipeline([*steps, T.Normalize()], layout="NDHWC")(x)
-    kernels = {launch.kernel for launch in place.launches if launch.kernel.family == family}
+    kernels = {launch.kernel for launch in allocator.launches if launch.kernel.family == family}
     (measuring,) = [k for k in kernels if dict(k.macros)["MEASURE"]]
     sizes = re.findall(r"\.shared .*\[(\d+)\];", nvidia_ptx(measuring))
     assert 0 < sum(map(int, sizes)) <= 48 << 10

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rpp3d
-from rpp3d.arrays.meta import GhostPlace
+from rpp3d.arrays.meta import MetaAllocator
 
 from support.contract import Contract, Op
 from support.data import assert_same_bits, guarded, in_layout, noise
@@ -156,9 +156,9 @@ def test_what_a_list_gives():
 
 @pytest.mark.parametrize(("start", "is_padded"), [(4, 0), (5, 1), (-1, 1)])
 def test_only_a_box_that_leaves_needs_the_padded_kernel(start, is_padded):
-    place = GhostPlace(gpu=True)
-    rpp3d.crop(place.array((2, 1, 8, 8, 8), "float32"), start, 4, border="edge")
-    assert [dict(launch.kernel.macros)["PADDED"] for launch in place.launches] == [is_padded]
+    allocator = MetaAllocator(gpu=True)
+    rpp3d.crop(allocator.array((2, 1, 8, 8, 8), "float32"), start, 4, border="edge")
+    assert [dict(launch.kernel.macros)["PADDED"] for launch in allocator.launches] == [is_padded]
 
 
 X = np.zeros((2, 1, 3, 4, 5), "u1")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import rpp3d
 from rpp3d.arrays.batch import as_batch
-from rpp3d.arrays.meta import GhostPlace
+from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.kernels.copy.gather import gather
 
 from support.contract import Contract, Op
@@ -197,13 +197,13 @@ def test_packed_arrays_with_any_order_in_memory(target, data):
 
 @pytest.mark.parametrize("channels", [2, 3, 4, 5])
 def test_few_channels_fill_their_tiles_with_wide_accesses(channels):
-    place = GhostPlace(gpu=True)
-    x = place.array((8, channels, 128, 128, 128), "float32")
+    allocator = MetaAllocator(gpu=True)
+    x = allocator.array((8, channels, 128, 128, 128), "float32")
     rpp3d.convert_layout(rpp3d.convert_layout(x, "NDHWC"), "NCDHW", layout="NDHWC")
     rpp3d.permute(x, "WHD")
     rpp3d.flip(x._replace(strides=x.strides[:2] + x.strides[:1:-1]), np.eye(8, 3, dtype=bool))
-    assert len(place.launches) == 4
-    for launch in place.launches:
+    assert len(allocator.launches) == 4
+    for launch in allocator.launches:
         macros = dict(launch.kernel.macros)
         assert (launch.kernel.family, macros["READ"], macros["WRITE"]) == ("transpose", 4, 4)
         assert 1 <= launch._total * macros["TILE_BYTES"] / (4 * np.prod(x.shape)) < 1.1

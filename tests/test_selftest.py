@@ -62,9 +62,9 @@ def test_it_passes_on_a_gpu(name, capsys, monkeypatch):
         if not targets._has_cupy():
             needs.missing(name, "it is not installed")
         monkeypatch.setitem(sys.modules, "torch", None)  # which would be preferred
-    _, (place, *_) = inspect(targets.open_target(name).allocate(1), "x")
-    text = report(capsys, 0, "--backend", place.device.kind)
-    assert re.search(f"device .*{place.framework}", text)
+    _, (allocator, *_) = inspect(targets.open_target(name).allocate(1), "x")
+    text = report(capsys, 0, "--backend", allocator.device.kind)
+    assert re.search(f"device .*{allocator.framework}", text)
 
 
 def test_it_passes_on_the_stand_in_and_fails_if_any_family_does_nothing(

@@ -18,7 +18,7 @@ import rpp3d
 from rpp3d import Descriptor, Pipeline, Window, rpp
 from rpp3d import transforms as T
 from rpp3d.arrays.batch import as_batch
-from rpp3d.arrays.meta import GhostPlace
+from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.backends import registry
 from rpp3d.geometry.layouts import dense_strides
 
@@ -197,7 +197,7 @@ def elements(target):
     """The size of a run. On a GPU its kernels are first compiled, side by side to save time."""
     count = stress.size(target, "RPP3D_TEST_ELEMENTS", ELEMENTS)
     if target.name in ("torch-gpu", "cupy"):
-        device = as_batch(target.put(np.zeros((1, 1, 1))), "NCDHW").spec.place.device
+        device = as_batch(target.put(np.zeros((1, 1, 1))), "NCDHW").spec.allocator.device
         with ThreadPoolExecutor() as pool:
             list(pool.map(functools.partial(registry.function, device), kernels_for(count)))
     yield count
@@ -206,11 +206,11 @@ def elements(target):
 
 @functools.cache
 def kernels_for(elements):
-    place = GhostPlace(True)
+    allocator = MetaAllocator(True)
     for name, form in RUNS:
         case = CASES[name]
-        case.op(place.array(shape_of(unit_of(case, form), elements), case.dtype))
-    return {launch.kernel for launch in place.launches}
+        case.op(allocator.array(shape_of(unit_of(case, form), elements), case.dtype))
+    return {launch.kernel for launch in allocator.launches}
 
 
 @pytest.mark.parametrize(("name", "form"), RUNS)

@@ -97,12 +97,12 @@ DEVICE VALUE search(const Launch& launch, const Shared& shared, const Job& job, 
   return load<VALUE>(launch.buffer[2] + job.row + low * sizeof(VALUE));
 }
 
-struct Place {
+struct Location {
   Address src, dst;
   u32 w;
 };
 
-DEVICE Place place_of(const Launch& launch, const Shared& shared, const Job& job, u64 flat) {
+DEVICE Location location_of(const Launch& launch, const Shared& shared, const Job& job, u64 flat) {
   const Address src = launch.buffer[0] + job.src, dst = launch.buffer[1] + job.dst;
   // One return: with an early one for the dense case, NVRTC 13.0 never finishes compiling.
   u32 w = 0, h = 0;
@@ -146,12 +146,12 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 
   const i64 dst_step = shared.strided ? job.dst_stride[2] : shared.dst_step;
   const i64 end = least(job.voxels, (block + 1ll) * shared.block_voxels);
   for (i64 flat = (i64)block * shared.block_voxels; flat < end;) {
-    const Place place = place_of(launch, shared, job, flat);
-    const int count = (int)least<i64>(least<i64>(RUN, end - flat), shared.strided ? job.width - place.w : RUN);
+    const Location location = location_of(launch, shared, job, flat);
+    const int count = (int)least<i64>(least<i64>(RUN, end - flat), shared.strided ? job.width - location.w : RUN);
     SRC x[RUN];
     VALUE y[RUN];
-    if (src_step == sizeof(SRC)) for (int i = 0; i < count; ++i) x[i] = load<SRC>(place.src + i * sizeof(SRC));
-    else for (int i = 0; i < count; ++i) x[i] = load<SRC>(place.src + i * src_step);
+    if (src_step == sizeof(SRC)) for (int i = 0; i < count; ++i) x[i] = load<SRC>(location.src + i * sizeof(SRC));
+    else for (int i = 0; i < count; ++i) x[i] = load<SRC>(location.src + i * src_step);
     if (few) {
       for (int i = 0; i < count; ++i) y[i] = unmatched(x[i]);
       for (u32 k = 0; MODE != MASK && k < shared.keys; ++k) {
@@ -165,7 +165,7 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 
     VALUE any = MODE != MASK;
     for (int i = 0; MODE == MASK && i < count; ++i) any |= y[i];
     if (any) each_channel(job, [&](u32 channel, i64 offset) {
-      const Address dst = place.dst + offset;
+      const Address dst = location.dst + offset;
       if (dst_step == sizeof(VALUE)) for (int i = 0; i < count; ++i) put(shared, dst + i * sizeof(VALUE), channel, y[i]);
       else for (int i = 0; i < count; ++i) put(shared, dst + i * dst_step, channel, y[i]);
     });
@@ -240,8 +240,8 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 
     Address to[IN_FLIGHT];
     UNROLL for (u32 g = 0; g < IN_FLIGHT; ++g) {
       const u32 single = first + g * blockDim.x < singles ? first + g * blockDim.x : first;
-      const Place place = place_of(launch, shared, job, begin + single + (single < head ? 0 : packs * PACKED));
-      x[g] = load<SRC>(place.src), to[g] = place.dst;
+      const Location location = location_of(launch, shared, job, begin + single + (single < head ? 0 : packs * PACKED));
+      x[g] = load<SRC>(location.src), to[g] = location.dst;
     }
     UNROLL for (u32 g = 0; g < IN_FLIGHT; ++g) {
       const VALUE y = MODE == MASK || shared.multiplier ? look_up(slots, shared, x[g]) : search(launch, shared, job, x[g]);

@@ -37,32 +37,32 @@ typedef i32 Offset;
 // May wrap, for a voxel past the end.
 DEVICE Offset times(Index count, i64 stride) { return (Offset)(count * (Bits<sizeof(Offset)>::type)stride); }
 
-struct Place {
+struct Location {
   i32 d, h, w;
   Index flat;
   Offset src, dst;
 };
 
-DEVICE Place place_of(const Shared& shared, const Job& job, Index flat) {
-  Place place = {0, 0, 0, flat, times(flat, shared.src_step), times(flat, shared.dst_step)};
+DEVICE Location location_of(const Shared& shared, const Job& job, Index flat) {
+  Location location = {0, 0, 0, flat, times(flat, shared.src_step), times(flat, shared.dst_step)};
 #if COORDINATES
-  place.w = peel(flat, job.size[2], job.by_width);
-  place.h = peel(flat, job.size[1], job.by_height);
-  place.d = (i32)flat;
+  location.w = peel(flat, job.size[2], job.by_width);
+  location.h = peel(flat, job.size[1], job.by_height);
+  location.d = (i32)flat;
 #endif
 #if STRIDED
-  place.src = times(place.d, job.src_stride[0]) + times(place.h, job.src_stride[1]) + times(place.w, job.src_stride[2]);
-  place.dst = times(place.d, job.dst_stride[0]) + times(place.h, job.dst_stride[1]) + times(place.w, job.dst_stride[2]);
+  location.src = times(location.d, job.src_stride[0]) + times(location.h, job.src_stride[1]) + times(location.w, job.src_stride[2]);
+  location.dst = times(location.d, job.dst_stride[0]) + times(location.h, job.dst_stride[1]) + times(location.w, job.dst_stride[2]);
 #endif
-  return place;
+  return location;
 }
 
 // The voxel `along` further in the same row.
-DEVICE Voxel voxel_of(const Job& job, const Lane& lane, const Place& place, int along) {
+DEVICE Voxel voxel_of(const Job& job, const Lane& lane, const Location& location, int along) {
 #if COORDINATES
-  return voxel_at(lane, job.size, place.d, place.h, place.w + along);
+  return voxel_at(lane, job.size, location.d, location.h, location.w + along);
 #else
-  return {{}, place.flat + along};
+  return {{}, location.flat + along};
 #endif
 }
 
@@ -74,24 +74,24 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 
   i64 src_step = shared.src_step, dst_step = shared.dst_step;
   const i64 end = least(job.voxels, (block + 1ll) * shared.block_voxels);
   for (i64 flat = (i64)block * shared.block_voxels; flat < end;) {
-    const Place place = place_of(shared, job, (Index)flat);
+    const Location location = location_of(shared, job, (Index)flat);
     int count = (int)least<i64>(RUN, end - flat);
 #if COORDINATES
-    count = least(count, job.size[2] - place.w);
+    count = least(count, job.size[2] - location.w);
 #endif
 #if STRIDED
     src_step = job.src_stride[2], dst_step = job.dst_stride[2];
 #endif
     // Lanes that lie side by side are parted and joined all at once, which vectorises.
     const bool src_joined = LANES > 1 && src_step == LANES * sizeof(SRC), dst_joined = LANES > 1 && dst_step == LANES * sizeof(DST);
-    const Address src = launch.buffer[0] + job.lane[0].src + place.src, dst = launch.buffer[1] + job.lane[0].dst + place.dst;
+    const Address src = launch.buffer[0] + job.lane[0].src + location.src, dst = launch.buffer[1] + job.lane[0].dst + location.dst;
     Real x[LANES][RUN];
     if (src_joined) EACH_VALUE UNROLL for (i64 l = 0; l < LANES; ++l) x[l][k] = convert<Real>(load<SRC>(src + (k * (i64)LANES + l) * sizeof(SRC)));
     _Pragma("GCC unroll 1") for (int l = 0; l < LANES; ++l) {
       const Lane& lane = job.lane[l];
-      if (!src_joined) load_run<SRC>(x[l], count, launch.buffer[0] + lane.src + place.src, src_step);
-      apply_chain(launch, lane, x[l], count, [&](int k) { return voxel_of(job, lane, place, k); });
-      if (WRITE && !dst_joined) store_run<DST>(x[l], count, launch.buffer[1] + lane.dst + place.dst, dst_step);
+      if (!src_joined) load_run<SRC>(x[l], count, launch.buffer[0] + lane.src + location.src, src_step);
+      apply_chain(launch, lane, x[l], count, [&](int k) { return voxel_of(job, lane, location, k); });
+      if (WRITE && !dst_joined) store_run<DST>(x[l], count, launch.buffer[1] + lane.dst + location.dst, dst_step);
       if (MEASURE && lane.measure) add_values(moments[l], x[l], count, lane.measure == 2);
     }
     if (WRITE && dst_joined) EACH_VALUE UNROLL for (i64 l = 0; l < LANES; ++l) store(dst + (k * (i64)LANES + l) * sizeof(DST), convert<DST>(x[l][k]));
@@ -128,19 +128,19 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 
   const Index begin = (Index)block * shared.block_voxels, stride = blockDim.x * GROUP;
   const Index end = least<Index>(job.voxels, begin + shared.block_voxels);
   for (Index first = begin + threadIdx.x * GROUP; first < end; first += GROUPS * stride) {
-    Place places[GROUPS];
+    Location locations[GROUPS];
     Elements<SRC> in[GROUPS][ACCESSES] = {};
     UNROLL for (int g = 0; g < GROUPS; ++g) {
-      places[g] = place_of(shared, job, first + g * stride);
-      Address at = launch.buffer[0] + (PACKED > 1 ? (u64)places[g].flat * (LANES * sizeof(SRC)) : places[g].src);
+      locations[g] = location_of(shared, job, first + g * stride);
+      Address at = launch.buffer[0] + (PACKED > 1 ? (u64)locations[g].flat * (LANES * sizeof(SRC)) : locations[g].src);
 #if GATHERED
       UNROLL for (int e = 0; e < GROUP * LANES; ++e)
-        if (places[g].flat < end)
-          in[g][e / PACKED].at[e % PACKED] = load<SRC>(launch.buffer[0] + job.lane[e % LANES].src + (places[g].src + times(e / LANES, along_row(shared, job))));
+        if (locations[g].flat < end)
+          in[g][e / PACKED].at[e % PACKED] = load<SRC>(launch.buffer[0] + job.lane[e % LANES].src + (locations[g].src + times(e / LANES, along_row(shared, job))));
       continue;
 #endif
       UNROLL for (int a = 0; a < ACCESSES; ++a)
-        if (places[g].flat < end) in[g][a] = load<Elements<SRC>>(at + (PACKED > 1 ? job.lane[0].src + a * sizeof in[0][0] : job.lane[a % LANES].src));
+        if (locations[g].flat < end) in[g][a] = load<Elements<SRC>>(at + (PACKED > 1 ? job.lane[0].src + a * sizeof in[0][0] : job.lane[a % LANES].src));
     }
     Elements<DST> out[GROUPS][ACCESSES];
     UNROLL for (int l = 0; l < LANES; ++l) {
@@ -150,17 +150,17 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 
         int element = k % GROUP * LANES + l;
         x[k] = convert<Real>(in[k / GROUP][element / PACKED].at[element % PACKED]);
       }
-      apply_chain(launch, lane, x, 0, [&](int k) { return voxel_of(job, lane, places[k / GROUP], k % GROUP); });
+      apply_chain(launch, lane, x, 0, [&](int k) { return voxel_of(job, lane, locations[k / GROUP], k % GROUP); });
       UNROLL for (int k = 0; k < GROUPS * GROUP; ++k) {
         int element = k % GROUP * LANES + l;
         out[k / GROUP][element / PACKED].at[element % PACKED] = convert<DST>(x[k]);
-        if (MEASURE) add_value(sums[l], x[k], (places[k / GROUP].flat < end) & ((lane.measure != 2) | (x[k] != 0)));
+        if (MEASURE) add_value(sums[l], x[k], (locations[k / GROUP].flat < end) & ((lane.measure != 2) | (x[k] != 0)));
       }
     }
     UNROLL for (int g = 0; g < (WRITE ? GROUPS : 0); ++g) {
-      Address at = launch.buffer[1] + (PACKED > 1 ? (u64)places[g].flat * (LANES * sizeof(DST)) : places[g].dst);
+      Address at = launch.buffer[1] + (PACKED > 1 ? (u64)locations[g].flat * (LANES * sizeof(DST)) : locations[g].dst);
       UNROLL for (int a = 0; a < ACCESSES; ++a)
-        if (places[g].flat < end) store(at + (PACKED > 1 ? job.lane[0].dst + a * sizeof out[0][0] : job.lane[a % LANES].dst), out[g][a]);
+        if (locations[g].flat < end) store(at + (PACKED > 1 ? job.lane[0].dst + a * sizeof out[0][0] : job.lane[a % LANES].dst), out[g][a]);
     }
   }
   UNROLL for (int l = 0; l < (MEASURE ? LANES : 0); ++l)

@@ -16,7 +16,7 @@ class Device(NamedTuple):
         return self.kind if self.kind == "cpu" else f"{self.kind}:{self.number}"
 
 
-class Place(Protocol):
+class Allocator(Protocol):
     """One framework on one device. There is a single object for each."""
 
     framework: str
@@ -34,7 +34,7 @@ class Place(Protocol):
 
 
 class Facts(NamedTuple):
-    place: Place
+    allocator: Allocator
     shape: Shape
     strides: Shape  # in bytes
     dtype: DType
@@ -46,7 +46,7 @@ Inspector = Callable[[Any, str], tuple[int, tuple[Any, ...]]]
 
 
 def facts(key: tuple[Any, ...], argument: str) -> Facts:
-    place, shape, strides, native = key
+    allocator, shape, strides, native = key
     dtype = as_dtype(native, f"the dtype of {argument}")
-    scale = dtype.size if place.unit_strides else 1
-    return Facts(place, tuple(shape), tuple(s * scale for s in strides), dtype)
+    scale = dtype.size if allocator.unit_strides else 1
+    return Facts(allocator, tuple(shape), tuple(s * scale for s in strides), dtype)

@@ -82,7 +82,7 @@ def _list_batch(make_spec: Any, x: Any, how: Any, argument: str) -> Batch:
     inspected = [inspect(item, f"{argument}[{index}]") for index, item in enumerate(x)]
     addresses = np.array([address for address, _ in inspected], np.int64)
     low_bits = int(np.bitwise_or.reduce(addresses)) & 15
-    make = make_spec if len(x) <= 64 else make_spec.__wrapped__  # a long list is not remembered
+    make = make_spec if len(x) <= 64 else make_spec.__wrapped__  # a long list is not cached
     return Batch(make(tuple(key for _, key in inspected), how, low_bits, argument), 0, addresses, x)
 
 

@@ -101,7 +101,7 @@ def _export(array: Any, argument: str) -> _Memory:
     return _Memory((tensor.data or 0) + tensor.byte_offset, device, shape, strides, dtype, writable)
 
 
-class DLPackPlace:
+class DLPackAllocator:
     """Makes arrays through the library's array API namespace."""
 
     unit_strides = True
@@ -142,7 +142,7 @@ class DLPackPlace:
             raise ArgumentError(f"{argument} is read-only; leave it out, and use the result")
 
 
-class _Jax(DLPackPlace):
+class _Jax(DLPackAllocator):
     def __init__(self, namespace: Any, native_device: Any, device: Device) -> None:
         super().__init__(namespace, native_device, device)
         self.framework, self._jax = "JAX", sys.modules["jax"]
@@ -167,8 +167,8 @@ class _Jax(DLPackPlace):
 
 
 @functools.cache
-def _place(namespace: Any, native_device: Any, device: Device) -> DLPackPlace:
-    kind = _Jax if namespace.__name__ == "jax.numpy" else DLPackPlace
+def _allocator(namespace: Any, native_device: Any, device: Device) -> DLPackAllocator:
+    kind = _Jax if namespace.__name__ == "jax.numpy" else DLPackAllocator
     return kind(namespace, native_device, device)
 
 
@@ -176,8 +176,8 @@ def _inspect(array: Any, argument: str) -> tuple[int, tuple[Any, ...]]:
     memory, namespace = _export(array, argument), array.__array_namespace__()
     # JAX's `device` is a sharding for an array that was given one, even over a single device.
     (native,) = array.devices() if namespace.__name__ == "jax.numpy" else (array.device,)
-    place = _place(namespace, native, memory.device)
-    return memory.address, (place, memory.shape, memory.strides, memory.dtype)
+    allocator = _allocator(namespace, native, memory.device)
+    return memory.address, (allocator, memory.shape, memory.strides, memory.dtype)
 
 
 def _inspect_tracer(array: Any, argument: str) -> tuple[int, tuple[Any, ...]]:

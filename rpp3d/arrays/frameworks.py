@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rpp3d.arrays.allocator import Device, Place, Shape
+from rpp3d.arrays.allocator import Allocator, Device, Shape
 from rpp3d.errors import ArgumentError, ArgumentTypeError, OutOfMemoryError
 from rpp3d.geometry.dtypes import DType
 
@@ -42,7 +42,7 @@ class _NumPy:
             raise ArgumentError(f"{argument} is read-only; pass an array that can be written")
 
 
-NUMPY: Place = _NumPy()
+NUMPY: Allocator = _NumPy()
 _numpy_dtype = functools.cache(DType.numpy)
 
 
@@ -105,7 +105,7 @@ class _Torch:
             self._torch.autograd.graph.increment_version(array)
 
 
-_torch_place = functools.cache(_Torch)
+_torch_allocator = functools.cache(_Torch)
 
 
 def inspect_torch(tensor: Any, argument: str) -> tuple[int, tuple[Any, ...]]:
@@ -115,9 +115,9 @@ def inspect_torch(tensor: Any, argument: str) -> tuple[int, tuple[Any, ...]]:
         )
     if tensor.is_neg():
         raise ArgumentError(f"{argument} is lazily negated; pass {argument}.resolve_neg()")
-    place = _torch_place(tensor.device)
+    allocator = _torch_allocator(tensor.device)
     try:
-        return tensor.data_ptr(), (place, tensor.shape, tensor.stride(), tensor.dtype)
+        return tensor.data_ptr(), (allocator, tensor.shape, tensor.stride(), tensor.dtype)
     except RuntimeError as error:
         raise ArgumentTypeError(f"{argument} is not a plain strided tensor: {error}") from None
 
@@ -141,8 +141,13 @@ class _CuPy:
         """CuPy has no read-only arrays."""
 
 
-_cupy_place = functools.cache(_CuPy)
+_cupy_allocator = functools.cache(_CuPy)
 
 
 def inspect_cupy(array: Any, argument: str) -> tuple[int, tuple[Any, ...]]:
-    return array.data.ptr, (_cupy_place(array.device.id), array.shape, array.strides, array.dtype)
+    return array.data.ptr, (
+        _cupy_allocator(array.device.id),
+        array.shape,
+        array.strides,
+        array.dtype,
+    )

@@ -9,43 +9,43 @@ from rpp3d.geometry.dtypes import DType, as_dtype
 from rpp3d.geometry.layouts import dense_strides
 
 
-class Ghost(NamedTuple):
-    place: "GhostPlace"
+class MetaArray(NamedTuple):
+    allocator: "MetaAllocator"
     shape: Shape
     strides: Shape
     dtype: DType
     address: int
 
 
-class GhostPlace:
+class MetaAllocator:
     """Collects the launches that a GPU, or the CPU, would have been given."""
 
-    framework, unit_strides = "ghost", False
+    framework, unit_strides = "meta", False
 
     def __init__(self, gpu: bool) -> None:
-        self.device = Device("ghost-gpu" if gpu else "ghost-cpu")
+        self.device = Device("meta-gpu" if gpu else "meta-cpu")
         self.launches: list[Any] = []
         self._addresses = itertools.count(1 << 44, 1 << 44)
 
-    def array(self, shape: Shape, dtype: Any) -> Ghost:
-        ghost: Ghost = self.empty(shape, as_dtype(dtype))[0]
-        return ghost
+    def array(self, shape: Shape, dtype: Any) -> MetaArray:
+        meta: MetaArray = self.empty(shape, as_dtype(dtype))[0]
+        return meta
 
     def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> tuple[Any, int]:
         strides, address = dense_strides(shape, dtype.size), next(self._addresses)
         if order:
             shape, strides = tuple(shape[a] for a in order), tuple(strides[a] for a in order)
-        return Ghost(self, shape, strides, dtype, address), address
+        return MetaArray(self, shape, strides, dtype, address), address
 
     def stream(self) -> int:
         return 0
 
     def claim(self, array: Any, argument: str) -> None:
-        """A ghost is never written."""
+        """A meta array is never written."""
 
 
-def _inspect(ghost: Ghost, argument: str) -> tuple[int, tuple[Any, ...]]:
-    return ghost.address, ghost[:4]
+def _inspect(meta: MetaArray, argument: str) -> tuple[int, tuple[Any, ...]]:
+    return meta.address, meta[:4]
 
 
-INSPECTORS[Ghost] = _inspect
+INSPECTORS[MetaArray] = _inspect

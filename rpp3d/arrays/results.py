@@ -11,10 +11,10 @@ from rpp3d.arrays.spec import (
     LANES,
     PACKED,
     Spec,
+    cached_on_spec,
     check_limits,
     key_rows,
     packed_spec_of,
-    remembered,
     rows_key,
     spec_of,
 )
@@ -31,14 +31,18 @@ class Blueprint(NamedTuple):
 
 
 def result(
-    x: Batch, out: Any, shape: Ints | None = None, dtype: DType | None = None, roomy: bool = False
+    x: Batch,
+    out: Any,
+    shape: Ints | None = None,
+    dtype: DType | None = None,
+    allow_larger: bool = False,
 ) -> Batch:
     """The result for `x`, with another shape (columns C, D, H, W) or dtype if given.
 
-    If `roomy`, the volumes of `out` may be larger than `shape`.
+    If `allow_larger`, the volumes of `out` may be larger than `shape`.
     """
     plan = blueprint(x.spec, None if shape is None else rows_key(shape), dtype)
-    return allocate(plan) if out is None else adopt(out, plan.spec, roomy)
+    return allocate(plan) if out is None else adopt(out, plan.spec, allow_larger)
 
 
 def empty_result(out: Any, layout: str) -> list[Any]:
@@ -49,7 +53,7 @@ def empty_result(out: Any, layout: str) -> list[Any]:
     return [] if out is None else out
 
 
-@remembered
+@cached_on_spec
 def blueprint(like: Spec, shape: bytes | None, dtype: DType | None) -> Blueprint:
     """Results are C-ordered, except that channels which lie last in memory stay there."""
     rows = like.shape if shape is None else key_rows(shape)
@@ -64,7 +68,7 @@ def blueprint(like: Spec, shape: bytes | None, dtype: DType | None) -> Blueprint
         user = wanted.user_shape(index)
         shapes.append(tuple(user[letters.index(letter)] for letter in memory))
         strides = dense_strides(shapes[-1], wanted.dtype.size)
-        arrays.append(Facts(like.place, user, tuple(strides[a] for a in order), wanted.dtype))
+        arrays.append(Facts(like.allocator, user, tuple(strides[a] for a in order), wanted.dtype))
     spec = spec_of(arrays, like.is_list, like.layout, 0, "the result")
     return Blueprint(spec, shapes, None if memory == letters else order)
 
@@ -80,7 +84,7 @@ def dense_blueprint(like: Spec, rows: Ints, dtype: DType, layout: str) -> Bluepr
     else:
         wanted = replace(like, shape=rows, layout=layout, lane_stride=None)
     shapes = [wanted.user_shape(index) for index in range(like.count if like.is_list else 1)]
-    arrays = [Facts(like.place, s, dense_strides(s, dtype.size), dtype) for s in shapes]
+    arrays = [Facts(like.allocator, s, dense_strides(s, dtype.size), dtype) for s in shapes]
     if layout == PACKED:
         return Blueprint(packed_spec_of(arrays, like.is_list, 0, "the result"), shapes, None)
     return Blueprint(spec_of(arrays, like.is_list, layout, 0, "the result"), shapes, None)
@@ -99,46 +103,49 @@ def has_channels_last(spec: Spec) -> bool:
 def allocate(plan: Blueprint) -> Batch:
     spec = plan.spec
     if spec.is_list:
-        arrays = [spec.place.empty(shape, spec.dtype, plan.order)[0] for shape in plan.shapes]
+        arrays = [spec.allocator.empty(shape, spec.dtype, plan.order)[0] for shape in plan.shapes]
         return view_like(arrays, spec)
-    array, address = spec.place.empty(plan.shapes[0], spec.dtype, plan.order)
+    array, address = spec.allocator.empty(plan.shapes[0], spec.dtype, plan.order)
     return view_like(array, spec) if address & 15 else Batch(spec, address, None, array)
 
 
-def adopt(out: Any, wanted: Spec, roomy: bool = False) -> Batch:
+def adopt(out: Any, wanted: Spec, allow_larger: bool = False) -> Batch:
     is_list = type(out) in (list, tuple)
     if is_list != wanted.is_list or (is_list and len(out) != wanted.count):
         expected = f"a list of {wanted.count} arrays" if wanted.is_list else "one array"
         raise ArgumentError(f"out must be {expected}, as the result is")
     batch = view_like(out, wanted, "out")
-    check_out(batch.spec, wanted, roomy)
+    check_out(batch.spec, wanted, allow_larger)
     if is_list:
         check_distinct(batch)
     for array in out if is_list else (out,):
-        wanted.place.claim(array, "out")
+        wanted.allocator.claim(array, "out")
     return batch
 
 
-@remembered
-def check_out(out: Spec, wanted: Spec, roomy: bool) -> None:
-    if out.place is not wanted.place:
+@cached_on_spec
+def check_out(out: Spec, wanted: Spec, allow_larger: bool) -> None:
+    if out.allocator is not wanted.allocator:
         error = (
-            ArgumentError if out.place.framework == wanted.place.framework else ArgumentTypeError
+            ArgumentError
+            if out.allocator.framework == wanted.allocator.framework
+            else ArgumentTypeError
         )
         raise error(
-            f"out is a {out.place.framework} array on {out.place.device}; like x, it must be a "
-            f"{wanted.place.framework} array on {wanted.place.device}"
+            f"out is a {out.allocator.framework} array on {out.allocator.device}; like x, it must "
+            "be a "
+            f"{wanted.allocator.framework} array on {wanted.allocator.device}"
         )
     if out.dtype != wanted.dtype:
         raise ArgumentTypeError(f"out has dtype {out.dtype}; the result has {wanted.dtype}")
     wrong = out.shape != wanted.shape
-    if roomy:
+    if allow_larger:
         wrong[:, 1:] &= out.shape[:, 1:] < wanted.shape[:, 1:]
     if out.rank != wanted.rank or out.count != wanted.count or wrong.any():
         row = int(wrong.any(axis=1).argmax())
         raise ArgumentError(
             f"out{f'[{row}]' * out.is_list} has shape {out.user_shape(row)}; "
-            f"expected {wanted.user_shape(row)}{', or larger along D, H and W' * roomy}"
+            f"expected {wanted.user_shape(row)}{', or larger along D, H and W' * allow_larger}"
         )
     samples = (out.count if out.rank == 5 else 1, out.step or 0)
     lanes = () if out.lane_stride is None else (out.lane_stride[:, None],)
@@ -166,7 +173,7 @@ def check_distinct(out: Batch) -> None:
         raise ArgumentError("arrays in out share memory; give each sample its own")
 
 
-def twin(x: Batch) -> Batch:
+def empty_like(x: Batch) -> Batch:
     """New memory with the shapes of x, which may be boxes of different sizes in one array."""
     shape = x.spec.shape
     if x.spec.is_list or len(shape) == 1:
@@ -175,7 +182,7 @@ def twin(x: Batch) -> Batch:
     return Batch(_without_gaps(room.spec, rows_key(shape)), room.base, None, room.value)
 
 
-@remembered
+@cached_on_spec
 def _without_gaps(room: Spec, shape: bytes) -> Spec:
     """Each box dense within its sample, as loads of whole words would meet unwritten gaps."""
     rows = key_rows(shape)

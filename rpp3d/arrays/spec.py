@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from rpp3d.arrays.allocator import Facts, Place
+from rpp3d.arrays.allocator import Allocator, Facts
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.dtypes import DType
 from rpp3d.geometry.layouts import MAX_EXTENT, axis_letters, check_layout
@@ -29,7 +29,7 @@ class Spec:
     results, so that calls on like arrays meet the same spec and find its plans.
     """
 
-    place: Place
+    allocator: Allocator
     dtype: DType
     count: int
     shape: Ints  # one row if all samples are alike, else a row for each
@@ -72,7 +72,7 @@ class Spec:
         return tuple(sizes.get(letter, self.count) for letter in self.letters) + lanes
 
 
-def remembered(function: F) -> F:
+def cached_on_spec(function: F) -> F:
     """Caches a function of a spec and more, the fewer results the larger the batch's tables are."""
     cached, briefly = (functools.lru_cache(maxsize=size)(function) for size in (256, 4))
 
@@ -119,7 +119,7 @@ def spec_of(arrays: list[Facts], is_list: bool, layout: str, low_bits: int, argu
             f"expected {expected}a sample ({layout[1:]}) or a volume (DHW)"
         )
     for index, array in enumerate(arrays):
-        if (array.place, array.dtype, len(array.shape)) != (first.place, first.dtype, rank):
+        if (array.allocator, array.dtype, len(array.shape)) != (first.allocator, first.dtype, rank):
             error = ArgumentError if array.dtype == first.dtype else ArgumentTypeError
             raise error(
                 f"{argument}[{index}] is {_kind(array)}, and {argument}[0] is {_kind(first)}; "
@@ -135,7 +135,7 @@ def spec_of(arrays: list[Facts], is_list: bool, layout: str, low_bits: int, argu
     alignment = alignment_of(low_bits, step or 0)
     shape, strides = key_rows(rows_key(shape)), key_rows(rows_key(strides))
     return Spec(
-        first.place, first.dtype, count, shape, strides, step, alignment, layout, rank, is_list
+        first.allocator, first.dtype, count, shape, strides, step, alignment, layout, rank, is_list
     )
 
 
@@ -164,11 +164,11 @@ def check_limits(count: int, shape: Ints, argument: str) -> None:
 
 
 def _kind(array: Facts) -> str:
-    place = array.place
-    return f"a {len(array.shape)}-D {array.dtype} {place.framework} array on {place.device}"
+    allocator = array.allocator
+    return f"a {len(array.shape)}-D {array.dtype} {allocator.framework} array on {allocator.device}"
 
 
-@remembered
+@cached_on_spec
 def narrowed(spec: Spec, shape: bytes, moved: bool) -> Spec:
     """The spec of boxes within the samples: at their origins, or anywhere if `moved`."""
     if not moved:
@@ -177,14 +177,14 @@ def narrowed(spec: Spec, shape: bytes, moved: bool) -> Spec:
     return replace(spec, shape=key_rows(shape), step=None, alignment=alignment)
 
 
-@remembered
+@cached_on_spec
 def reordered(spec: Spec, order: str) -> Spec:
     """The same memory, with the axes that `order` names as D, H and W."""
     columns = [AXES.index(letter) for letter in "C" + order]
     return replace(spec, shape=spec.shape[:, columns], strides=spec.strides[:, columns])
 
 
-@remembered
+@cached_on_spec
 def thinned(spec: Spec, count: int, shape: bytes, strides: bytes) -> Spec:
     """The spec of some of the samples."""
     return replace(spec, count=count, shape=key_rows(shape), strides=key_rows(strides), step=None)
@@ -202,6 +202,6 @@ def with_channels(channels: Ints | int, spatial: Ints) -> Ints:
     return rows
 
 
-@remembered
+@cached_on_spec
 def stacked(samples: Spec) -> Spec:
     return replace(samples, rank=5, is_list=False)

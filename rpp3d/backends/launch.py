@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from rpp3d.arrays.allocator import Place
+from rpp3d.arrays.allocator import Allocator
 from rpp3d.arrays.batch import Batch
-from rpp3d.arrays.dlpack import DLPackPlace
-from rpp3d.arrays.meta import GhostPlace
+from rpp3d.arrays.dlpack import DLPackAllocator
+from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.spec import Spec
 from rpp3d.backends import checking, registry, tuning
 from rpp3d.backends.kernel import MAX_THREADS, Kernel
@@ -29,8 +29,8 @@ _ADDRESSES = struct.Struct(f"={_BUFFERS}QQQ")  # how `Launch` in launch.h begins
 _FIRST_ADDRESSES = [struct.Struct(f"={n}Q{_ADDRESSES.size - 8 * n}x") for n in range(_BUFFERS + 1)]
 
 
-def is_gpu(place: Place) -> bool:
-    return not place.device.kind.endswith("cpu")
+def is_gpu(allocator: Allocator) -> bool:
+    return not allocator.device.kind.endswith("cpu")
 
 
 def block_threads(spec: Spec, family: str, work: int) -> int:
@@ -38,9 +38,9 @@ def block_threads(spec: Spec, family: str, work: int) -> int:
 
     Within that, the size is the one that `rpp3d tune` stored, or else the largest.
     """
-    place, wavefront, threads = spec.place, 64, MAX_THREADS
-    if is_gpu(place) and not isinstance(place, GhostPlace):
-        wavefront = registry.backend(place.device).wavefront
+    allocator, wavefront, threads = spec.allocator, 64, MAX_THREADS
+    if is_gpu(allocator) and not isinstance(allocator, MetaAllocator):
+        wavefront = registry.backend(allocator.device).wavefront
         threads = max(tuning.tuned_threads(spec, family) or threads, wavefront)
     while threads > wavefront and threads >= 2 * work:
         threads //= 2
@@ -56,7 +56,7 @@ class Launch:
 
     def __init__(
         self,
-        place: Place,
+        allocator: Allocator,
         kernel: Kernel,
         shared: dict[str, Any],
         jobs: Table,
@@ -64,9 +64,11 @@ class Launch:
         threads: int = MAX_THREADS,
         one_by_one: bool = False,
     ) -> None:
-        self.place, self.jobs, self._one_by_one = place, jobs, one_by_one
-        self._gpu = is_gpu(place)
-        self._waits = self._gpu and isinstance(place, DLPackPlace)  # whose library has no stream
+        self.allocator, self.jobs, self._one_by_one = allocator, jobs, one_by_one
+        self._gpu = is_gpu(allocator)
+        self._waits = self._gpu and isinstance(
+            allocator, DLPackAllocator
+        )  # whose library has no stream
         self._threads = threads
         together = 1 if one_by_one else len(jobs)
         self.kernel = kernel._replace(
@@ -99,7 +101,9 @@ class Launch:
         if self._series:
             size = np.array([-(-self._series.shared["total"] // MAX_THREADS)])
             single = np.zeros(1, EXPANSION.struct("Job"))
-            self._expansion: Launch = Launch(place, EXPANSION, self._series.shared, single, size)
+            self._expansion: Launch = Launch(
+                allocator, EXPANSION, self._series.shared, single, size
+            )
 
     def table(self, count: int = -1) -> Table:
         """A copy of the jobs, for a caller that has values of its own to put in.
@@ -112,16 +116,16 @@ class Launch:
         """Compiles the kernel now, where the first call would."""
         if self._series:
             self._expansion.load()
-        if isinstance(self.place, GhostPlace):
-            self.place.launches.append(self)
+        if isinstance(self.allocator, MetaAllocator):
+            self.allocator.launches.append(self)
         else:
-            self._backend = registry.backend(self.place.device)
-            self._function = registry.function(self.place.device, self.kernel)
+            self._backend = registry.backend(self.allocator.device)
+            self._function = registry.function(self.allocator.device, self.kernel)
 
     def __call__(self, *buffers: Batch, jobs: Table | None = None, trailer: bytes = b"") -> None:
         """A `trailer` follows the jobs in the arguments, which must have room for it."""
         if jobs is None and self._series:
-            self.amended({}, *buffers)
+            self.launch_with({}, *buffers)
             return
         if self._function is None:
             self.load()
@@ -133,7 +137,7 @@ class Launch:
         if self._is_plain and blocks:
             head = _FIRST_ADDRESSES[len(buffers)].pack(*addresses) + self._header
             arguments = (head + table + trailer).ljust(self._size, b"\0")
-            stream = self.place.stream()
+            stream = self.allocator.stream()
             self._backend.launch(self._function, blocks, self._threads, arguments, stream)
             return
         guard = checking.Guard(buffers) if self.kernel.checked else None
@@ -144,7 +148,7 @@ class Launch:
         for index, blocks in enumerate(self._blocks.tolist()):
             self._send(addresses, table[index * size : (index + 1) * size], blocks, guard)
 
-    def amended(self, columns: Columns, *buffers: Batch) -> None:
+    def launch_with(self, columns: Columns, *buffers: Batch) -> None:
         """Launches all jobs, with these values in them."""
         if not self._series:
             fill_in(jobs := self.table(), columns)
@@ -155,8 +159,8 @@ class Launch:
             if self._function is None:
                 return
         recipe, room = self._series.recipe(columns), -(-len(self._table) // 16) * 16
-        _keep, address = self.place.empty((room + len(recipe) + 16,), UINT8)
-        address, stream = address + -address % 16, self.place.stream()
+        _keep, address = self.allocator.empty((room + len(recipe) + 16,), UINT8)
+        address, stream = address + -address % 16, self.allocator.stream()
         self._backend.upload(recipe, address + room, stream)
         expansion = self._expansion
         expansion._launch([address, address + room], 0, expansion._table, expansion._total, stream)
@@ -165,13 +169,13 @@ class Launch:
     def _send(
         self, addresses: list[int], table: bytes, blocks: int, guard: checking.Guard | None
     ) -> None:
-        stream, inline, address = self.place.stream(), b"", 0
+        stream, inline, address = self.allocator.stream(), b"", 0
         if self.kernel.inline:
             inline, table = table, b""
         before = guard.table() if guard else b""
         if before or table:
             # Frameworks reuse freed memory in stream order, so this may go once it is queued.
-            _keep, address = self.place.empty((len(before) + len(table),), UINT8)
+            _keep, address = self.allocator.empty((len(before) + len(table),), UINT8)
             self._backend.upload(before + table, address, stream)
             address += len(before)
         self._launch(addresses, address, inline, blocks, stream)

@@ -42,7 +42,7 @@ def path() -> Path:
 
 
 def key_of(spec: Spec, family: str) -> Key:
-    backend = registry.backend(spec.place.device)
+    backend = registry.backend(spec.allocator.device)
     size = spec.shape.prod(axis=1).mean() * spec.count * spec.dtype.size
     size_class = "small" if size < _MEDIUM else "medium" if size < _LARGE else "large"
     return Key(f"{backend.name} ({backend.arch})", family, spec.dtype.name, spec.layout, size_class)

@@ -14,7 +14,7 @@ from rpp3d.cli.sheet import Window, contact_sheet, views
 from rpp3d.errors import ArgumentError, within
 from rpp3d.io.formats import writing
 from rpp3d.optional import need
-from rpp3d.pipeline.drawing import flatten
+from rpp3d.pipeline.sampler import flatten
 from rpp3d.transforms import Normalize
 
 _SOFT_TISSUE = (-160.0, 240.0)  # Hounsfield units

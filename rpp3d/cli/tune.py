@@ -115,7 +115,7 @@ def _winner(runs: list[dict[int, float]]) -> tuple[int, float]:
 
 
 def _forget_plans() -> None:
-    """A remembered plan holds its block size."""
+    """A cached plan holds its block size."""
     for name, module in list(sys.modules.items()):
         if name.startswith(("rpp3d.kernels.", "rpp3d.program.", "rpp3d.ops.")):
             for value in vars(module).values():

@@ -11,9 +11,9 @@ from rpp3d.data.devices import Host
 from rpp3d.data.scans import Files, Scan
 from rpp3d.errors import ArgumentError, ArgumentTypeError, within
 from rpp3d.geometry.anatomy import orientation
+from rpp3d.geometry.parameters import Floats
 from rpp3d.io.grid import check_same_grid
 from rpp3d.io.space import upright
-from rpp3d.transforms.dice import Floats
 from rpp3d.transforms.step import Locations
 
 
@@ -61,14 +61,14 @@ class Case:
         self.spacing: Floats | None = None
         self.orientation: tuple[int, ...] | None = None
         if placed:
-            self.place(placed[0].affine)
+            self.set_affine(placed[0].affine)
         self.nbytes = sum(scan.nbytes for scan in self.scans.values())
         self.stays = self.is_ready = False
         self.resident: dict[str, Any] = {}
         self.statistics: Floats = np.zeros((2, 0))
         self._lock = threading.Lock()
 
-    def place(self, affine: Floats) -> None:
+    def set_affine(self, affine: Floats) -> None:
         self.spacing, self.orientation = np.linalg.norm(affine[:3, :3], axis=0), orientation(affine)
 
     def prepare(self, needs: Needs, device: Host) -> None:
@@ -134,5 +134,5 @@ def read_cases(given: Any, roles: Mapping[str, str | None], files: Files) -> lis
     if any(scan.is_file or scan.placed for case in cases for scan in case.scans.values()):
         for case in cases:
             if case.spacing is None:
-                case.place(upright((1, 1, 1)))
+                case.set_affine(upright((1, 1, 1)))
     return cases

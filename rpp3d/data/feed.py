@@ -12,7 +12,7 @@ import numpy as np
 
 from rpp3d.data.cases import Case
 from rpp3d.data.devices import Host
-from rpp3d.data.rounds import Order, Planner
+from rpp3d.data.rounds import BatchRequest, Planner
 from rpp3d.data.workers import Workers
 from rpp3d.geometry.parameters import Ints
 from rpp3d.seeds import Keys
@@ -41,8 +41,8 @@ class Feed:
         pools = Workers(threads), Workers(min(_PREPARERS, cores)), Workers(1)
         readers, depth = pools[0], max(-(-3 * threads // (2 * size)), 2)
         rounds = self._rounds(numbers, keys, size, *pools[1:])
-        drawn: deque[Order] = deque()
-        reading: deque[tuple[Order, Reads, int]] = deque()
+        drawn: deque[BatchRequest] = deque()
+        reading: deque[tuple[BatchRequest, Reads, int]] = deque()
         try:
             coming, ahead = next(rounds, None), 0
             while coming or drawn or reading:
@@ -65,7 +65,7 @@ class Feed:
 
     def _rounds(
         self, numbers: Ints, keys: Keys, size: int, preparers: Workers, drawer: Workers
-    ) -> Iterator[Future[list[Order]]]:
+    ) -> Iterator[Future[list[BatchRequest]]]:
         """Rounds begin small, so that the first batch waits for few cases."""
         begin, calls = 0, 1
         while left := len(numbers) - begin:
@@ -82,12 +82,12 @@ class Feed:
 
     def _draw(
         self, waits: list[Future[None]], cases: list[Case], keys: Keys, count: int
-    ) -> list[Order]:
+    ) -> list[BatchRequest]:
         for wait in waits:
             wait.result()
         return self._planner.orders(cases, keys, count, self._alike)
 
-    def _begin(self, order: Order, readers: Workers) -> Reads:
+    def _begin(self, order: BatchRequest, readers: Workers) -> Reads:
         return [
             None if case.resident or 0 in size else readers.submit(self._read, case, start, size)
             for case, start, size in zip(order.cases, order.starts, order.sizes, strict=True)
@@ -102,7 +102,7 @@ class Feed:
             for key, scan in case.scans.items()
         }
 
-    def _finish(self, order: Order, reads: Reads) -> dict[str, Any]:
+    def _finish(self, order: BatchRequest, reads: Reads) -> dict[str, Any]:
         """Boxes of any size go into arrays of a shape that repeats, so that plans are reused."""
         device, cases, batch = self._device, order.cases, {}
         for key, dtype in self._dtypes.items():

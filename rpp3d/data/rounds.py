@@ -9,13 +9,13 @@ import numpy as np
 from rpp3d.data.cases import Case, Needs
 from rpp3d.data.windows import windows
 from rpp3d.geometry.parameters import Ints
-from rpp3d.pipeline.ahead import Round
-from rpp3d.pipeline.drawing import Trace
-from rpp3d.pipeline.maps import place
+from rpp3d.pipeline.ahead import DrawBlock
+from rpp3d.pipeline.maps import warp_args
 from rpp3d.pipeline.one_by_one import leaves_for_all, resample_alike
 from rpp3d.pipeline.pipeline import Pipeline
 from rpp3d.pipeline.plan import Group, Map, kinds
 from rpp3d.pipeline.run import Run
+from rpp3d.pipeline.sampler import DrawnBatch
 from rpp3d.seeds import Keys
 from rpp3d.transforms.intensity import Normalize
 from rpp3d.transforms.labels import RemapLabels
@@ -23,7 +23,7 @@ from rpp3d.transforms.labels import RemapLabels
 _GRAIN = 16  # of staging shapes: each new one costs a plan
 
 
-class Order(NamedTuple):
+class BatchRequest(NamedTuple):
     """One batch: what to read, where to put it, and what then to run."""
 
     cases: list[Case]
@@ -53,7 +53,7 @@ class Planner:
         crops = [step for step in steps if getattr(step, "foreground", 0)]
         self.needs = Needs(frozenset(crop.components for crop in crops), nonzero)
 
-    def orders(self, cases: list[Case], keys: Keys, count: int, alike: bool) -> list[Order]:
+    def orders(self, cases: list[Case], keys: Keys, count: int, alike: bool) -> list[BatchRequest]:
         """For batches of `count` ready cases. `alike` says that all cases have one shape."""
         pipe, trace = self._pipe, _draw(self._pipe, cases, keys)
         if self._measured and cases[0].images and trace.drawn[0]:
@@ -66,33 +66,33 @@ class Planner:
         if one is None or not (alike or one.fixes_size):
             return [self._whole(cases[rows], keys[rows], alike) for rows in batches]
         start, size, placement = windows(
-            place(one, pipe._nodes, trace, len(cases)),
+            warp_args(one, pipe._nodes, trace, len(cases)),
             one.border,
             np.array([case.shape for case in cases]),
-            trace.scenes[one.steps[-1] + 1].shape[0],
+            trace.grids[one.steps[-1] + 1].shape[0],
         )
         shape = -(-size.max(axis=0).clip(1) // _GRAIN) * _GRAIN
         if isinstance(plan[0], Group) and plan[0].map:  # the spare voxels are never touched
             shape = self._largest = np.maximum(self._largest, shape)
         first = one.steps[0]  # the steps before it run on the staging array
-        scenes = [
-            scene._replace(shape=shape[None]) if n <= first else scene
-            for n, scene in enumerate(trace.scenes)
+        grids = [
+            grid._replace(shape=shape[None]) if n <= first else grid
+            for n, grid in enumerate(trace.grids)
         ]
-        current = Round(trace._replace(scenes=scenes), len(batches), {one: placement})
+        current = DrawBlock(trace._replace(grids=grids), len(batches), {one: placement})
 
         def runner(turn: int) -> Callable[[Mapping[str, Any]], Any]:
             return lambda x: Run(plan, pipe._nodes, pipe._read(x), current, turn, pipe._dtype)()
 
         starts, sizes, staging = start.tolist(), size.tolist(), tuple(shape.tolist())
         return [
-            Order(cases[rows], starts[rows], sizes[rows], staging, runner(turn))
+            BatchRequest(cases[rows], starts[rows], sizes[rows], staging, runner(turn))
             for turn, rows in enumerate(batches)
         ]
 
-    def _whole(self, cases: list[Case], keys: Keys, alike: bool) -> Order:
+    def _whole(self, cases: list[Case], keys: Keys, alike: bool) -> BatchRequest:
         pipe, trace = self._given, _draw(self._given, cases, keys)
-        return Order(
+        return BatchRequest(
             cases,
             [[0, 0, 0]] * len(cases),
             [list(case.shape) for case in cases],
@@ -100,7 +100,7 @@ class Planner:
             lambda batch: pipe._run(pipe._read(batch), trace),
         )
 
-    def _first_map(self, plan: list[Group | int], trace: Trace) -> Map | None:
+    def _first_map(self, plan: list[Group | int], trace: DrawnBatch) -> Map | None:
         """The plan's first map, if a box of each volume gives the same result as all of it."""
         nodes = self._pipe._nodes
         for item in plan:
@@ -113,23 +113,23 @@ class Planner:
                 return None
         else:
             return None
-        if any(len(scene.shape) > 1 for scene in trace.scenes[one.steps[-1] + 1 :]):
+        if any(len(grid.shape) > 1 for grid in trace.grids[one.steps[-1] + 1 :]):
             return None
-        if any(len(scene.shape) > 1 for scene in trace.scenes):
+        if any(len(grid.shape) > 1 for grid in trace.grids):
             other = self._pipe._plan(trace, leaves_for_all(nodes, trace))
             if other is not plan and not resample_alike(plan, other):
                 return None
         return one
 
 
-def _draw(pipe: Pipeline, cases: list[Case], keys: Keys) -> Trace:
+def _draw(pipe: Pipeline, cases: list[Case], keys: Keys) -> DrawnBatch:
     first = cases[0]
     shapes: Ints = np.array([case.shape for case in cases], np.int64)
     spacing = order = None
     if first.spacing is not None:
         spacing = np.array([case.spacing for case in cases])
         order = np.array([case.orientation for case in cases])
-    return pipe._drawer.draw(
+    return pipe._sampler.draw(
         keys,
         sum(first.scans[key].shape[0] for key in first.images) or 1,
         shapes if (shapes != shapes[0]).any() else shapes[:1],

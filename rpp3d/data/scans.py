@@ -16,10 +16,9 @@ from rpp3d.arrays.volume import Volume
 from rpp3d.data.store import Store
 from rpp3d.errors import ArgumentError, ArgumentTypeError, Error
 from rpp3d.geometry.dtypes import as_dtype
-from rpp3d.geometry.parameters import Ints
+from rpp3d.geometry.parameters import Floats, Ints
 from rpp3d.io.source import WHOLE, Box, Source, open_source
 from rpp3d.ops.foreground import find_foreground
-from rpp3d.transforms.dice import Floats
 from rpp3d.transforms.step import Locations
 
 _OPEN_FILES = 128  # of each of the two kinds; a mapping holds a descriptor
@@ -31,7 +30,7 @@ class Files:
 
     def __init__(self, store: Store) -> None:
         self.voxels = functools.lru_cache(_OPEN_FILES)(functools.partial(_voxels, store))
-        self.places = functools.lru_cache(_OPEN_FILES)(functools.partial(_places, store))
+        self.locations = functools.lru_cache(_OPEN_FILES)(functools.partial(_locations, store))
 
 
 def _voxels(store: Store, source: Source) -> Any:
@@ -46,7 +45,7 @@ def _voxels(store: Store, source: Source) -> Any:
     return source if mapped is None else mapped
 
 
-def _places(store: Store, source: Source, components: int | None) -> Ints:
+def _locations(store: Store, source: Source, components: int | None) -> Ints:
     """Rows of a class and one of its voxels or boxes, in the order of the classes."""
 
     def search() -> Ints:
@@ -134,7 +133,7 @@ class Scan:
                     self._found[components] = find_foreground(self._array, components=components)
                 found: Locations = self._found[components]
                 return found
-            table = self._files.places(self._source, components)
+            table = self._files.locations(self._source, components)
         if components not in self._found:
             columns = np.unique(table[:, 0], return_index=True, return_counts=True)
             self._found[components] = np.stack(columns, axis=1).tolist()
@@ -167,10 +166,11 @@ def _stamp(path: Path) -> tuple[int, int]:
 
 
 def _on_host(value: Any, argument: str) -> NDArray[Any]:
-    place, shape, _, dtype = inspect(value, argument)[1]
-    if place.device.kind != "cpu":
+    allocator, shape, _, dtype = inspect(value, argument)[1]
+    if allocator.device.kind != "cpu":
         raise ArgumentTypeError(
-            f"{argument} is on {place.device}; pass it on the host, and let gpu_bytes keep it there"
+            f"{argument} is on {allocator.device}; pass it on the host, and let gpu_bytes keep it "
+            "there"
         )
     if as_dtype(dtype, f"the dtype of {argument}").name == "bfloat16":
         raise ArgumentTypeError(f"{argument} is bfloat16; convert it to float16 or float32")

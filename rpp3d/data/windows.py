@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rpp3d.geometry.parameters import Ints
-from rpp3d.pipeline.maps import Placement
+from rpp3d.pipeline.maps import WarpArgs
 
 _FOLDING = ("reflect", "symmetric", "wrap")
 
@@ -13,10 +13,10 @@ _FOLDING = ("reflect", "symmetric", "wrap")
 class Windows(NamedTuple):
     start: Ints  # (N,3)
     size: Ints
-    placement: Placement  # for sources that hold their window at the origin
+    placement: WarpArgs  # for sources that hold their window at the origin
 
 
-def windows(placement: Placement, border: str | None, shapes: Ints, result: Ints) -> Windows:
+def windows(placement: WarpArgs, border: str | None, shapes: Ints, result: Ints) -> Windows:
     """`shapes` is (N,3), of the volumes, and `result` (3,).
 
     A window ends either where the volume does or beyond the last voxel that is read, so a border
@@ -39,4 +39,4 @@ def windows(placement: Placement, border: str | None, shapes: Ints, result: Ints
     size = np.minimum(np.maximum(high, start + 1), end).astype(np.int64) - start
     moved = matrices.copy()
     moved[:, :, 3] -= start
-    return Windows(start, size, Placement(moved, exact, np.stack([0 * size, size], 1), elastic))
+    return Windows(start, size, WarpArgs(moved, exact, np.stack([0 * size, size], 1), elastic))

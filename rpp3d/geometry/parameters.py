@@ -69,3 +69,6 @@ def per_axis(array: NDArray[Any], argument: str, count: int | None = None) -> ND
         f"{argument} has shape {array.shape}; expected (3,) for D, H and W, "
         f"or ({'N' if count is None else count}, 3) with a row for each sample"
     )
+
+
+Floats = NDArray[np.floating[Any]]

@@ -66,10 +66,10 @@ def write(path: PathLike, volume: Volume) -> None:
 def _on_host(volume: Volume) -> Array:
     """C-ordered, in the host's byte order. No format has bfloat16, and float32 holds it."""
     data = volume.data
-    place, _, _, dtype = facts(inspect(data, "volume.data")[1], "volume.data")
+    allocator, _, _, dtype = facts(inspect(data, "volume.data")[1], "volume.data")
     is_bfloat = dtype.name == "bfloat16"
-    if place.framework == "PyTorch":
+    if allocator.framework == "PyTorch":
         data = (data.cpu().float() if is_bfloat else data.cpu()).numpy()
-    elif place.framework == "CuPy":
+    elif allocator.framework == "CuPy":
         data = data.get()
     return np.ascontiguousarray(data, "float32" if is_bfloat else dtype.name)

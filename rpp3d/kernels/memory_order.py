@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rpp3d.arrays.spec import Spec, remembered
+from rpp3d.arrays.spec import Spec, cached_on_spec
 
 
 def channels_lie_last(spec: Spec) -> bool:
@@ -12,7 +12,7 @@ def channels_lie_last(spec: Spec) -> bool:
     return bool(inner.all() and (spec.shape[:, 0] > 1).all())
 
 
-@remembered
+@cached_on_spec
 def fastest_axis(spec: Spec) -> str:
     """The spatial axis whose neighbours lie closest in memory; W unless another clearly does."""
     steps = np.where((spec.shape > 1) & (spec.strides != 0), abs(spec.strides), np.inf)[:, 1:]

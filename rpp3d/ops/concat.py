@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
-from rpp3d.arrays.meta import GhostPlace
+from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import Blueprint, adopt, allocate, blueprint, empty_result
-from rpp3d.arrays.spec import AXES, Spec, alignment_of, remembered, rows_key
+from rpp3d.arrays.spec import AXES, Spec, alignment_of, cached_on_spec, rows_key
 from rpp3d.arrays.volume import Volume, unwrap
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.axes import read_axis
-from rpp3d.kernels.copy.gather import apart, gather
+from rpp3d.kernels.copy.gather import copy_if_overlapping, gather
 from rpp3d.kernels.copy.interleave import interleaving
 
 
@@ -41,7 +41,7 @@ def concat(arrays: Any, axis: Any, *, layout: str = "NCDHW", out: Any = None) ->
     plan = _joined(first, letter, *[part.spec for part in parts[1:]])
     dst = allocate(plan) if out is None else adopt(out, plan.spec)
     if out is not None:
-        parts = [apart(part, dst) for part in parts]
+        parts = [copy_if_overlapping(part, dst) for part in parts]
     if first.is_list:
         start, along = np.zeros((1, 4), np.int64), np.arange(4) == AXES.index(letter)
         for part in parts:
@@ -56,13 +56,16 @@ def concat(arrays: Any, axis: Any, *, layout: str = "NCDHW", out: Any = None) ->
     return dst.value
 
 
-@remembered
+@cached_on_spec
 def _joined(first: Spec, letter: str, *others: Spec) -> Blueprint:
     along = np.array([axis == letter for axis in AXES])
     shape, count = first.shape, first.count
     for index, other in enumerate(others, 1):
         if _kind(other) != _kind(first):
-            alike = (other.dtype, other.place.framework) == (first.dtype, first.place.framework)
+            alike = (other.dtype, other.allocator.framework) == (
+                first.dtype,
+                first.allocator.framework,
+            )
             raise (ArgumentError if alike else ArgumentTypeError)(
                 f"arrays[{index}] is {_kind(other)}, and arrays[0] is {_kind(first)}; "
                 "convert them to one kind first"
@@ -80,12 +83,12 @@ def _joined(first: Spec, letter: str, *others: Spec) -> Blueprint:
 
 
 def _kind(spec: Spec) -> str:
-    array = f"{spec.rank}-D {spec.dtype} {spec.place.framework} array"
+    array = f"{spec.rank}-D {spec.dtype} {spec.allocator.framework} array"
     many = f"a list of {spec.count} {array}s" if spec.is_list else f"a {array}"
-    return f"{many} on {spec.place.device}"
+    return f"{many} on {spec.allocator.device}"
 
 
-@remembered
+@cached_on_spec
 def _slots(dst: Spec, letter: str, *parts: Spec) -> list[tuple[Spec, int]]:
     """The share of dst that each part fills, and its offset in bytes."""
     stride = (dst.step or 0) if letter == "N" else int(dst.strides[0, AXES.index(letter)])
@@ -99,5 +102,5 @@ def _slots(dst: Spec, letter: str, *parts: Spec) -> list[tuple[Spec, int]]:
     return slots
 
 
-def rehearse(place: GhostPlace) -> None:
-    concat([place.array((2, 8, 8, 8, c), "float32") for c in (3, 1)], "C", layout="NDHWC")
+def sample_calls(allocator: MetaAllocator) -> None:
+    concat([allocator.array((2, 8, 8, 8, c), "float32") for c in (3, 1)], "C", layout="NDHWC")

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
-from rpp3d.arrays.meta import GhostPlace
+from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import adopt, allocate, blueprint, empty_result
 from rpp3d.arrays.spec import AXES, Spec, rows_key, stacked, with_channels
 from rpp3d.arrays.takes_volumes import Matrix, index_map, row, takes_volumes
@@ -16,9 +16,9 @@ from rpp3d.errors import ArgumentError
 from rpp3d.geometry.layouts import MAX_EXTENT, SPATIAL
 from rpp3d.geometry.parameters import Ints, integer, integers, per_axis
 from rpp3d.kernels.copy.aligned import run_aligned
-from rpp3d.kernels.copy.gather import BORDERS, Padding, apart, gather
+from rpp3d.kernels.copy.gather import BORDERS, Padding, copy_if_overlapping, gather
 from rpp3d.kernels.elements import fill_pattern
-from rpp3d.kernels.warp.axis_order import is_turned, straightened, turned_box
+from rpp3d.kernels.warp.axis_order import axis_order_differs, to_c_order, transposing_crop
 
 
 def _cropped(arguments: dict[str, Any], sample: int, before: Ints, after: Ints) -> Matrix:
@@ -154,14 +154,14 @@ def _box(
     plan = blueprint(like, rows_key(shape), None)
     dst = allocate(plan) if out is None else adopt(out, plan.spec)
     if out is not None:
-        src = apart(src, dst)
+        src = copy_if_overlapping(src, dst)
     bits = np.bitwise_or.reduce(shift).tolist()  # of which the sign is one
     furthest = shift.max(axis=0) if len(shift) > len(shape) == len(spec.shape) else shift
     inside = min(bits) >= 0 and (furthest + shape <= spec.shape).all()
     if not inside:
-        src = straightened(src, dst)
-    if not (inside or channels) and is_gpu(spec.place) and is_turned(spec, dst.spec):
-        run_aligned(src, dst, functools.partial(turned_box, start=start, padding=padding))
+        src = to_c_order(src, dst)
+    if not (inside or channels) and is_gpu(spec.allocator) and axis_order_differs(spec, dst.spec):
+        run_aligned(src, dst, functools.partial(transposing_crop, start=start, padding=padding))
         return dst.value
     shifted = "".join(itertools.compress(AXES, bits))
     gather(src, dst, shift=shift, shifted=shifted, padding=None if inside else padding)
@@ -187,8 +187,8 @@ def check_extensible(src: Spec, shape: Ints, border: str) -> None:
         )
 
 
-def rehearse(place: GhostPlace) -> None:
+def sample_calls(allocator: MetaAllocator) -> None:
     for dtype in ("uint8", "float16", "float32"):
-        pad(place.array((2, 2, 8, 8, 32), dtype), 4, 4, border="reflect")
-    pad(place.array((2, 8, 8, 32, 3), "float32"), 4, 4, layout="NDHWC")
-    crop(place.array((2, 2, 8, 8, 32), "float32"), 1, 6)
+        pad(allocator.array((2, 2, 8, 8, 32), dtype), 4, 4, border="reflect")
+    pad(allocator.array((2, 8, 8, 32, 3), "float32"), 4, 4, layout="NDHWC")
+    crop(allocator.array((2, 2, 8, 8, 32), "float32"), 1, 6)

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
-from rpp3d.arrays.meta import GhostPlace
+from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import Blueprint, allocate, dense_blueprint, empty_result, result
-from rpp3d.arrays.spec import Spec, remembered, reordered
+from rpp3d.arrays.spec import Spec, cached_on_spec, reordered
 from rpp3d.arrays.takes_volumes import takes_volumes
 from rpp3d.backends.launch import is_gpu
 from rpp3d.backends.tables import Table
@@ -126,7 +126,7 @@ def _along_rows(run: Callable[[Batch, Batch], None], src: Batch, dst: Batch) -> 
         writing[1](target, dst)
 
 
-@remembered
+@cached_on_spec
 def _transposer(spec: Spec, is_read: bool) -> tuple[Blueprint, Transposition] | None:
     steps = np.where(spec.shape > 1, abs(spec.strides), np.inf)
     by_rows = steps[:, 3] <= steps[:, 1:3].min(axis=1)
@@ -143,7 +143,7 @@ def _order(dst: Spec, is_fused_blur: bool) -> str:
     The CPU's loops run along W. A GPU's blur steps along D, and pays for a margin at both ends.
     """
     depth, height, width = dst.shape[:, 1:].max(axis=0)
-    if is_gpu(dst.place):
+    if is_gpu(dst.allocator):
         return "HDW" if is_fused_blur and 1 < depth <= 8 and height >= 64 else "DHW"
     return "DWH" if 0 < width < 16 and height >= 8 * width else "DHW"
 
@@ -177,7 +177,7 @@ class _Plan:
         return values[self._planes.sample[:, 0] % count, self._planes.channel[:, 0] % channels]
 
 
-@remembered
+@cached_on_spec
 def _plan(dst: Spec, src: Spec, kind: Any, *settings: Any) -> _Plan:
     return _Plan(dst, src, kind, *settings)
 
@@ -218,16 +218,16 @@ def _require(values: NDArray[Any], good: NDArray[np.bool_], argument: str, rule:
         )
 
 
-def rehearse(place: GhostPlace) -> None:
-    x = place.array((2, 2, 64, 64, 64), "float32")
-    ragged = [place.array((8, 8, 8 + n), "float64") for n in range(64)]
-    last = place.array((2, 8, 8, 8, 3), "float32")
+def sample_calls(allocator: MetaAllocator) -> None:
+    x = allocator.array((2, 2, 64, 64, 64), "float32")
+    ragged = [allocator.array((8, 8, 8 + n), "float64") for n in range(64)]
+    last = allocator.array((2, 8, 8, 8, 3), "float32")
     gaussian_blur(x, 1)
     gaussian_blur(last, 1, layout="NDHWC")
     gaussian_blur(ragged, 2)
     gaussian_blur(x, 4)
     low_resolution(x, 0.5)
-    low_resolution(place.array((1300, 1300, 1312), "uint8"), 0.5, dtype="float16")
+    low_resolution(allocator.array((1300, 1300, 1312), "uint8"), 0.5, dtype="float16")
     spec = as_batch(x, "NCDHW").spec
     epilogue = Epilogue(stages.chain_macros([stages.contrast(1).kind], "f32"), 0)
     Blur(spec, spec, epilogue, 3, "reflect")

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
-from rpp3d.arrays.meta import GhostPlace
+from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import empty_result, result
 from rpp3d.arrays.spec import with_channels
 from rpp3d.arrays.takes_volumes import Matrix, index_map, row, takes_volumes
@@ -15,7 +15,7 @@ from rpp3d.geometry.anatomy import anatomical_names
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import Ints, host_array, per_axis
 from rpp3d.geometry.roi import ROI, fit_roi
-from rpp3d.kernels.copy.gather import Mirror, Padding, apart, gather
+from rpp3d.kernels.copy.gather import Mirror, Padding, copy_if_overlapping, gather
 
 
 def _to_roi(arguments: dict[str, Any], sample: int, before: Ints, after: Ints) -> Matrix:
@@ -57,13 +57,13 @@ def flip(
         src = _inside(src, roi)
         boxes = src.spec.shape
         largest = boxes if src.spec.is_list else boxes.max(axis=0, keepdims=True)
-        dst = result(src, out, largest, roomy=True)
+        dst = result(src, out, largest, allow_larger=True)
         if out is not None:
             dst = dst.narrow(None, boxes)
         elif len(boxes) > len(largest):
             padding = Padding()
     if out is not None:
-        src = apart(src, dst)
+        src = copy_if_overlapping(src, dst)
     gather(src, dst, mirror=mirror, padding=padding, one_by_one=launch == "per_sample")
     return dst.value
 
@@ -127,16 +127,16 @@ def _read_numbers(numbers: tuple[int, ...], letters: str) -> str:
     return "".join(sorted(chosen))
 
 
-def rehearse(place: GhostPlace) -> None:
+def sample_calls(allocator: MetaAllocator) -> None:
     for dtype in ("uint8", "float16", "float32"):  # moving depends only on the size
         for width in (32, 33):
             # The flags travel in three ways, the last only for thousands of samples.
             for count in (2, 64, 4096) if dtype == "float32" else (2, 64):
-                flip(place.array((count, 2, 8, 8, width), dtype), np.ones((count, 3), bool))
+                flip(allocator.array((count, 2, 8, 8, width), dtype), np.ones((count, 3), bool))
             for channels in (3, 4):
-                flip(place.array((2, 8, 8, width, channels), dtype), "W", layout="NDHWC")
-        x, roi = place.array((2, 2, 8, 8, 33), dtype), ROI((0, 0, 1), [(4, 4, 4), (8, 8, 8)])
+                flip(allocator.array((2, 8, 8, width, channels), dtype), "W", layout="NDHWC")
+        x, roi = allocator.array((2, 2, 8, 8, 33), dtype), ROI((0, 0, 1), [(4, 4, 4), (8, 8, 8)])
         flip(x, "W", roi=roi)
-        flip(x, "W", roi=roi, out=place.array(x.shape, dtype))
-    flip(place.array((2, 2, 8, 8, 33), "float64"), "W")
-    flip(place.array((1300, 1300, 1301), "uint8"), "W")
+        flip(x, "W", roi=roi, out=allocator.array(x.shape, dtype))
+    flip(allocator.array((2, 2, 8, 8, 33), "float64"), "W")
+    flip(allocator.array((1300, 1300, 1301), "uint8"), "W")

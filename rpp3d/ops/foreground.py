@@ -50,8 +50,8 @@ def foreground_of(batch: Batch, sample: int, components: int | None = None) -> d
     found: dict[int, Ints] = {}
     for channel, volume in enumerate(_on_host(batch, sample)):
         counts = _count(volume, sample)
-        places = _boxes(volume, counts, components) if components else _voxels(volume, counts)
-        found |= {value + channel: rows for value, rows in places.items()}
+        voxels = _boxes(volume, counts, components) if components else _voxels(volume, counts)
+        found |= {value + channel: rows for value, rows in voxels.items()}
     return found
 
 
@@ -64,12 +64,14 @@ def _on_host(batch: Batch, sample: int) -> NDArray[Any]:
     if spec.dtype.name != "bool":
         shape[0, 0] = 1
     dtype = np.dtype(np.uint16) if spec.dtype.name == "bfloat16" else spec.dtype.numpy()
-    if is_gpu(spec.place):
+    if is_gpu(spec.allocator):
         source = batch.take(index).narrow(None, shape)
         dense = allocate(dense_blueprint(source.spec, shape, spec.dtype, "NCDHW"))
         gather(source, dense)
         address, size = dense.base + int(dense.starts()[0]), int(shape.prod()) * dtype.itemsize
-        data = registry.backend(spec.place.device).download(address, size, spec.place.stream())
+        data = registry.backend(spec.allocator.device).download(
+            address, size, spec.allocator.stream()
+        )
         array = np.frombuffer(data, dtype).reshape(shape[0])
     else:
         interface = {

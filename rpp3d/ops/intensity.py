@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from rpp3d.arrays.batch import as_batch, is_empty_list
-from rpp3d.arrays.meta import GhostPlace
+from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import empty_result, result
 from rpp3d.arrays.spec import Spec
 from rpp3d.arrays.takes_volumes import takes_volumes
@@ -213,16 +213,16 @@ def read(value: Any, argument: str, spec: Spec, domain: Domain = "finite") -> Va
     return array.astype(np.float64) if array.ndim else low
 
 
-def rehearse(place: GhostPlace) -> None:
-    x = place.array((2, 2, 8, 8, 8), "float32")
-    scale_shift(place.array((2, 2, 7, 7, 7), "uint8"), 2, 1, dtype="float16")
+def sample_calls(allocator: MetaAllocator) -> None:
+    x = allocator.array((2, 2, 8, 8, 8), "float32")
+    scale_shift(allocator.array((2, 2, 7, 7, 7), "uint8"), 2, 1, dtype="float16")
     scale_shift(x, 2, 1)
-    clip(place.array((2, 2, 8, 8, 8), "float64"), 0, 1)
+    clip(allocator.array((2, 2, 8, 8, 8), "float64"), 0, 1)
     log(x)
     log1p(x)
-    normalize(place.array((2, 8, 8, 8, 3), "int16"), layout="NDHWC")
+    normalize(allocator.array((2, 8, 8, 8, 3), "int16"), layout="NDHWC")
     normalize(x)
     contrast(x, 1.5)
     gamma(x, 1.5, keep_stats=True)
-    gaussian_noise(place.array((64, 2, 8, 8, 8), "float32"), 1, seed=0)
+    gaussian_noise(allocator.array((64, 2, 8, 8, 8), "float32"), 1, seed=0)
     gaussian_noise(x._replace(shape=(2, 2, 8, 8, 7)), 1, seed=0)

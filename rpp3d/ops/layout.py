@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, as_batch, as_packed, is_empty_list, overlap
-from rpp3d.arrays.meta import GhostPlace
+from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import Blueprint, adopt, allocate, dense_blueprint, empty_result
-from rpp3d.arrays.spec import LANES, PACKED, Spec, remembered
+from rpp3d.arrays.spec import LANES, PACKED, Spec, cached_on_spec
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.dtypes import DType, as_dtype
 from rpp3d.geometry.layouts import LAYOUTS
@@ -64,13 +64,13 @@ def _convert(src: Batch, dst: Batch, channels: bytes | None) -> Batch:
     return dst
 
 
-@remembered
+@cached_on_spec
 def _plan(dst: Spec, src: Spec, channels: bytes | None) -> Transposition:
     true = None if channels is None else np.frombuffer(channels, np.int64)
     return transposition(dst, src, channels=true)
 
 
-@remembered
+@cached_on_spec
 def _target(src: Spec, to: str, dtype: DType | None, channels: int | None) -> _Target:
     true = _true_channels(src, channels)
     rows = src.shape.copy()
@@ -96,17 +96,17 @@ def _true_channels(src: Spec, channels: int | None) -> Ints:
     return np.full_like(most, channels)
 
 
-def rehearse(place: GhostPlace) -> None:
-    x = place.array((2, 3, 8, 8, 32), "float32")
+def sample_calls(allocator: MetaAllocator) -> None:
+    x = allocator.array((2, 3, 8, 8, 32), "float32")
     convert_layout(x, "NDHWC")
     convert_layout(x, PACKED, dtype="float16")
-    convert_layout(place.array((2, 8, 8, 32, 3), "uint8"), "NCDHW", layout="NDHWC")
+    convert_layout(allocator.array((2, 8, 8, 32, 3), "uint8"), "NCDHW", layout="NDHWC")
     gather(
         as_batch(x, "NDHWC"),
-        as_batch(place.array((2, 32, 3, 8, 8), "float32"), "NCDHW"),
+        as_batch(allocator.array((2, 32, 3, 8, 8), "float32"), "NCDHW"),
         mirror="W",
     )
-    convert_layout(place.array((2, 3, 5, 7, 9), "float64"), "NDHWC")
-    convert_layout(place.array((1, 2, 1024, 1024, 1024), "float16"), "NDHWC")
+    convert_layout(allocator.array((2, 3, 5, 7, 9), "float64"), "NDHWC")
+    convert_layout(allocator.array((1, 2, 1024, 1024, 1024), "float16"), "NDHWC")
     convert_layout(x._replace(address=x.address + 1), "NDHWC")
-    convert_layout([place.array((3, 4, 4, 4), "float32") for _ in range(128)], "NDHWC")
+    convert_layout([allocator.array((3, 4, 4, 4), "float32") for _ in range(128)], "NDHWC")

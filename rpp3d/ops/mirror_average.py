@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
-from rpp3d.arrays.meta import GhostPlace
+from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import empty_result, result
 from rpp3d.arrays.spec import Spec
 from rpp3d.arrays.volume import Volume
@@ -140,10 +140,10 @@ def _read_answer(value: Any, given: Spec) -> Batch:
 
 def _check_alike(answer: Spec, first: Spec, mirror: str) -> None:
     wrong = (answer.shape != first.shape).any(axis=1)
-    if answer.place is not first.place or wrong.any():
+    if answer.allocator is not first.allocator or wrong.any():
         now, before = (
-            f"a {spec.place.framework} array of {spec.user_shape(int(wrong.argmax()))} "
-            f"on {spec.place.device}"
+            f"a {spec.allocator.framework} array of {spec.user_shape(int(wrong.argmax()))} "
+            f"on {spec.allocator.device}"
             for spec in (answer, first)
         )
         raise ArgumentError(
@@ -151,6 +151,6 @@ def _check_alike(answer: Spec, first: Spec, mirror: str) -> None:
         )
 
 
-def rehearse(place: GhostPlace) -> None:
+def sample_calls(allocator: MetaAllocator) -> None:
     for count in (2, 64):  # the jobs travel in two ways
-        mirror_average(lambda x: x, place.array((count, 2, 8, 8, 32), "float32"), "W")
+        mirror_average(lambda x: x, allocator.array((count, 2, 8, 8, 32), "float32"), "W")

@@ -6,16 +6,16 @@ from typing import Any, Literal
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
-from rpp3d.arrays.meta import GhostPlace
+from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import result
-from rpp3d.arrays.spec import Spec, check_limits, remembered, with_channels
+from rpp3d.arrays.spec import Spec, cached_on_spec, check_limits, with_channels
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
 from rpp3d.geometry.dtypes import as_dtype
 from rpp3d.geometry.layouts import check_layout
 from rpp3d.geometry.parameters import Ints, integers
 from rpp3d.geometry.window import triple
 from rpp3d.kernels.copy.aligned import write_out
-from rpp3d.kernels.copy.gather import BORDERS, Padding, apart, gather
+from rpp3d.kernels.copy.gather import BORDERS, Padding, copy_if_overlapping, gather
 from rpp3d.kernels.elements import arithmetic_type, fill_pattern
 from rpp3d.kernels.pointwise.accumulate import accumulate, blend
 
@@ -52,7 +52,7 @@ def extract_patches(
     if dst.spec.is_empty:
         return dst.value
     if out is not None:
-        src = apart(src, dst)
+        src = copy_if_overlapping(src, dst)
     inside = origins.min() >= 0 and (origins + box <= extent).all()
     gather(
         _repeat(src, len(origins)),
@@ -125,10 +125,12 @@ class Stitcher:
 
     def _check(self, spec: Spec, origins: Ints) -> None:
         first = self._state[0].spec if self._state else spec
-        if spec.place is not first.place:
+        if spec.allocator is not first.allocator:
             raise ArgumentTypeError(
-                f"patches are {spec.place.framework} arrays on {spec.place.device}; like the "
-                f"first, they must be {first.place.framework} arrays on {first.place.device}"
+                f"patches are {spec.allocator.framework} arrays on {spec.allocator.device}; like "
+                "the "
+                f"first, they must be {first.allocator.framework} arrays on "
+                f"{first.allocator.device}"
             )
         expected = [int(first.shape[0, 0]), *self._size]
         for row, shape in enumerate(spec.shape.tolist()):
@@ -169,22 +171,22 @@ def _repeat(sample: Batch, count: int) -> Batch:
     return Batch(_repeated(sample.spec, count), sample.base, None, sample.value)
 
 
-@remembered
+@cached_on_spec
 def _repeated(spec: Spec, count: int) -> Spec:
     check_limits(count, spec.shape, "starts")
     return replace(spec, count=count, step=0, rank=5)
 
 
-@remembered
+@cached_on_spec
 def _one_sample(spec: Spec) -> Spec:
     rank = min(spec.rank, 4)
     return replace(spec, count=1, strides=spec.strides[:1], step=0, rank=rank, is_list=False)
 
 
-def rehearse(place: GhostPlace) -> None:
+def sample_calls(allocator: MetaAllocator) -> None:
     for dtype in ("float16", "float32", "float64"):
         stitcher = Stitcher((8, 8, 40), (8, 8, 32))
-        stitcher.add(place.array((2, 2, 8, 8, 32), dtype), [(0, 0, 0), (0, 0, 8)])
+        stitcher.add(allocator.array((2, 2, 8, 8, 32), dtype), [(0, 0, 0), (0, 0, 8)])
     stitcher.result(dtype="uint8")
     for width in (30, 40):
-        extract_patches(place.array((2, 8, 8, width), "float32"), [(0, 0, 0)] * 2, (8, 8, 32))
+        extract_patches(allocator.array((2, 8, 8, width), "float32"), [(0, 0, 0)] * 2, (8, 8, 32))

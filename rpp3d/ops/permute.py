@@ -13,7 +13,7 @@ from rpp3d.arrays.takes_volumes import Matrix, takes_volumes
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import Ints, host_array, integer, integers
-from rpp3d.kernels.copy.gather import apart, gather
+from rpp3d.kernels.copy.gather import copy_if_overlapping, gather
 
 
 def _permuted(arguments: dict[str, Any], sample: int, before: Ints, after: Ints) -> Matrix:
@@ -34,7 +34,7 @@ def permute(x: Any, order: Any, *, layout: str = "NCDHW", out: Any = None) -> An
     order = _read_axes(order, "order", 3, src.spec.letters)
     dst = result(src, out, reordered(src.spec, order).shape)
     if out is not None:
-        src = apart(src, dst)
+        src = copy_if_overlapping(src, dst)
     gather(src.reorder(order), dst)
     return dst.value
 
@@ -68,7 +68,7 @@ def rot90(x: Any, k: Any = 1, plane: Any = "HW", *, layout: str = "NCDHW", out: 
         )
     dst = result(src, out, shape)
     if out is not None:
-        src = apart(src, dst)
+        src = copy_if_overlapping(src, dst)
     if mixed:
         for view, samples in (
             (src, (odd ^ 1).nonzero()[0]),

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
-from rpp3d.arrays.meta import GhostPlace
+from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import Blueprint, adopt, allocate, blueprint, empty_result
-from rpp3d.arrays.spec import Spec, remembered, rows_key, with_channels
+from rpp3d.arrays.spec import Spec, cached_on_spec, rows_key, with_channels
 from rpp3d.arrays.takes_volumes import Matrix, index_map, takes_volumes
 from rpp3d.backends.launch import is_gpu
 from rpp3d.errors import ArgumentError, ArgumentTypeError
@@ -16,7 +16,7 @@ from rpp3d.geometry.parameters import Ints
 from rpp3d.geometry.window import Window, count_windows, spans
 from rpp3d.kernels.copy.aligned import readable, write_out
 from rpp3d.kernels.reduce.pool import plan_pool
-from rpp3d.kernels.warp.axis_order import straightened
+from rpp3d.kernels.warp.axis_order import to_c_order
 
 _MAX_IDLE_TAPS = 2**30
 
@@ -55,7 +55,7 @@ def _pool(x: Any, window: Window, maximum: bool, dtype: DType | None, layout: st
     def run(src: Batch, dst: Batch) -> None:
         if dst.spec.is_empty:
             return
-        src = straightened(readable(src), dst)
+        src = to_c_order(readable(src), dst)
         launch, jobs = plan_pool(dst.spec, src.spec, window, maximum), None
         if src.offsets is not None:
             jobs = launch.table()
@@ -72,7 +72,7 @@ def _pool(x: Any, window: Window, maximum: bool, dtype: DType | None, layout: st
     return pooled.value
 
 
-@remembered
+@cached_on_spec
 def _blueprint(src: Spec, window: Window, maximum: bool, dtype: DType | None) -> Blueprint:
     if not maximum and (dtype or src.dtype).name == "bool":
         raise ArgumentTypeError("bool cannot hold a mean; pass dtype='float32', or use max_pool")
@@ -91,7 +91,7 @@ def _check_idle_taps(src: Spec, window: Window) -> None:
     """A result visits its taps in the padding too. The CPU skips the rows that lie there."""
     depth, height, width = window.size
     d, h, w = np.minimum(src.shape[:, 1:].max(axis=0), window.size).tolist()
-    visited = depth * height * width if is_gpu(src.place) else depth * height + d * h * width
+    visited = depth * height * width if is_gpu(src.allocator) else depth * height + d * h * width
     if (idle := visited - d * h * w) > _MAX_IDLE_TAPS:
         raise ArgumentError(
             f"window has size {window.size}, so each result would visit {idle} taps outside the "
@@ -99,11 +99,13 @@ def _check_idle_taps(src: Spec, window: Window) -> None:
         )
 
 
-def rehearse(place: GhostPlace) -> None:
-    x = place.array((2, 4, 16, 16, 16), "float32")
+def sample_calls(allocator: MetaAllocator) -> None:
+    x = allocator.array((2, 4, 16, 16, 16), "float32")
     for pool in (avg_pool, max_pool):
         pool(x, Window(2))
     max_pool(x, Window(3, 2, 1))
-    avg_pool(place.array((2, 16, 16, 16, 8), "float16"), Window(3, 2, 1), layout="NDHWC")
-    max_pool(place.array((1300, 1300, 1312), "uint8"), Window((1, 2, 2)))
-    avg_pool([place.array((8, 8, 8 + n), "int16") for n in range(64)], Window(4), dtype="float64")
+    avg_pool(allocator.array((2, 16, 16, 16, 8), "float16"), Window(3, 2, 1), layout="NDHWC")
+    max_pool(allocator.array((1300, 1300, 1312), "uint8"), Window((1, 2, 2)))
+    avg_pool(
+        [allocator.array((8, 8, 8 + n), "int16") for n in range(64)], Window(4), dtype="float64"
+    )

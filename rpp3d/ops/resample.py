@@ -6,22 +6,22 @@ from typing import Any
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
-from rpp3d.arrays.meta import GhostPlace
+from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import Blueprint, adopt, allocate, blueprint, empty_result
-from rpp3d.arrays.spec import Spec, remembered, rows_key, stacked, with_channels
+from rpp3d.arrays.spec import Spec, cached_on_spec, rows_key, stacked, with_channels
 from rpp3d.arrays.takes_volumes import Matrix, index_map, takes_volumes
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.dtypes import DType, as_dtype
 from rpp3d.geometry.layouts import MAX_EXTENT, SPATIAL
-from rpp3d.geometry.parameters import Ints, host_array, integers
+from rpp3d.geometry.parameters import Floats, Ints, host_array, integers
 from rpp3d.kernels.copy.aligned import readable, write_out
-from rpp3d.kernels.copy.gather import BORDERS, apart
+from rpp3d.kernels.copy.gather import BORDERS, copy_if_overlapping
 from rpp3d.kernels.elements import fill_pattern
 from rpp3d.kernels.passes import Epilogue
 from rpp3d.kernels.pointwise import stages
 from rpp3d.kernels.warp.antialias import RADII, resize_filtered
-from rpp3d.kernels.warp.axis_order import straightened
-from rpp3d.kernels.warp.warp import INTERPOLATIONS, Flags, Floats, Warp
+from rpp3d.kernels.warp.axis_order import to_c_order
+from rpp3d.kernels.warp.warp import INTERPOLATIONS, Flags, Warp
 from rpp3d.ops.crop import check_alike, check_extensible, read_rows
 
 
@@ -90,7 +90,7 @@ def warp(
     _check_field(given.spec, batch.spec)
 
     def run(src: Batch, dst: Batch) -> None:
-        field = readable(given if out is None else apart(given, dst))
+        field = readable(given if out is None else copy_if_overlapping(given, dst))
         plan = _plan(dst.spec, src.spec, interpolation, border, fill, field.spec)
         offsets = field.starts() if field.spec.count == count else field.starts().repeat(count)
         matrices, exact = np.eye(3, 4)[None].repeat(count, 0), np.zeros(count, bool)
@@ -204,18 +204,19 @@ def _are_whole(matrices: Floats, dst: Spec) -> Flags:
     return whole
 
 
-@remembered
+@cached_on_spec
 def _entry_limits(dst: Spec) -> Floats:
     limits: Floats = MAX_EXTENT / 4 // np.append(dst.shape[:, 1:].max(axis=0), 1)
     return limits
 
 
-@remembered
+@cached_on_spec
 def _check_field(field: Spec, src: Spec) -> None:
-    if field.place is not src.place:
+    if field.allocator is not src.allocator:
         raise ArgumentError(
-            f"displacement is a {field.place.framework} array on {field.place.device}; like x, it "
-            f"must be a {src.place.framework} array on {src.place.device}"
+            f"displacement is a {field.allocator.framework} array on {field.allocator.device}; "
+            "like x, it "
+            f"must be a {src.allocator.framework} array on {src.allocator.device}"
         )
     if field.dtype.name == "bool":
         raise ArgumentTypeError("displacement is bool; it must hold numbers of voxels")
@@ -234,7 +235,7 @@ def _check_field(field: Spec, src: Spec) -> None:
         )
 
 
-@remembered
+@cached_on_spec
 def _scaling(dst: Spec, src: Spec, nearest: bool) -> tuple[Floats, Flags]:
     """The matrices that align voxel centres, and which of them change nothing."""
     old, new = (np.broadcast_to(spec.shape[:, 1:], (dst.count, 3)) for spec in (src, dst))
@@ -250,7 +251,7 @@ def _scaling(dst: Spec, src: Spec, nearest: bool) -> tuple[Floats, Flags]:
     return matrices, (old == new).all(axis=1)
 
 
-@remembered
+@cached_on_spec
 def _plan(
     dst: Spec,
     src: Spec,
@@ -270,24 +271,24 @@ def _run(plan: Warp, buffers: tuple[Batch, ...], *maps: Any, **options: Any) -> 
 def _deliver(run: Callable[[Batch, Batch], None], src: Batch, wanted: Blueprint, out: Any) -> Any:
     if out is not None:
         dst = adopt(out, wanted.spec)
-        write_out(run, straightened(src, dst), dst)
+        write_out(run, to_c_order(src, dst), dst)
         return out
     dst = allocate(wanted)
     if not dst.spec.is_empty:
-        run(straightened(readable(src), dst), dst)
+        run(to_c_order(readable(src), dst), dst)
     return dst.value
 
 
-def rehearse(place: GhostPlace) -> None:
-    image, labels = (place.array((2, 4, 16, 16, 16), dtype) for dtype in ("float32", "uint8"))
+def sample_calls(allocator: MetaAllocator) -> None:
+    image, labels = (allocator.array((2, 4, 16, 16, 16), dtype) for dtype in ("float32", "uint8"))
     warp_affine(image, np.eye(4))
     warp_affine(labels, np.eye(4), interpolation="label", dtype="int16")
-    resize(place.array((1300, 1300, 1312), "uint8"), 8, interpolation="nearest")
-    many, fields = (place.array((40, channels, 8, 8, 8), "float16") for channels in (1, 3))
+    resize(allocator.array((1300, 1300, 1312), "uint8"), 8, interpolation="nearest")
+    many, fields = (allocator.array((40, channels, 8, 8, 8), "float16") for channels in (1, 3))
     warp(many, fields, interpolation="cubic")
     resize(image, (8, 16, 16), antialias=True)
     src, dst = (
-        as_batch(place.array((2, 2, 16, 16, 16), dtype), "NCDHW").spec
+        as_batch(allocator.array((2, 2, 16, 16, 16), dtype), "NCDHW").spec
         for dtype in ("int16", "float32")
     )
     epilogue = Epilogue(stages.chain_macros([stages.scale_shift(1, 0).kind], "f32"), 0)

@@ -19,7 +19,7 @@ from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
 from rpp3d.geometry.axes import read_axis
 from rpp3d.geometry.layouts import LAYOUTS, axis_letters, dense_strides
 from rpp3d.geometry.parameters import Ints, host_array, integer
-from rpp3d.kernels.copy.gather import Padding, apart, gather
+from rpp3d.kernels.copy.gather import Padding, copy_if_overlapping, gather
 
 _PACKED, _LANES = "NC4DHW4", 4
 
@@ -76,7 +76,7 @@ def select(
         dst = _view(plan, _allocate(plan))
     else:
         dst = _adopt(plan, out)
-        src = apart(src, dst)
+        src = copy_if_overlapping(src, dst)
     has_spare_lanes = keepdims and plan.lane_strides is not None
     gather(src, dst, padding=Padding() if has_spare_lanes else None)
     return dst.value
@@ -110,7 +110,7 @@ def _plan(arrays: _Arrays, layout: str, axis: str | int, keepdims: bool) -> _Pla
     lane_strides = np.array([f.strides[-1] for f in given], np.int64) if unpacks else None
     bits = alignment_of(arrays.low_bits, strides, 0 if lane_strides is None else lane_strides) & 15
     src = spec_of([_picked(f, sliced) for f in given], arrays.is_list, "NCDHW", bits, "x")
-    dense = [Facts(src.place, shape, dense_strides(shape), src.dtype) for shape in shapes]
+    dense = [Facts(src.allocator, shape, dense_strides(shape), src.dtype) for shape in shapes]
     return _Plan(
         letter,
         src,
@@ -188,7 +188,7 @@ def _allocate(plan: _Plan) -> Any:
     spec, order, shapes = plan.src, plan.order, plan.shapes
     if order:
         shapes = [tuple(shape[order.index(a)] for a in range(len(shape))) for shape in shapes]
-    arrays = [spec.place.empty(shape, spec.dtype, order)[0] for shape in shapes]
+    arrays = [spec.allocator.empty(shape, spec.dtype, order)[0] for shape in shapes]
     return arrays if spec.is_list else arrays[0]
 
 
@@ -202,7 +202,7 @@ def _adopt(plan: _Plan, out: Any) -> Batch:
     if is_list:
         check_distinct(dst)
     for array in out if is_list else (out,):
-        dst.spec.place.claim(array, "out")
+        dst.spec.allocator.claim(array, "out")
     return dst
 
 

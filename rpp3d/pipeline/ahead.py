@@ -8,15 +8,15 @@ batches keep coming, the next calls are drawn with the present one. No result de
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-from rpp3d.pipeline.drawing import Trace
+from rpp3d.pipeline.sampler import DrawnBatch
 
 _MOST_PLANES = 512
 
 
-class Round(NamedTuple):
+class DrawBlock(NamedTuple):
     """A trace whose samples are those of `calls` calls, and what has been worked out from it."""
 
-    trace: Trace
+    trace: DrawnBatch
     calls: int
     memo: dict[Hashable, Any]
 
@@ -24,11 +24,11 @@ class Round(NamedTuple):
 class Lookahead:
     def __init__(self) -> None:
         # Replaced whole, so that threads never see one part without the others.
-        self._last: tuple[Hashable, int, Round] | None = None
+        self._last: tuple[Hashable, int, DrawBlock] | None = None
 
     def turn(
-        self, context: Hashable, call: int, planes: int, draw: Callable[[int], Trace]
-    ) -> tuple[Round, int]:
+        self, context: Hashable, call: int, planes: int, draw: Callable[[int], DrawnBatch]
+    ) -> tuple[DrawBlock, int]:
         """A round, and this call's place in it. `draw(calls)` draws from this call on.
 
         `context` is all but the call's number that a draw depends on.
@@ -39,6 +39,6 @@ class Lookahead:
             if first <= call < first + current.calls:
                 return current, call - first
             calls = max(min(4 * current.calls, _MOST_PLANES // planes), 1)
-        current = Round(draw(calls), calls, {})
+        current = DrawBlock(draw(calls), calls, {})
         self._last = (context, call, current)
         return current, 0

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from rpp3d.arrays.allocator import Facts, Place, Shape
+from rpp3d.arrays.allocator import Allocator, Facts, Shape
 from rpp3d.arrays.batch import Batch, as_batch
 from rpp3d.arrays.results import Blueprint, allocate, has_channels_last
-from rpp3d.arrays.spec import Spec, check_limits, remembered, spec_of
+from rpp3d.arrays.spec import Spec, cached_on_spec, check_limits, spec_of
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.dtypes import DType
 from rpp3d.geometry.layouts import dense_strides
@@ -21,16 +21,22 @@ def new_batch(like: Spec, shape: Shape, dtype: DType) -> Batch:
     return allocate(_like(like, shape, dtype))
 
 
-@remembered
+@cached_on_spec
 def _like(like: Spec, shape: Shape, dtype: DType) -> Blueprint:
     last = like.layout == "NDHWC" or has_channels_last(like)
-    place: Any = like.place
-    return _blueprint(place, like.count, int(like.shape[0, 0]), shape, dtype, like.layout, last)
+    allocator: Any = like.allocator
+    return _blueprint(allocator, like.count, int(like.shape[0, 0]), shape, dtype, like.layout, last)
 
 
 @functools.lru_cache(maxsize=256)
 def _blueprint(
-    place: Place, count: int, channels: int, shape: Shape, dtype: DType, layout: str, last: bool
+    allocator: Allocator,
+    count: int,
+    channels: int,
+    shape: Shape,
+    dtype: DType,
+    layout: str,
+    last: bool,
 ) -> Blueprint:
     """One spec for inputs of any size, so that the passes after the first are planned once."""
     check_limits(count, np.array([(channels, *shape)]), "the result")
@@ -40,7 +46,7 @@ def _blueprint(
         tuple(row[a] for a in order or range(5))
         for row in (memory, dense_strides(memory, dtype.size))
     )
-    spec = spec_of([Facts(place, dims, strides, dtype)], False, layout, 0, "the result")
+    spec = spec_of([Facts(allocator, dims, strides, dtype)], False, layout, 0, "the result")
     return Blueprint(spec, [memory], order)
 
 

@@ -7,10 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from rpp3d.errors import ArgumentError, Error
-from rpp3d.geometry.parameters import Ints, host_array, integer, integers, per_axis
-from rpp3d.transforms.dice import Floats
+from rpp3d.geometry.parameters import Floats, Ints, host_array, integer, integers, per_axis
 from rpp3d.transforms.fields import whole
-from rpp3d.transforms.step import Drawn
+from rpp3d.transforms.step import StepParams
 
 _VERSION = 1
 
@@ -27,7 +26,7 @@ class Draw:
     shapes: Ints  # (N,3), of the input
     channels: int
     spacing: Floats | None  # (N,3)
-    steps: tuple[tuple[str, Drawn], ...]
+    steps: tuple[tuple[str, StepParams], ...]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Draw) and self._plain() == other._plain()

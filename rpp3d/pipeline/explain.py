@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from rpp3d.geometry.dtypes import DType
 from rpp3d.kernels.elements import arithmetic_type
 from rpp3d.kernels.filter.blur import FUSED_RADII
-from rpp3d.pipeline.drawing import Node, Trace
 from rpp3d.pipeline.inputs import Inputs
 from rpp3d.pipeline.label_steps import holding
 from rpp3d.pipeline.maps import label_swaps
 from rpp3d.pipeline.plan import FILTER, Group, kinds
 from rpp3d.pipeline.run import final_dtype
+from rpp3d.pipeline.sampler import DrawnBatch, Node
 from rpp3d.transforms.control import Lambda
 from rpp3d.transforms.distributions import highest
 from rpp3d.transforms.filters import GaussianBlur
@@ -22,7 +22,7 @@ def explain(
     plan: list[Group | int],
     nodes: tuple[Node, ...],
     inputs: Inputs,
-    trace: Trace,
+    trace: DrawnBatch,
     dtype: DType | None,
 ) -> str:
     lines = []
@@ -55,18 +55,18 @@ def _left_as(
 
 
 def _passes(
-    plan: list[Group | int], nodes: tuple[Node, ...], key: str, role: str, trace: Trace
+    plan: list[Group | int], nodes: tuple[Node, ...], key: str, role: str, trace: DrawnBatch
 ) -> Iterator[str]:
     for item in plan:
         if isinstance(item, Group):
             one = item.map
             shape = (
-                trace.scenes[one.steps[-1] + 1 if one else item.intensity[0]]
+                trace.grids[one.steps[-1] + 1 if one else item.intensity[0]]
                 .shape.max(axis=0)
                 .tolist()
             )
             size = "×".join(map(str, shape))
-            if math.prod(shape) > trace.scenes[-1].shape.prod(axis=1).max():
+            if math.prod(shape) > trace.grids[-1].shape.prod(axis=1).max():
                 size += ", the whole volume before it is cut down"
             texts = _image_passes(item) if role == "image" else [_map(item, role)] if one else []
             yield from (f"{text} [{size}]" for text in texts)

@@ -6,8 +6,8 @@ from typing import Any
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.parameters import host_array
 from rpp3d.ops.foreground import foreground_of
-from rpp3d.pipeline.drawing import Foreground
 from rpp3d.pipeline.inputs import Inputs
+from rpp3d.pipeline.sampler import Foreground
 from rpp3d.transforms.step import Locations
 
 
@@ -39,10 +39,10 @@ def _checked(classes: Any, sample: int) -> Locations:
     checked = {
         k if isinstance(k, tuple) else (k,): host_array(v, "locations") for k, v in given.items()
     }
-    for key, places in checked.items():
-        if places.size and (places.shape[1:] not in ((3,), (6,)) or places.dtype.kind not in "iu"):
+    for key, voxels in checked.items():
+        if voxels.size and (voxels.shape[1:] not in ((3,), (6,)) or voxels.dtype.kind not in "iu"):
             raise ArgumentError(
-                f"locations[{sample}] has {places.dtype} of shape {places.shape} for class {key}; "
+                f"locations[{sample}] has {voxels.dtype} of shape {voxels.shape} for class {key}; "
                 "expected (K,3) integer voxels or (K,6) boxes"
             )
     try:

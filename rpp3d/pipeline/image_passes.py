@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rpp3d.arrays.spec import Spec, remembered
+from rpp3d.arrays.spec import Spec, cached_on_spec
 from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import Launch, is_gpu
 from rpp3d.backends.tables import Table
@@ -15,7 +15,7 @@ from rpp3d.kernels.planes import Planes
 from rpp3d.kernels.pointwise.pointwise import Pointwise, choose_walk
 from rpp3d.kernels.pointwise.stages import chain_macros
 from rpp3d.kernels.reduce.statistics import MOMENTS_BYTES, finisher, slot_bytes
-from rpp3d.kernels.warp.axis_order import TurnedPointwise, is_turned
+from rpp3d.kernels.warp.axis_order import TransposingPointwise, axis_order_differs
 from rpp3d.kernels.warp.warp import Warp
 from rpp3d.pipeline.plan import FILTER, Group, Map, kinds
 from rpp3d.pipeline.schedule import scheduler
@@ -65,8 +65,8 @@ class _Chain:
         # Lanes of one job are moved together, so they must lie in the same buffer.
         walk = choose_walk(src, self.dst, True, coordinates, 1 if self.filters else 8)
         epilogue = self.epilogue(first if write else len(self.kinds), measures, True)
-        if write and is_gpu(src.place) and is_turned(src, self.dst):
-            return self.step(TurnedPointwise(src, self.dst, epilogue), measures)
+        if write and is_gpu(src.allocator) and axis_order_differs(src, self.dst):
+            return self.step(TransposingPointwise(src, self.dst, epilogue), measures)
         return self.step(Pointwise(src, self.dst, epilogue, walk, write), measures)
 
     def warp(self, src: Spec, one: Map, measures: bool) -> _Step:
@@ -118,4 +118,4 @@ def _lanes(src: Spec, planes: Planes, chain: _Chain) -> Table:
     return planes.table(program, src, chain.dst, {})["lane"].ravel()
 
 
-_chain, image_passes = remembered(_Chain), remembered(ImagePasses)
+_chain, image_passes = cached_on_spec(_Chain), cached_on_spec(ImagePasses)

@@ -10,9 +10,9 @@ from rpp3d.geometry.parameters import Ints
 from rpp3d.kernels.reduce.statistics import slot_bytes
 from rpp3d.kernels.scratch import scratch
 from rpp3d.pipeline.image_passes import ImagePasses
-from rpp3d.pipeline.maps import Placement
+from rpp3d.pipeline.maps import WarpArgs
 from rpp3d.pipeline.plan import Group
-from rpp3d.transforms.step import Drawn, Filter
+from rpp3d.transforms.step import Filter, StepParams
 
 
 class ImageTables:
@@ -26,7 +26,7 @@ class ImageTables:
         passes: ImagePasses,
         src: Batch,
         calls: int,
-        drawn: dict[int, Drawn],
+        drawn: dict[int, StepParams],
         mirror: Ints | None,
         first_channel: int,
     ) -> None:
@@ -57,7 +57,7 @@ class ImageTables:
             for number, values in filters.items()
         }
 
-    def run(self, call: int, src: Batch, dst: Batch, placement: Placement | None) -> None:
+    def run(self, call: int, src: Batch, dst: Batch, placement: WarpArgs | None) -> None:
         passes, agenda, to_spare = self._passes, self._agenda, None
         turns = agenda.passes[call]
         buffers: tuple[Batch, ...] = (src, dst)
@@ -91,7 +91,7 @@ class ImageTables:
 
 
 def _fill_in(
-    group: Group, lanes: Table, drawn: dict[int, Drawn], shape: list[int]
+    group: Group, lanes: Table, drawn: dict[int, StepParams], shape: list[int]
 ) -> tuple[Ints, dict[int, tuple[Any, ...]]]:
     """Fills in parameters. Returns each plane's actions as bits, and the filters' by pass."""
     bits, table, filters = np.zeros(lanes.shape, np.int64), lanes["p"], {}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, as_batch
-from rpp3d.arrays.spec import Spec, remembered
+from rpp3d.arrays.spec import Spec, cached_on_spec
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.parameters import Ints
 from rpp3d.pipeline.volumes import Frames, without_volumes
@@ -99,7 +99,7 @@ def _widened(value: Any, rank: int, single: bool, layout: str, key: str) -> Any:
     return value[:, None] if layout == "NCDHW" else value[..., None]
 
 
-@remembered
+@cached_on_spec
 def _common_shape(first: Spec, keys: tuple[str, ...], *others: Spec) -> Ints:
     shape = first.shape[:, 1:]
     for key, spec in zip(keys, (first, *others), strict=True):

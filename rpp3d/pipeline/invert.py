@@ -10,11 +10,19 @@ from rpp3d.geometry.parameters import Ints
 from rpp3d.kernels.copy.aligned import readable
 from rpp3d.kernels.labels.lookup import relabel
 from rpp3d.pipeline.buffers import joined, new_batch, parts
-from rpp3d.pipeline.drawing import Node, Trace
 from rpp3d.pipeline.inputs import Inputs, as_given, outputs
-from rpp3d.pipeline.maps import Placement, Swaps, composed, exchanges, label_swaps, place, snapped
+from rpp3d.pipeline.maps import (
+    Swaps,
+    WarpArgs,
+    composed,
+    exchanges,
+    label_swaps,
+    snapped,
+    warp_args,
+)
 from rpp3d.pipeline.plan import Group, Map
 from rpp3d.pipeline.resample import resample
+from rpp3d.pipeline.sampler import DrawnBatch, Node
 from rpp3d.transforms.affine import RandomElastic, RandomFlip
 from rpp3d.transforms.control import Lambda
 from rpp3d.transforms.fields import fill_for
@@ -30,7 +38,7 @@ def invert(
     plan: list[Group | int],
     nodes: tuple[Node, ...],
     inputs: Inputs,
-    trace: Trace,
+    trace: DrawnBatch,
     fill: Any,
     swap_channels: Swaps | None,
 ) -> Any:
@@ -47,13 +55,13 @@ def invert(
 def _back(
     one: Map,
     nodes: tuple[Node, ...],
-    trace: Trace,
+    trace: DrawnBatch,
     src: Batch,
     role: str,
     fill: float,
     swap_channels: Swaps | None,
 ) -> Batch:
-    count, shapes = src.spec.count, trace.scenes[one.steps[0]].shape
+    count, shapes = src.spec.count, trace.grids[one.steps[0]].shape
     try:
         back = snapped(np.linalg.inv(composed(trace, one.steps, count))[:, :3])
     except np.linalg.LinAlgError:
@@ -64,8 +72,8 @@ def _back(
         channels = _channels(trace, flips, count, int(src.spec.shape[0, 0]))
     interpolation = "exact" if one.exact else "label" if role == "label" else "linear"
     batch = _warped(src, shapes, back, interpolation, fill, channels)
-    if (box := place(one, nodes, trace, count).box) is not None:  # what padding hid was cut too
-        still = Placement(np.tile(np.eye(3, 4), (count, 1, 1)), np.ones(count, bool), box)
+    if (box := warp_args(one, nodes, trace, count).box) is not None:  # what padding hid was cut too
+        still = WarpArgs(np.tile(np.eye(3, 4), (count, 1, 1)), np.ones(count, bool), box)
         batch = _warped(batch, shapes, still, "exact", fill, None)
     if role == "label" and channels is None and (swaps := label_swaps(one.steps, nodes)):
         keys, values = exchanges(trace, swaps, count)
@@ -73,7 +81,7 @@ def _back(
     return batch
 
 
-def _channels(trace: Trace, flips: dict[int, Swaps], count: int, channels: int) -> Ints:
+def _channels(trace: DrawnBatch, flips: dict[int, Swaps], count: int, channels: int) -> Ints:
     """(N,C): where each channel has gone."""
     keys, values = exchanges(trace, flips, count)
     if keys and not 0 <= keys[0] <= keys[-1] < channels:
@@ -88,7 +96,7 @@ def _channels(trace: Trace, flips: dict[int, Swaps], count: int, channels: int) 
 def _warped(
     src: Batch,
     shapes: Ints,
-    placement: Placement,
+    placement: WarpArgs,
     interpolation: str,
     fill: float,
     channels: Ints | None,

@@ -10,21 +10,21 @@ from typing import Any
 
 from rpp3d.ops.concat import concat
 from rpp3d.pipeline.draw import Draw
-from rpp3d.pipeline.drawing import Node, Trace
 from rpp3d.pipeline.inputs import Inputs, outputs
 from rpp3d.pipeline.plan import Group
+from rpp3d.pipeline.sampler import DrawnBatch, Node
 from rpp3d.transforms.step import Spatial
 
 Plan = list[Group | int]
 
 
-def leaves_for_all(nodes: tuple[Node, ...], trace: Trace) -> tuple[bool, ...]:
+def leaves_for_all(nodes: tuple[Node, ...], trace: DrawnBatch) -> tuple[bool, ...]:
     """Which steps read outside every sample."""
     return tuple(
-        leaves
+        reads_outside
         and isinstance(step := node.step, Spatial)
-        and all(step._leaves(row) for row in scene.shape)
-        for node, leaves, scene in zip(nodes, trace.leaves, trace.scenes, strict=False)
+        and all(step._reads_outside(row) for row in grid.shape)
+        for node, reads_outside, grid in zip(nodes, trace.reads_outside, trace.grids, strict=False)
     )
 
 

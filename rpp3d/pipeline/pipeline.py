@@ -11,11 +11,10 @@ from rpp3d.atomic import replacing
 from rpp3d.errors import ArgumentError, ArgumentTypeError, within
 from rpp3d.geometry.dtypes import as_dtype
 from rpp3d.geometry.layouts import check_layout
-from rpp3d.geometry.parameters import Ints, integer
+from rpp3d.geometry.parameters import Floats, Ints, integer
 from rpp3d.pipeline import storage
-from rpp3d.pipeline.ahead import Lookahead, Round
+from rpp3d.pipeline.ahead import DrawBlock, Lookahead
 from rpp3d.pipeline.draw import Draw, check_version, read_spacing
-from rpp3d.pipeline.drawing import Drawer, Trace, flatten
 from rpp3d.pipeline.explain import explain
 from rpp3d.pipeline.foreground import foreground_source
 from rpp3d.pipeline.inputs import Inputs, read_inputs
@@ -25,10 +24,10 @@ from rpp3d.pipeline.one_by_one import leaves_for_all, resample_alike, run_one_by
 from rpp3d.pipeline.plan import Group, make_plan
 from rpp3d.pipeline.replay import check_values
 from rpp3d.pipeline.run import Run
+from rpp3d.pipeline.sampler import DrawnBatch, Sampler, flatten
 from rpp3d.pipeline.volumes import reframing, with_volumes
 from rpp3d.transforms import fields
 from rpp3d.transforms.control import read_step
-from rpp3d.transforms.dice import Floats
 from rpp3d.transforms.labels import DeepSupervision
 from rpp3d.transforms.step import MAX_STEPS, Step
 
@@ -76,7 +75,7 @@ class Pipeline:
             },
         }
         self._roles = {"image": "image", "label": "label", **self._options["roles"]}
-        self._drawer, self._keys = Drawer(self._nodes), KeySource(self._options["seed"])
+        self._sampler, self._keys = Sampler(self._nodes), KeySource(self._options["seed"])
         self._ahead = Lookahead()
         # A foreground crop's draw depends on the batch's labels.
         self._is_predictable = not any(getattr(node.step, "foreground", 0) for node in self._nodes)
@@ -123,12 +122,14 @@ class Pipeline:
     ) -> Draw:
         """The random values that a call with these arguments would use."""
         inputs = self._read(batch)
-        return self._drawer.record(self._draw(inputs, ids, epoch, spacing, locations), inputs.count)
+        return self._sampler.record(
+            self._draw(inputs, ids, epoch, spacing, locations), inputs.count
+        )
 
     def apply(self, draw: Draw, batch: Any) -> Any:
         """Runs the steps with the values of a draw, on a batch like the one it was drawn for."""
         inputs, trace = self._read(batch), self._replay(draw)
-        _check_shapes(inputs, len(draw.shapes), trace.scenes[0].shape, "was made for")
+        _check_shapes(inputs, len(draw.shapes), trace.grids[0].shape, "was made for")
         if inputs.channels and inputs.total_channels != draw.channels:
             raise ArgumentError(
                 f"the draw was made for {draw.channels} image channels, "
@@ -153,7 +154,7 @@ class Pipeline:
         if not skip:
             check_invertible(self._nodes)
         inputs, trace = self._read(batch), self._replay(draw)
-        _check_shapes(inputs, len(draw.shapes), trace.scenes[-1].shape, "leads to")
+        _check_shapes(inputs, len(draw.shapes), trace.grids[-1].shape, "leads to")
         swaps = fields.swaps(swap_channels, "swap_channels")
         results = invert(
             self._plan(trace), self._nodes, inputs, trace, fields.fills(fill, "fill"), swaps
@@ -167,7 +168,7 @@ class Pipeline:
         """The passes over memory that a call makes if it draws every step. Nothing is run."""
         inputs = self._read(batch)
         keys, (rows, order) = np.zeros(inputs.count, np.uint64), _geometry(inputs, spacing)
-        trace = self._drawer.draw(
+        trace = self._sampler.draw(
             keys, inputs.total_channels, inputs.shape, rows, lambda *_: {}, order
         )
         return explain(self._plan(trace), self._nodes, inputs, trace, self._dtype)
@@ -175,38 +176,44 @@ class Pipeline:
     def _read(self, batch: Any) -> Inputs:
         return read_inputs(batch, self._roles, self._options["layout"])
 
-    def _draw(self, inputs: Inputs, ids: Any, epoch: Any, spacing: Any, locations: Any) -> Trace:
+    def _draw(
+        self, inputs: Inputs, ids: Any, epoch: Any, spacing: Any, locations: Any
+    ) -> DrawnBatch:
         (rows, order), foreground = _geometry(inputs, spacing), foreground_source(inputs, locations)
         keys = self._keys.keys(inputs.count, ids, epoch)
-        return self._drawer.draw(keys, inputs.total_channels, inputs.shape, rows, foreground, order)
+        return self._sampler.draw(
+            keys, inputs.total_channels, inputs.shape, rows, foreground, order
+        )
 
-    def _replay(self, draw: Draw) -> Trace:
+    def _replay(self, draw: Draw) -> DrawnBatch:
         if not isinstance(draw, Draw):
             raise ArgumentTypeError(
                 f"draw is a {type(draw).__name__}; expected a Draw, before the batch"
             )
-        check_values(self._nodes, trace := self._drawer.replay(draw))
+        check_values(self._nodes, trace := self._sampler.replay(draw))
         return trace
 
-    def _plan(self, trace: Trace, leaves: tuple[bool, ...] | None = None) -> list[Group | int]:
-        key = (leaves or trace.leaves, trace.scenes[0].channels)
+    def _plan(
+        self, trace: DrawnBatch, reads_outside: tuple[bool, ...] | None = None
+    ) -> list[Group | int]:
+        key = (reads_outside or trace.reads_outside, trace.grids[0].channels)
         if key not in self._plans:
             self._plans[key] = make_plan(self._nodes, *key, self._options["fuse"])
         return self._plans[key]
 
-    def _apply(self, inputs: Inputs, trace: Trace) -> Any:
+    def _apply(self, inputs: Inputs, trace: DrawnBatch) -> Any:
         results = self._run(inputs, trace)
         if inputs.frames:
             return with_volumes(results, inputs.frames, reframing(self._nodes, trace))
         return results
 
-    def _run(self, inputs: Inputs, trace: Trace) -> Any:
+    def _run(self, inputs: Inputs, trace: DrawnBatch) -> Any:
         plan = self._plan(trace)
-        if any(len(scene.shape) > 1 for scene in trace.scenes):
+        if any(len(grid.shape) > 1 for grid in trace.grids):
             other = self._plan(trace, leaves_for_all(self._nodes, trace))
             if other is not plan and not resample_alike(plan, other):
-                return run_one_by_one(self.apply, self._drawer.record(trace, inputs.count), inputs)
-        return Run(plan, self._nodes, inputs, Round(trace, 1, {}), 0, self._dtype)()
+                return run_one_by_one(self.apply, self._sampler.record(trace, inputs.count), inputs)
+        return Run(plan, self._nodes, inputs, DrawBlock(trace, 1, {}), 0, self._dtype)()
 
     def _run_ahead(self, inputs: Inputs, epoch: Any, spacing: Any) -> Any:
         count, channels, rows = (
@@ -216,14 +223,14 @@ class Pipeline:
         )
         stream, call = self._keys.next_call(epoch)
 
-        def draw(calls: int) -> Trace:
+        def draw(calls: int) -> DrawnBatch:
             spacings = rows if rows is None or len(rows) == 1 else np.tile(rows, (calls, 1))
             keys = call_keys(stream, call, calls, count)
-            return self._drawer.draw(keys, channels, inputs.shape, spacings, lambda *_: {})
+            return self._sampler.draw(keys, channels, inputs.shape, spacings, lambda *_: {})
 
         context = (stream, count, channels, inputs.shape.tobytes(), rows is None or rows.tobytes())
         current, turn = self._ahead.turn(context, call, count * max(channels, 1), draw)
-        if any(len(scene.shape) > 1 for scene in current.trace.scenes):
+        if any(len(grid.shape) > 1 for grid in current.trace.grids):
             return self._run(inputs, draw(1))  # sizes differ by sample, and so may plans
         return Run(self._plan(current.trace), self._nodes, inputs, current, turn, self._dtype)()
 

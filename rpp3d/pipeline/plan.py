@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rpp3d.kernels.pointwise.stages import Kind, Stage
-from rpp3d.pipeline.drawing import Node, example, example_scene
+from rpp3d.pipeline.sampler import Node, example, example_grid
 from rpp3d.transforms.affine import RandomElastic, RandomFlip
 from rpp3d.transforms.boxes import Pad, Stretching
 from rpp3d.transforms.control import OneOf
@@ -39,14 +39,14 @@ class Map:
             return "hard"
         return self.border or "edge"
 
-    def accepts(self, step: Any, leaves: bool) -> bool:
+    def accepts(self, step: Any, reads_outside: bool) -> bool:
         if isinstance(step, Stretching):
             return not self.padded and self.border in (None, "constant", "edge")
         if (isinstance(step, RandomElastic) and self.grid) or (
             isinstance(step, Pad) and not self.exact
         ):
             return False
-        if not leaves:
+        if not reads_outside:
             return True
         if self.border is None:
             return not self.stretched or step.border in ("constant", "edge")
@@ -54,9 +54,9 @@ class Map:
             return self.border == "constant" and _fills(step) == self.fills
         return bool(step.border == self.border and not self.padded and not isinstance(step, Pad))
 
-    def add(self, index: int, step: Any, leaves: bool) -> None:
+    def add(self, index: int, step: Any, reads_outside: bool) -> None:
         self.steps.append(index)
-        if leaves:
+        if reads_outside:
             self.border, self.fills = step.border, _fills(step)
             self.padded |= step._exact
         if not step._exact:
@@ -119,7 +119,7 @@ def kinds(actions: list[Stage | Filter]) -> list[Kind]:
 
 
 def make_plan(
-    nodes: tuple[Node, ...], leaves: tuple[bool, ...], channels: int, fuse: bool
+    nodes: tuple[Node, ...], reads_outside: tuple[bool, ...], channels: int, fuse: bool
 ) -> list[Group | int]:
     """Groups, and the numbers of the steps that run alone between them."""
     plan: list[Group | int] = []
@@ -131,10 +131,10 @@ def make_plan(
             run = []
             while order and isinstance(nodes[order[0]].step, Spatial):
                 run.append(order.pop(0))
-            if not (fuse and group and _move_earlier(group, run, leaves)):
-                plan += [Group(nodes, one) for one in _maps(nodes, run, leaves)]
+            if not (fuse and group and _move_earlier(group, run, reads_outside)):
+                plan += [Group(nodes, one) for one in _maps(nodes, run, reads_outside)]
         elif isinstance(step, Intensity):
-            actions = list(step._actions(example(step, example_scene(channels)), (1, 1, 1)))
+            actions = list(step._actions(example(step, example_grid(channels)), (1, 1, 1)))
             if not (fuse and group and _has_room(group, actions)):
                 plan.append(group := Group(nodes))
             group.intensity.append(index := order.pop(0))
@@ -145,16 +145,16 @@ def make_plan(
     return plan
 
 
-def _maps(nodes: tuple[Node, ...], run: list[int], leaves: tuple[bool, ...]) -> list[Map]:
+def _maps(nodes: tuple[Node, ...], run: list[int], reads_outside: tuple[bool, ...]) -> list[Map]:
     maps = [Map()]
     for index in run:
-        if not maps[-1].accepts(nodes[index].step, leaves[index]):
+        if not maps[-1].accepts(nodes[index].step, reads_outside[index]):
             maps.append(Map())
-        maps[-1].add(index, nodes[index].step, leaves[index])
+        maps[-1].add(index, nodes[index].step, reads_outside[index])
     return maps
 
 
-def _move_earlier(group: Group, run: list[int], leaves: tuple[bool, ...]) -> bool:
+def _move_earlier(group: Group, run: list[int], reads_outside: tuple[bool, ...]) -> bool:
     """Moves spatial steps before the group's intensity steps, where that changes no value.
 
     Flips can pass any step, since those that know a voxel's position can count from the far end.
@@ -164,7 +164,9 @@ def _move_earlier(group: Group, run: list[int], leaves: tuple[bool, ...]) -> boo
     is_plain = not any(kind.statistics or kind.position for kind in kinds(group.actions))
     if not is_plain and all(isinstance(step, RandomFlip) for step in steps):
         group.late_flips += run
-    elif not is_plain or any(leaves[n] or not s._exact for n, s in zip(run, steps, strict=True)):
+    elif not is_plain or any(
+        reads_outside[n] or not s._exact for n, s in zip(run, steps, strict=True)
+    ):
         return False
     group.map = group.map or Map()
     for index, step in zip(run, steps, strict=True):

@@ -3,10 +3,10 @@
 import numpy as np
 
 from rpp3d.errors import ArgumentError
-from rpp3d.pipeline.drawing import Node, Trace
+from rpp3d.pipeline.sampler import DrawnBatch, Node
 from rpp3d.transforms.boxes import RandomCrop
 from rpp3d.transforms.fields import FINITE, FRACTION, NOT_NEGATIVE, POSITIVE
-from rpp3d.transforms.step import Drawn, Scene
+from rpp3d.transforms.step import GridInfo, StepParams
 
 _DOMAINS = {
     ("Gamma", "exponent"): POSITIVE,
@@ -19,14 +19,14 @@ _DOMAINS = {
 }
 
 
-def check_values(nodes: tuple[Node, ...], trace: Trace) -> None:
+def check_values(nodes: tuple[Node, ...], trace: DrawnBatch) -> None:
     """A value may lie outside the step's own range, so that a draw can be edited."""
-    for node, drawn, scene in zip(nodes, trace.drawn, trace.scenes, strict=False):
-        if drawn and len(drawn["on"]) and (fault := _fault(node, drawn, scene)):
+    for node, drawn, grid in zip(nodes, trace.drawn, trace.grids, strict=False):
+        if drawn and len(drawn["on"]) and (fault := _fault(node, drawn, grid)):
             raise ArgumentError(f"{node.name}: the draw's {fault}")
 
 
-def _fault(node: Node, drawn: Drawn, scene: Scene) -> str | None:
+def _fault(node: Node, drawn: StepParams, grid: GridInfo) -> str | None:
     if node.is_certain and not drawn["on"].all():
         return "on leaves out a sample, and this step applies to all"
     for name, values in drawn.items():
@@ -35,7 +35,7 @@ def _fault(node: Node, drawn: Drawn, scene: Scene) -> str | None:
             if (wrong := values[(values < domain.low) | (values > domain.high)]).size:
                 return f"{name} holds {wrong[0]}; it must be {domain.name}"
     if isinstance(node.step, RandomCrop):
-        start, room = drawn["start"], scene.shape - node.step.size
+        start, room = drawn["start"], grid.shape - node.step.size
         if (
             outside := ((start < np.minimum(room, 0)) | (start > np.maximum(room, 0))).any(1)
         ).any():

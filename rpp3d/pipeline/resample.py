@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 
 from rpp3d.arrays.batch import Batch
-from rpp3d.arrays.spec import Spec, remembered, with_channels
+from rpp3d.arrays.spec import Spec, cached_on_spec, with_channels
 from rpp3d.backends.tables import copied
 from rpp3d.errors import BoundsError
 from rpp3d.geometry.parameters import Ints, integers
 from rpp3d.kernels.copy.gather import Padding, gather
 from rpp3d.kernels.elements import fill_pattern
 from rpp3d.kernels.warp.warp import Warp
-from rpp3d.pipeline.maps import Placement
+from rpp3d.pipeline.maps import WarpArgs
 
 
-@remembered
+@cached_on_spec
 def _warp(src: Spec, dst: Spec, shuffled: bool, *how: Any) -> Warp:
     return Warp(src, dst, *how, shuffled=shuffled)
 
@@ -23,7 +23,7 @@ def _warp(src: Spec, dst: Spec, shuffled: bool, *how: Any) -> Warp:
 def resample(
     src: Batch,
     dst: Batch,
-    placement: Placement,
+    placement: WarpArgs,
     interpolation: str,
     border: str,
     fill: float,
@@ -40,7 +40,7 @@ def resample(
 
 
 def copy_boxes(
-    src: Batch, dst: Batch, placement: Placement, border: str | None, fill: float
+    src: Batch, dst: Batch, placement: WarpArgs, border: str | None, fill: float
 ) -> None:
     """For maps that are only flips and whole-voxel shifts."""
     offset = placement.matrices[:, :, 3].astype(np.int64)

@@ -14,23 +14,23 @@ from rpp3d.kernels.copy.aligned import readable
 from rpp3d.kernels.copy.gather import gather
 from rpp3d.kernels.elements import arithmetic_type
 from rpp3d.kernels.labels.lookup import relabel
-from rpp3d.kernels.warp.axis_order import is_turned, straightened
+from rpp3d.kernels.warp.axis_order import axis_order_differs, to_c_order
 from rpp3d.pipeline import label_steps
-from rpp3d.pipeline.ahead import Round
+from rpp3d.pipeline.ahead import DrawBlock
 from rpp3d.pipeline.buffers import joined, new_batch, parts
-from rpp3d.pipeline.drawing import Node
 from rpp3d.pipeline.image_passes import ImagePasses, image_passes
 from rpp3d.pipeline.image_tables import ImageTables
 from rpp3d.pipeline.inputs import Inputs, as_given, outputs
-from rpp3d.pipeline.maps import Placement, exchanges, label_swaps, mirrored, place
+from rpp3d.pipeline.maps import WarpArgs, exchanges, label_swaps, mirrored, warp_args
 from rpp3d.pipeline.plan import Group, Map
 from rpp3d.pipeline.resample import copy_boxes, resample
+from rpp3d.pipeline.sampler import Node
 from rpp3d.program.chain import run_chain
 from rpp3d.transforms.affine import RandomRot90
 from rpp3d.transforms.boxes import Pad
 from rpp3d.transforms.control import Lambda
 from rpp3d.transforms.labels import DeepSupervision, MaskImage, Regions, RemapLabels
-from rpp3d.transforms.step import Drawn, Intensity
+from rpp3d.transforms.step import Intensity, StepParams
 
 T = TypeVar("T")
 _AXIS_BITS = np.array([1, 2, 4])
@@ -53,7 +53,7 @@ class Run:
         plan: list[Group | int],
         nodes: tuple[Node, ...],
         inputs: Inputs,
-        current: Round,
+        current: DrawBlock,
         turn: int,
         dtype: DType | None,
     ) -> None:
@@ -104,13 +104,13 @@ class Run:
         one, trace, count = group.map, self._trace, self._inputs.count * self._round.calls
         placement = None
         if one:
-            placement = self._once(one, place, one, self._nodes, trace, count).of(self._rows)
-        shapes = trace.scenes[one.steps[-1] + 1 if one else group.intensity[0]].shape
+            placement = self._once(one, warp_args, one, self._nodes, trace, count).of(self._rows)
+        shapes = trace.grids[one.steps[-1] + 1 if one else group.intensity[0]].shape
         # A list becomes a batch at a step that fixes the size, if no later one unfixes it.
         stacks = bool(
             one
             and one.fixes_size
-            and all(len(s.shape) == 1 for s in trace.scenes[one.steps[-1] + 1 :])
+            and all(len(s.shape) == 1 for s in trace.grids[one.steps[-1] + 1 :])
         )
         for key, src in self._batches.items():
             role = self._inputs.roles[key]
@@ -147,7 +147,7 @@ class Run:
         return self._dtypes[key] if is_last and group.writes_once else arithmetic_type(dtype)
 
     def _move(
-        self, one: Map, key: str, placement: Placement, rows: slice, src: Batch, dst: Batch
+        self, one: Map, key: str, placement: WarpArgs, rows: slice, src: Batch, dst: Batch
     ) -> None:
         role, placement = self._inputs.roles[key], placement.of(rows)
         steps = [self._nodes[index].step for index in one.steps]
@@ -158,8 +158,8 @@ class Run:
         simple = simple and (placement.box is None or one.border is None)
         simple = simple and src.spec.dtype == dst.spec.dtype
         if one.border or not simple:  # without either, a tiled copy takes any order
-            src = straightened(src, dst)
-            simple = simple and not is_turned(src.spec, dst.spec)
+            src = to_c_order(src, dst)
+            simple = simple and not axis_order_differs(src.spec, dst.spec)
         with within(key):
             if simple:
                 copy_boxes(src, dst, placement, one.border, one.fills[role])
@@ -179,12 +179,12 @@ class Run:
         self,
         group: Group,
         key: str,
-        placement: Placement | None,
+        placement: WarpArgs | None,
         rows: slice,
         src: Batch,
         dst: Batch,
     ) -> None:
-        src = straightened(src, dst)
+        src = to_c_order(src, dst)
         passes, channels = image_passes(src.spec, dst.spec, group), self._inputs.channels[key]
         memo = (passes, channels.start, rows.start)
         tables = self._once(memo, self._tables, passes, src, rows, channels)
@@ -261,7 +261,7 @@ class Run:
         return converted
 
 
-def _part(values: Drawn, rows: slice, channels: slice) -> Drawn:
+def _part(values: StepParams, rows: slice, channels: slice) -> StepParams:
     return {
         k: v[rows, channels] if v.ndim > 1 and v.shape[1] > 1 else v[rows]
         for k, v in values.items()
@@ -273,12 +273,13 @@ def _answer(step: Lambda, given: Batch) -> Batch:
         step.function(given.value), given.spec.layout, "the result of a Lambda's function"
     )
     if (
-        answer.spec.place is not given.spec.place
+        answer.spec.allocator is not given.spec.allocator
         or answer.spec.user_shape() != given.spec.user_shape()
     ):
         raise ArgumentError(
-            f"a Lambda's function got shape {given.spec.user_shape()} on {given.spec.place.device} "
-            f"and gave {answer.spec.user_shape()} on {answer.spec.place.device}; it must "
+            f"a Lambda's function got shape {given.spec.user_shape()} on "
+            f"{given.spec.allocator.device} "
+            f"and gave {answer.spec.user_shape()} on {answer.spec.allocator.device}; it must "
             "keep both, and the framework"
         )
     return readable(answer)

@@ -18,7 +18,7 @@ from rpp3d.pipeline.plan import FILTER, Group, kinds
 _FEW_PLANES = 1024  # for more, it pays to find those that drew alike
 
 
-class Visit(NamedTuple):
+class PlanePass(NamedTuple):
     """What one pass does for one plane."""
 
     active: Any
@@ -29,13 +29,13 @@ class Visit(NamedTuple):
     to_spare: Any
 
 
-class Agenda(NamedTuple):
+class PassSchedule(NamedTuple):
     """The visits of some calls, ordered by call, then pass, then plane."""
 
     call: Ints
     number: Ints  # of the pass
     plane: Ints
-    visit: Visit  # of columns
+    visit: PlanePass  # of columns
     measured: Ints  # the visits that measure
     position: Ints  # of each of those within its pass
     # For each call: a pass's number, its share of the visits, and its share of those measured.
@@ -54,7 +54,7 @@ class Scheduler:
         chain, starts = self._kinds, [-1, *self._group.barriers]
         active = [n for n in starts if n < 0 or drawn >> n & 1]
         filters = [n for n in active[1:] if chain[n] is FILTER]
-        visits = np.zeros((len(starts), len(Visit._fields)), np.int64)
+        visits = np.zeros((len(starts), len(PlanePass._fields)), np.int64)
         for start, end in zip(active, [*active[1:], len(chain)], strict=True):
             on = drawn & (1 << end) - (1 << max(start, 0))
             measure = 1 + chain[end].nonzero if end < len(chain) and chain[end].statistics else 0
@@ -66,10 +66,10 @@ class Scheduler:
                     0,
                     to_spare * (start >= 0 or not self._group.reads_input_twice),
                 )
-            visits[starts.index(start)] = Visit(1, on, measure, end, from_spare, to_spare)
+            visits[starts.index(start)] = PlanePass(1, on, measure, end, from_spare, to_spare)
         return visits.tobytes()
 
-    def agenda(self, drawn: Ints) -> Agenda:
+    def agenda(self, drawn: Ints) -> PassSchedule:
         """`drawn` has a row for each call and a column for each plane."""
         calls, passes = len(drawn), len(self._lanes)
         case: Ints | slice
@@ -85,7 +85,7 @@ class Scheduler:
                     active[:, later].reshape(calls, -1, lanes).any(2).repeat(lanes, 1)
                 )
         call, number, plane = active.nonzero()
-        visit = Visit(*visits[active].T)
+        visit = PlanePass(*visits[active].T)
         measured = visit.measure.nonzero()[0]
 
         turns = call * passes + number
@@ -101,7 +101,7 @@ class Scheduler:
                 by_call[turn // passes].append(
                     (turn % passes, slice(begin, end), slice(*measured_span))
                 )
-        return Agenda(
+        return PassSchedule(
             call, number, plane, visit, measured, measured - edges[turns[measured]], by_call
         )
 

@@ -8,10 +8,9 @@ import numpy as np
 from rpp3d.arrays.volume import Volume, holds_volumes, unwrap
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.anatomy import orientation
-from rpp3d.geometry.parameters import Ints
-from rpp3d.pipeline.drawing import Node, Trace
+from rpp3d.geometry.parameters import Floats, Ints
+from rpp3d.pipeline.sampler import DrawnBatch, Node
 from rpp3d.transforms.affine import RandomAffine, RandomFlip, RandomRot90
-from rpp3d.transforms.dice import Floats
 from rpp3d.transforms.step import axis_map
 
 _SAME_GRID = 1e-3  # millimetres, which allows for headers in float32
@@ -55,15 +54,15 @@ def without_volumes(
     return {**given, **data} if given is values else data["image"], frames
 
 
-def reframing(nodes: tuple[Node, ...], trace: Trace) -> Floats:
+def reframing(nodes: tuple[Node, ...], trace: DrawnBatch) -> Floats:
     """From a new index to an old one, by the steps that leave the anatomy where it was.
 
     Flips, turns and deformations are meant to move it, so of those only a cut to size counts.
     """
     matrix = np.eye(4)[None]
-    for node, move, scene in zip(nodes, trace.moves, trace.scenes, strict=False):
+    for node, move, grid in zip(nodes, trace.moves, trace.grids, strict=False):
         if move and isinstance(node.step, RandomAffine):
-            matrix = matrix @ axis_map(None, scene.shape // 2 - move.shape // 2)
+            matrix = matrix @ axis_map(None, grid.shape // 2 - move.shape // 2)
         elif move and not isinstance(node.step, RandomFlip | RandomRot90):
             matrix = matrix @ move.matrix
     return matrix

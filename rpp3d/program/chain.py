@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, is_same_view
-from rpp3d.arrays.spec import Spec, remembered, reordered
+from rpp3d.arrays.spec import Spec, cached_on_spec, reordered
 from rpp3d.backends.launch import Launch, is_gpu
 from rpp3d.backends.tables import copied, fill_in
 from rpp3d.kernels.copy.aligned import run_aligned
-from rpp3d.kernels.copy.gather import apart
+from rpp3d.kernels.copy.gather import copy_if_overlapping
 from rpp3d.kernels.copy.transpose import Transposition, is_worth_tiling, transposition
 from rpp3d.kernels.elements import arithmetic_type, ctype
 from rpp3d.kernels.memory_order import fastest_axis
@@ -22,10 +22,10 @@ from rpp3d.kernels.pointwise.stages import Kind, Stage, chain_macros, parameter_
 from rpp3d.kernels.reduce.statistics import MOMENTS_BYTES, finisher, slot_bytes
 from rpp3d.kernels.scratch import scratch
 from rpp3d.kernels.warp.axis_order import (
-    TurnedPointwise,
-    is_turned,
-    pays_to_straighten,
-    straightened,
+    TransposingPointwise,
+    axis_order_differs,
+    c_order_pays,
+    to_c_order,
 )
 
 _ALL_ON = 2**64 - 1
@@ -34,14 +34,14 @@ _ALL_ON = 2**64 - 1
 class _Plan(NamedTuple):
     # For each pass: its planes, its launch, and the one that finishes its statistics.
     passes: list[tuple[Planes, Launch, Launch | None]]
-    turned: TurnedPointwise | None  # the last pass, if it is not among those
+    turned: TransposingPointwise | None  # the last pass, if it is not among those
     scratch_bytes: int
 
 
 def run_chain(src: Batch, dst: Batch, stages: Sequence[Stage]) -> None:
     """dst = stages(src), for batches of one shape and any dtypes. They may overlap."""
     if not is_same_view(src, dst):
-        src = apart(src, dst)
+        src = copy_if_overlapping(src, dst)
     run_aligned(src, dst, functools.partial(_run, stages))
 
 
@@ -52,7 +52,7 @@ def _run(stages: Sequence[Stage], src: Batch, dst: Batch) -> None:
     if copy := _straightening(dst.spec, src.spec):
         copy(src, dst)
         src = dst
-    src = straightened(src, dst)
+    src = to_c_order(src, dst)
     by_channel = any(getattr(v, "shape", ())[-1:] > (1,) for stage in stages for v in stage.values)
     plan = _plan(dst.spec, src.spec, kinds, by_channel)
     buffers = (
@@ -61,7 +61,7 @@ def _run(stages: Sequence[Stage], src: Batch, dst: Batch) -> None:
     table = parameter_table(stages)
     for planes, launch, finish in plan.passes:
         columns = planes.located(src, dst) | {"lane.p": planes.by_lane(table)}
-        launch.amended(columns, *buffers)
+        launch.launch_with(columns, *buffers)
         if finish is not None:
             finish(buffers[-1])
     if warp := plan.turned:
@@ -71,7 +71,7 @@ def _run(stages: Sequence[Stage], src: Batch, dst: Batch) -> None:
         warp(buffers, lanes)
 
 
-@remembered
+@cached_on_spec
 def _memory_order(spec: Spec) -> str:
     """The spatial axes from the outermost, unless W is the innermost already."""
     if fastest_axis(spec) == "W":
@@ -79,15 +79,15 @@ def _memory_order(spec: Spec) -> str:
     return "".join("DHW"[axis] for axis in np.argsort(-abs(spec.strides[0, 1:]), kind="stable"))
 
 
-@remembered
+@cached_on_spec
 def _straightening(dst: Spec, src: Spec) -> Transposition | None:
     """The result itself can hold the straightened source, if that loses nothing."""
     holds = dst.dtype in (src.dtype, arithmetic_type(src.dtype, dst.dtype))
-    wanted = holds and pays_to_straighten(src, dst) and is_worth_tiling(src, dst)
+    wanted = holds and c_order_pays(src, dst) and is_worth_tiling(src, dst)
     return transposition(dst, src) if wanted else None
 
 
-@remembered
+@cached_on_spec
 def _plan(dst: Spec, src: Spec, kinds: tuple[Kind, ...], by_channel: bool) -> _Plan:
     real, position = (
         arithmetic_type(src.dtype, dst.dtype),
@@ -110,8 +110,8 @@ def _plan(dst: Spec, src: Spec, kinds: tuple[Kind, ...], by_channel: bool) -> _P
             passes.append((walk.planes, launch, finish))
             size = max(size, moments + int(blocks.sum()) * lanes * MOMENTS_BYTES)
     macros = chain_macros(kinds, ctype(real))
-    if is_gpu(dst.place) and is_turned(src, dst):
-        return _Plan(passes, TurnedPointwise(src, dst, Epilogue(macros)), size)
+    if is_gpu(dst.allocator) and axis_order_differs(src, dst):
+        return _Plan(passes, TransposingPointwise(src, dst, Epilogue(macros)), size)
     walk = choose_walk(src, dst, by_channel, position > 1)
     writing, _ = pointwise_pass(src, dst, walk, macros, {"on": _ALL_ON}, True, None)
     return _Plan([*passes, (walk.planes, writing, None)], None, size)

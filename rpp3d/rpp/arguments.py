@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rpp3d.arrays.spec import Spec, remembered
+from rpp3d.arrays.spec import Spec, cached_on_spec
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
 from rpp3d.geometry.parameters import Ints, host_array, integers
 from rpp3d.rpp import status
@@ -70,7 +70,7 @@ def _key(roi: Any, argument: str, count: int, width: int) -> tuple[bytes, str]:
     return table.tobytes(), table.dtype.str
 
 
-@remembered
+@cached_on_spec
 def _boxes(
     spec: Spec, key: tuple[bytes, str], kind: str | None, columns: tuple[int, ...], argument: str
 ) -> tuple[Ints, Ints]:

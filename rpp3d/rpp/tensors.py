@@ -14,7 +14,7 @@ from rpp3d.geometry.descriptor import Descriptor
 from rpp3d.geometry.dtypes import DType, as_dtype
 from rpp3d.geometry.layouts import dense_strides, may_overlap_itself
 from rpp3d.geometry.parameters import Ints
-from rpp3d.kernels.copy.gather import apart
+from rpp3d.kernels.copy.gather import copy_if_overlapping
 from rpp3d.rpp import status
 from rpp3d.rpp.status import coded
 
@@ -80,10 +80,10 @@ class Tensor(NamedTuple):
 
         An `elementwise` call, which moves nothing, needs no copy if the two are one tensor.
         """
-        dst.batch.spec.place.claim(dst.batch.value, "dst")
+        dst.batch.spec.allocator.claim(dst.batch.value, "dst")
         if elementwise and self.batch.base == dst.batch.base and self.desc == dst.desc:
             return self
-        batch = apart(self.batch, dst.batch)
+        batch = copy_if_overlapping(self.batch, dst.batch)
         return self if batch is self.batch else self._replace(batch=batch)
 
 
@@ -114,11 +114,11 @@ def companion(
         raise coded(status.LAYOUT_MISMATCH, ArgumentError(message))
     columns = first.columns if perm is None else tuple(first.columns[axis] for axis in perm)
     tensor = _view(buffer, desc, columns, role)
-    place, wanted = tensor.batch.spec.place, first.batch.spec.place
-    if place is not wanted:
-        error = ArgumentError if place.framework == wanted.framework else ArgumentTypeError
+    allocator, wanted = tensor.batch.spec.allocator, first.batch.spec.allocator
+    if allocator is not wanted:
+        error = ArgumentError if allocator.framework == wanted.framework else ArgumentTypeError
         raise error(
-            f"{role.buffer} is a {place.framework} array on {place.device}; like "
+            f"{role.buffer} is a {allocator.framework} array on {allocator.device}; like "
             f"{first.role.buffer}, it must be a {wanted.framework} array on {wanted.device}"
         )
     return tensor
@@ -196,7 +196,7 @@ def _spec(
     dims, strides = [desc.dims[0], 1, 1, 1, 1], [steps[0], 0, 0, 0, 0]
     for axis, column in enumerate(columns, 1):
         dims[1 + column], strides[1 + column] = desc.dims[axis], steps[axis]
-    array = Facts(buffer.place, tuple(dims), tuple(strides), dtype)
+    array = Facts(buffer.allocator, tuple(dims), tuple(strides), dtype)
     try:
         return spec_of([array], False, "NCDHW", low_bits, role.descriptor)
     except ArgumentError as error:

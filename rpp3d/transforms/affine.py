@@ -8,8 +8,8 @@ import numpy as np
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.anatomy import ANATOMICAL, anatomical_names
 from rpp3d.geometry.layouts import SPATIAL
+from rpp3d.geometry.parameters import Floats
 from rpp3d.transforms.boxes import Bordered, Size, read_interpolation, read_size
-from rpp3d.transforms.dice import Dice, Floats
 from rpp3d.transforms.distributions import RandomByAxis, random_by_axis, sample_axes
 from rpp3d.transforms.fields import (
     FINITE,
@@ -27,8 +27,9 @@ from rpp3d.transforms.fields import (
     triple,
     whole,
 )
+from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
-from rpp3d.transforms.step import Drawn, Move, Scene, Spatial, axis_map
+from rpp3d.transforms.step import GridInfo, Move, Spatial, StepParams, axis_map
 
 
 class RandomFlip(Spatial):
@@ -47,17 +48,17 @@ class RandomFlip(Spatial):
         if stray := set(self.swap_labels or ()) - set(anatomical_names(self.axes) or self.axes):
             raise ArgumentError(f"swap_labels names {stray.pop()}, which is not among the axes")
 
-    def _draw(self, dice: Dice, scene: Scene) -> Drawn:
+    def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
         if not anatomical_names(self.axes):
-            return {"flags": dice.uniform(3) < [self.p * (axis in self.axes) for axis in SPATIAL]}
-        if scene.orientation is None:
+            return {"flags": rng.uniform(3) < [self.p * (axis in self.axes) for axis in SPATIAL]}
+        if grid.orientation is None:
             raise ArgumentError(f"axes is {self.axes!r}, and only Volumes know their anatomy")
-        sides = dice.uniform(3) < [self.p * (name in self.axes) for name in ANATOMICAL]
-        return {"flags": np.take_along_axis(sides, scene.orientation.argsort(1), 1), "sides": sides}
+        sides = rng.uniform(3) < [self.p * (name in self.axes) for name in ANATOMICAL]
+        return {"flags": np.take_along_axis(sides, grid.orientation.argsort(1), 1), "sides": sides}
 
-    def _move(self, drawn: Drawn, scene: Scene) -> Move:
+    def _move(self, drawn: StepParams, grid: GridInfo) -> Move:
         flags = drawn["flags"]
-        return Move(axis_map(1 - 2 * flags, flags * (scene.shape - 1)), scene.shape, scene.spacing)
+        return Move(axis_map(1 - 2 * flags, flags * (grid.shape - 1)), grid.shape, grid.spacing)
 
 
 def _planes(value: Any, argument: str) -> tuple[str, ...]:
@@ -78,11 +79,11 @@ class RandomRot90(Spatial):
     def _chance(self) -> float:
         return self.p
 
-    def _draw(self, dice: Dice, scene: Scene) -> Drawn:
+    def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
         turns = np.atleast_1d(self.k)
-        return {"plane": dice.integers(len(self.plane)), "k": turns[dice.integers(len(turns))]}
+        return {"plane": rng.integers(len(self.plane)), "k": turns[rng.integers(len(turns))]}
 
-    def _move(self, drawn: Drawn, scene: Scene) -> Move:
+    def _move(self, drawn: StepParams, grid: GridInfo) -> Move:
         turns = np.tile(np.eye(3, dtype=np.int64), (len(self.plane), 4, 1, 1))
         for matrices, plane in zip(turns, self.plane, strict=True):
             a, b = map(SPATIAL.index, plane)
@@ -91,10 +92,10 @@ class RandomRot90(Spatial):
             ):
                 matrix[a, a], matrix[a, b], matrix[b, a], matrix[b, b] = cos, sin, -sin, cos
         linear = turns[drawn["plane"] % len(turns), drawn["k"] % 4]
-        matrix = axis_map(None, (linear < 0).any(axis=2) * (scene.shape - 1))
+        matrix = axis_map(None, (linear < 0).any(axis=2) * (grid.shape - 1))
         matrix[:, :3, :3] = linear
-        spacing = None if scene.spacing is None else (scene.spacing[:, None] @ abs(linear))[:, 0]
-        return Move(matrix, (scene.shape[:, None] @ abs(linear))[:, 0], spacing)
+        spacing = None if grid.spacing is None else (grid.spacing[:, None] @ abs(linear))[:, 0]
+        return Move(matrix, (grid.shape[:, None] @ abs(linear))[:, 0], spacing)
 
 
 def _turn_parts() -> Floats:
@@ -145,22 +146,22 @@ class RandomAffine(Bordered):
     def _fixes_size(self) -> bool:  # type: ignore[override]
         return self.size is not None
 
-    def _draw(self, dice: Dice, scene: Scene) -> Drawn:
-        chances = dice.uniform(3) < (self.p, self.p_rotate, self.p_scale)
+    def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
+        chances = rng.uniform(3) < (self.p, self.p_rotate, self.p_scale)
         applies = chances[:, :1]
         chances = chances & applies
         scales = chances[:, 2:] & [axis in self.scale_axes for axis in SPATIAL]
         drawn = {
-            "degrees": np.where(chances[:, 1:2], sample_axes(self.degrees, dice, 0.0, True), 0.0),
-            "scale": np.where(scales, sample_axes(self.scale, dice, 1.0, False), 1.0),
+            "degrees": np.where(chances[:, 1:2], sample_axes(self.degrees, rng, 0.0, True), 0.0),
+            "scale": np.where(scales, sample_axes(self.scale, rng, 1.0, False), 1.0),
         }
         for name, parameter in (("shear", self.shear), ("shift", self.shift)):
             if parameter != 0:
-                drawn[name] = np.where(applies, sample_axes(parameter, dice, 0.0, True), 0.0)
+                drawn[name] = np.where(applies, sample_axes(parameter, rng, 0.0, True), 0.0)
         return drawn
 
-    def _move(self, drawn: Drawn, scene: Scene) -> Move:
-        shape = scene.shape
+    def _move(self, drawn: StepParams, grid: GridInfo) -> Move:
+        shape = grid.shape
         size = shape if self.size is None else np.array([self.size])
         degrees, scale = drawn["degrees"], drawn["scale"]
         offset = np.zeros(scale.shape) + (shape // 2 - size // 2)
@@ -168,19 +169,19 @@ class RandomAffine(Bordered):
             axis=1, keepdims=True
         )
         if not changed.any():
-            return Move(axis_map(None, offset + drawn.get("shift", 0)), size, scene.spacing)
+            return Move(axis_map(None, offset + drawn.get("shift", 0)), size, grid.spacing)
         linear = _rotation(degrees)
         if "shear" in drawn:  # each axis gains that much of the next, and W of D
             shear = np.tile(np.eye(3), (len(linear), 1, 1))
             shear[:, [0, 1, 2], [1, 2, 0]] = drawn["shear"]
             linear = linear @ shear
         linear *= scale[:, None]
-        if self.use_spacing and scene.spacing is not None:
-            linear *= scene.spacing[:, None] / scene.spacing[:, :, None]
+        if self.use_spacing and grid.spacing is not None:
+            linear *= grid.spacing[:, None] / grid.spacing[:, :, None]
         centred = (shape - 1 - (linear @ (size - 1)[:, :, None])[:, :, 0]) / 2
         matrix = axis_map(None, np.where(changed, centred, offset) + drawn.get("shift", 0))
         matrix[:, :3, :3] = linear
-        return Move(matrix, size, scene.spacing)
+        return Move(matrix, size, grid.spacing)
 
 
 class RandomElastic(Bordered):
@@ -199,9 +200,9 @@ class RandomElastic(Bordered):
     def _chance(self) -> float:
         return self.p
 
-    def _draw(self, dice: Dice, scene: Scene) -> Drawn:
-        magnitude = sample_axes(self.magnitude, dice, 0.0, False)[:, None, None, None]
-        return {"points": (2 * dice.uniform(*np.array(self.grid).tolist(), 3) - 1) * magnitude}
+    def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
+        magnitude = sample_axes(self.magnitude, rng, 0.0, False)[:, None, None, None]
+        return {"points": (2 * rng.uniform(*np.array(self.grid).tolist(), 3) - 1) * magnitude}
 
-    def _move(self, drawn: Drawn, scene: Scene) -> Move:
-        return Move(np.eye(4)[None], scene.shape, scene.spacing)
+    def _move(self, drawn: StepParams, grid: GridInfo) -> Move:
+        return Move(np.eye(4)[None], grid.shape, grid.spacing)

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rpp3d.errors import ArgumentError
-from rpp3d.geometry.parameters import Ints
+from rpp3d.geometry.parameters import Floats, Ints
 from rpp3d.kernels.copy.gather import BORDERS
-from rpp3d.transforms.dice import Dice, Floats
 from rpp3d.transforms.fields import (
     POSITIVE,
     PROBABILITY,
@@ -20,8 +19,9 @@ from rpp3d.transforms.fields import (
     triple,
     whole,
 )
+from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
-from rpp3d.transforms.step import Drawn, Move, Scene, Spatial, axis_map
+from rpp3d.transforms.step import GridInfo, Move, Spatial, StepParams, axis_map
 
 Size = int | Sequence[int] | NDArray[np.integer[Any]]
 read_size = triple(whole(1))
@@ -32,7 +32,7 @@ class Bordered(Spatial):
     border: str = setting(one_of(BORDERS), default="constant", kw_only=True)
     fill: float | Mapping[str, float] = setting(fills, default=0, kw_only=True)
 
-    def _leaves(self, shape: Ints) -> bool:
+    def _reads_outside(self, shape: Ints) -> bool:
         return True
 
 
@@ -40,16 +40,16 @@ class _Crop(Bordered):
     size: Size = setting(read_size)
     _fixes_size = True
 
-    def _leaves(self, shape: Ints) -> bool:
+    def _reads_outside(self, shape: Ints) -> bool:
         return bool((shape < self.size).any())
 
 
 class CenterCrop(_Crop):
     """The box of `size` that starts at n // 2 − size // 2."""
 
-    def _move(self, drawn: Drawn, scene: Scene) -> Move:
+    def _move(self, drawn: StepParams, grid: GridInfo) -> Move:
         size = np.array([self.size])
-        return Move(axis_map(None, scene.shape // 2 - size // 2), size, scene.spacing)
+        return Move(axis_map(None, grid.shape // 2 - size // 2), size, grid.spacing)
 
 
 class RandomCrop(_Crop):
@@ -63,39 +63,39 @@ class RandomCrop(_Crop):
     foreground: float = setting(PROBABILITY, default=0)
     components: int | None = setting(optional(whole(1)), default=None, kw_only=True)
 
-    def _draw(self, dice: Dice, scene: Scene) -> Drawn:
-        room = scene.shape - self.size
-        start = dice.integers(room + 1, 3)
+    def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
+        room = grid.shape - self.size
+        start = rng.integers(room + 1, 3)
         if self.foreground:
-            numbers = dice.uniform(6)
+            numbers = rng.uniform(6)
             for sample in (numbers[:, 0] < self.foreground).nonzero()[0].tolist():
-                if (chosen := self._near_foreground(scene, sample, numbers[sample])) is not None:
+                if (chosen := self._near_foreground(grid, sample, numbers[sample])) is not None:
                     start[sample] = np.minimum(chosen, room[sample % len(room)]).clip(0)
         return {"start": np.where(room < 0, -(-room // 2), start)}
 
-    def _near_foreground(self, scene: Scene, sample: int, numbers: Floats) -> Floats | None:
-        classes, matrix = scene.foreground(sample, self.components)
+    def _near_foreground(self, grid: GridInfo, sample: int, numbers: Floats) -> Floats | None:
+        classes, matrix = grid.foreground(sample, self.components)
         present = [classes[key] for key in sorted(classes) if len(classes[key])]
         if not present:
             return None
-        places = present[int(numbers[1] * len(present))]
-        place = np.array(places[int(numbers[2] * len(places))], float).reshape(-1, 3)
-        place[1:] -= 1  # a box's last voxel
+        locations = present[int(numbers[1] * len(present))]
+        location = np.array(locations[int(numbers[2] * len(locations))], float).reshape(-1, 3)
+        location[1:] -= 1  # a box's last voxel
         if matrix is not None:
             back = np.linalg.inv(matrix)
-            middle = back[:3, :3] @ place.mean(axis=0) + back[:3, 3]
-            half = abs(back[:3, :3]) @ (place[-1] - place[0]) / 2
-            place = np.rint([middle - half, middle + half][: len(place)])
+            middle = back[:3, :3] @ location.mean(axis=0) + back[:3, 3]
+            half = abs(back[:3, :3]) @ (location[-1] - location[0]) / 2
+            location = np.rint([middle - half, middle + half][: len(location)])
         size = np.array(self.size)
-        if len(place) == 1:
-            return np.asarray(place[0] - size // 2)
-        flush = place[0], place[1] + 1 - size  # with either end of the box
+        if len(location) == 1:
+            return np.asarray(location[0] - size // 2)
+        flush = location[0], location[1] + 1 - size  # with either end of the box
         low, high = np.minimum(*flush).clip(0), np.maximum(*flush)
-        high = np.minimum(high, scene.shape[sample % len(scene.shape)] - size)
+        high = np.minimum(high, grid.shape[sample % len(grid.shape)] - size)
         return np.asarray(low + np.floor(numbers[3:] * (high - low + 1)))
 
-    def _move(self, drawn: Drawn, scene: Scene) -> Move:
-        return Move(axis_map(None, drawn["start"]), np.array([self.size]), scene.spacing)
+    def _move(self, drawn: StepParams, grid: GridInfo) -> Move:
+        return Move(axis_map(None, drawn["start"]), np.array([self.size]), grid.spacing)
 
 
 class Pad(Bordered):
@@ -109,10 +109,10 @@ class Pad(Bordered):
     size: Size = setting(read_size, default=1, kw_only=True)
     multiple: Size = setting(read_size, default=1, kw_only=True)
 
-    def _move(self, drawn: Drawn, scene: Scene) -> Move:
-        least = scene.shape + np.array(self.before) + np.array(self.after or self.before)
+    def _move(self, drawn: StepParams, grid: GridInfo) -> Move:
+        least = grid.shape + np.array(self.before) + np.array(self.after or self.before)
         shape = -(-np.maximum(least, self.size) // self.multiple) * self.multiple
-        return Move(axis_map(None, -((shape - least) // 2) - self.before), shape, scene.spacing)
+        return Move(axis_map(None, -((shape - least) // 2) - self.before), shape, grid.spacing)
 
 
 class Stretching(Spatial):
@@ -121,9 +121,9 @@ class Stretching(Spatial):
     interpolation: str = setting(read_interpolation, default="linear", kw_only=True)
     _exact = False
 
-    def _stretch(self, scene: Scene, shape: Ints) -> Move:
-        scale = scene.shape / shape
-        spacing = None if scene.spacing is None else scene.spacing * scale
+    def _stretch(self, grid: GridInfo, shape: Ints) -> Move:
+        scale = grid.shape / shape
+        spacing = None if grid.spacing is None else grid.spacing * scale
         return Move(axis_map(scale, (scale - 1) / 2), shape, spacing)
 
 
@@ -133,8 +133,8 @@ class Resize(Stretching):
     size: Size = setting(read_size)
     _fixes_size = True
 
-    def _move(self, drawn: Drawn, scene: Scene) -> Move:
-        return self._stretch(scene, np.array([self.size]))
+    def _move(self, drawn: StepParams, grid: GridInfo) -> Move:
+        return self._stretch(grid, np.array([self.size]))
 
 
 class Resample(Stretching):
@@ -142,8 +142,8 @@ class Resample(Stretching):
 
     spacing: Numbers = setting(triple(POSITIVE))
 
-    def _move(self, drawn: Drawn, scene: Scene) -> Move:
-        if scene.spacing is None:
+    def _move(self, drawn: StepParams, grid: GridInfo) -> Move:
+        if grid.spacing is None:
             raise ArgumentError("it needs the input's spacing: pass Volumes, files or spacing=")
-        shape = np.rint(scene.shape * scene.spacing / self.spacing).clip(1, 2**40)
-        return self._stretch(scene, shape.astype(np.int64))
+        shape = np.rint(grid.shape * grid.spacing / self.spacing).clip(1, 2**40)
+        return self._stretch(grid, shape.astype(np.int64))

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rpp3d.errors import ArgumentError, ArgumentTypeError
-from rpp3d.transforms.dice import Dice
 from rpp3d.transforms.distributions import check_weights, choose
 from rpp3d.transforms.fields import NOT_NEGATIVE, PROBABILITY, each, optional, text
+from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
-from rpp3d.transforms.step import MAX_STEPS, Drawn, Intensity, Scene, Spatial, Step
+from rpp3d.transforms.step import MAX_STEPS, GridInfo, Intensity, Spatial, Step, StepParams
 
 
 def read_step(value: Any, argument: str) -> Step:
@@ -50,8 +50,8 @@ class OneOf(Step):
     def _chance(self) -> float:
         return self.p
 
-    def _draw(self, dice: Dice, scene: Scene) -> Drawn:
-        return {"choice": choose(dice.uniform(), self.weights, len(self.steps))}
+    def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
+        return {"choice": choose(rng.uniform(), self.weights, len(self.steps))}
 
 
 def _function(value: Any, argument: str) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.layouts import SPATIAL
-from rpp3d.transforms.dice import Dice, Floats
+from rpp3d.geometry.parameters import Floats
 from rpp3d.transforms.fields import (
     FINITE,
     NOT_NEGATIVE,
@@ -20,6 +20,7 @@ from rpp3d.transforms.fields import (
     keyed,
     optional,
 )
+from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import Settings, setting
 
 _NORMAL_REACH = 6  # standard deviations
@@ -27,7 +28,7 @@ _NORMAL_REACH = 6  # standard deviations
 
 class Distribution(Settings, abc.ABC):
     @abc.abstractmethod
-    def _sample(self, dice: Dice, shape: tuple[int, ...]) -> Floats: ...
+    def _sample(self, rng: StepRng, shape: tuple[int, ...]) -> Floats: ...
 
     @abc.abstractmethod
     def _bounds(self) -> tuple[float, float]: ...
@@ -44,8 +45,8 @@ class Uniform(Distribution):
     low: float = setting(FINITE)
     high: float = setting(FINITE)
 
-    def _sample(self, dice: Dice, shape: tuple[int, ...]) -> Floats:
-        return dice.uniform(*shape) * (self.high - self.low) + self.low
+    def _sample(self, rng: StepRng, shape: tuple[int, ...]) -> Floats:
+        return rng.uniform(*shape) * (self.high - self.low) + self.low
 
     def _bounds(self) -> tuple[float, float]:
         return self.low, self.high
@@ -62,8 +63,8 @@ class Split(Distribution):
         if not self.low <= self.middle <= self.high:
             raise ArgumentError(f"middle, {self.middle}, must lie from low to high")
 
-    def _sample(self, dice: Dice, shape: tuple[int, ...]) -> Floats:
-        return np.interp(dice.uniform(*shape), (0, 0.5, 1), (self.low, self.middle, self.high))
+    def _sample(self, rng: StepRng, shape: tuple[int, ...]) -> Floats:
+        return np.interp(rng.uniform(*shape), (0, 0.5, 1), (self.low, self.middle, self.high))
 
     def _bounds(self) -> tuple[float, float]:
         return self.low, self.high
@@ -77,9 +78,9 @@ class Normal(Distribution):
     low: float | None = setting(optional(FINITE), default=None, kw_only=True)
     high: float | None = setting(optional(FINITE), default=None, kw_only=True)
 
-    def _sample(self, dice: Dice, shape: tuple[int, ...]) -> Floats:
-        radius = np.sqrt(-2 * np.log1p(-dice.uniform(*shape)))
-        values = self.mean + self.std * radius * np.cos(2 * np.pi * dice.uniform(*shape))
+    def _sample(self, rng: StepRng, shape: tuple[int, ...]) -> Floats:
+        radius = np.sqrt(-2 * np.log1p(-rng.uniform(*shape)))
+        values = self.mean + self.std * radius * np.cos(2 * np.pi * rng.uniform(*shape))
         return np.asarray(values.clip(*self._bounds()))
 
     def _bounds(self) -> tuple[float, float]:
@@ -99,8 +100,8 @@ class Choice(Distribution):
     def _check(self) -> None:
         check_weights(self.weights, len(self.values))
 
-    def _sample(self, dice: Dice, shape: tuple[int, ...]) -> Floats:
-        chosen = choose(dice.uniform(*shape), self.weights, len(self.values))
+    def _sample(self, rng: StepRng, shape: tuple[int, ...]) -> Floats:
+        chosen = choose(rng.uniform(*shape), self.weights, len(self.values))
         return np.asarray(np.take(self.values, chosen))
 
     def _bounds(self) -> tuple[float, float]:
@@ -158,21 +159,23 @@ def random_by_axis(domain: Domain) -> Reader:
     return read
 
 
-def sample(parameter: Any, dice: Dice, *shape: int) -> Floats:
+def sample(parameter: Any, rng: StepRng, *shape: int) -> Floats:
     """(N, *shape) values."""
     if type(parameter) is float:
-        return dice.constant(parameter, *shape)
-    values: Floats = parameter._sample(dice, shape)
+        return rng.constant(parameter, *shape)
+    values: Floats = parameter._sample(rng, shape)
     return values
 
 
-def sample_axes(parameter: Any, dice: Dice, neutral: float, apart: bool, *shape: int) -> Floats:
-    """(N, *shape, 3) values. One range gives each axis its own only if they are drawn `apart`."""
+def sample_axes(
+    parameter: Any, rng: StepRng, neutral: float, per_axis: bool, *shape: int
+) -> Floats:
+    """(N, *shape, 3) values. One range gives each axis its own only with `per_axis`."""
     if isinstance(parameter, dict):
-        return np.stack([sample(parameter.get(a, neutral), dice, *shape) for a in SPATIAL], -1)
-    if apart or type(parameter) is float:
-        return sample(parameter, dice, *shape, 3)
-    return sample(parameter, dice, *shape, 1).repeat(3, -1)
+        return np.stack([sample(parameter.get(a, neutral), rng, *shape) for a in SPATIAL], -1)
+    if per_axis or type(parameter) is float:
+        return sample(parameter, rng, *shape, 3)
+    return sample(parameter, rng, *shape, 1).repeat(3, -1)
 
 
 def highest(parameter: Any) -> float:

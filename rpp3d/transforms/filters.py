@@ -11,11 +11,11 @@ from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.kernels.copy.gather import BORDERS
 from rpp3d.kernels.filter import blur, low_resolution
 from rpp3d.kernels.passes import Epilogue, Pass
-from rpp3d.transforms.dice import Dice
 from rpp3d.transforms.distributions import RandomByAxis, highest, random_by_axis, sample_axes
 from rpp3d.transforms.fields import FINITE, FRACTION, NOT_NEGATIVE, flag, letters, one_of
+from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
-from rpp3d.transforms.step import Drawn, Filter, Intensity, Scene
+from rpp3d.transforms.step import Filter, GridInfo, Intensity, StepParams
 
 
 class GaussianBlur(Intensity):
@@ -40,14 +40,14 @@ class GaussianBlur(Intensity):
                 f"sigma reaches a radius of {radius:g}; the limit is {blur.MAX_RADIUS}"
             )
 
-    def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
-        return {"sigma": sample_axes(self.sigma, dice, 0.0, self.per_axis, columns)}
+    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
+        return {"sigma": sample_axes(self.sigma, rng, 0.0, self.per_axis, columns)}
 
     def _plan(self, src: Spec, dst: Spec, epilogue: Epilogue) -> Pass:
         most = int(self._radius(highest(self.sigma)))
         return blur.Blur(src, dst, epilogue, most, self.border, self.fill)
 
-    def _actions(self, drawn: Drawn, shape: Sequence[int]) -> list[Filter]:
+    def _actions(self, drawn: StepParams, shape: Sequence[int]) -> list[Filter]:
         sigma = drawn["sigma"]
         radius = np.minimum(self._radius(sigma), 2.0**62)  # an edited draw may hold any sigma
         return [Filter(self._plan, (sigma, radius.astype(np.int64)))]
@@ -59,9 +59,9 @@ class LowResolution(Intensity):
     scale: RandomByAxis = setting(random_by_axis(FRACTION))
     axes: str = setting(letters, default=SPATIAL, kw_only=True)
 
-    def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
-        scale = sample_axes(self.scale, dice, 1.0, False, columns)
+    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
+        scale = sample_axes(self.scale, rng, 1.0, False, columns)
         return {"scale": np.where([axis in self.axes for axis in SPATIAL], scale, 1.0)}
 
-    def _actions(self, drawn: Drawn, shape: Sequence[int]) -> list[Filter]:
+    def _actions(self, drawn: StepParams, shape: Sequence[int]) -> list[Filter]:
         return [Filter(low_resolution.LowResolution, (drawn["scale"],))]

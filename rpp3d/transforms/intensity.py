@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from rpp3d.errors import ArgumentError
+from rpp3d.geometry.parameters import Floats
 from rpp3d.kernels.pointwise import stages
 from rpp3d.kernels.pointwise.stages import Stage
-from rpp3d.transforms.dice import Dice, Floats
 from rpp3d.transforms.distributions import (
     Random,
     RandomByAxis,
@@ -28,18 +28,19 @@ from rpp3d.transforms.fields import (
     optional,
     whole,
 )
+from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
-from rpp3d.transforms.step import Drawn, Intensity, Scene
+from rpp3d.transforms.step import GridInfo, Intensity, StepParams
 
 ByChannel = Numbers | None
 
 
-def _by_channel(value: Any, argument: str, dice: Dice, scene: Scene) -> Floats:
+def _by_channel(value: Any, argument: str, rng: StepRng, grid: GridInfo) -> Floats:
     """A fixed value, or one for each channel, in the form of a drawn one."""
     row = np.array(value, float, ndmin=2)
-    if type(value) is tuple and len(value) != scene.channels:
-        raise ArgumentError(f"{argument} has {len(value)} values, for {scene.channels} channels")
-    return row.repeat(dice.count, 0)
+    if type(value) is tuple and len(value) != grid.channels:
+        raise ArgumentError(f"{argument} has {len(value)} values, for {grid.channels} channels")
+    return row.repeat(rng.count, 0)
 
 
 class Normalize(Intensity):
@@ -49,11 +50,11 @@ class Normalize(Intensity):
     std: ByChannel = setting(optional(one_or_each(POSITIVE)), default=None)
     nonzero: bool = setting(flag, default=False, kw_only=True)
 
-    def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
+    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
         given = {"mean": self.mean, "std": self.std}
-        return {k: _by_channel(v, k, dice, scene) for k, v in given.items() if v is not None}
+        return {k: _by_channel(v, k, rng, grid) for k, v in given.items() if v is not None}
 
-    def _actions(self, drawn: Drawn, shape: Sequence[int]) -> list[Stage]:
+    def _actions(self, drawn: StepParams, shape: Sequence[int]) -> list[Stage]:
         return [stages.standardize(drawn.get("mean"), drawn.get("std"), self.nonzero)]
 
 
@@ -72,16 +73,16 @@ class Clip(Intensity):
                 f"low is {self.low} and high {self.high}; each low needs a high above it"
             )
 
-    def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
+    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
         given = {"low": self.low, "high": self.high}
         largest = FINITE.high  # keeps a recorded draw within JSON's numbers
         return {
-            k: _by_channel(v, k, dice, scene).clip(-largest, largest)
+            k: _by_channel(v, k, rng, grid).clip(-largest, largest)
             for k, v in given.items()
             if v is not None
         }
 
-    def _actions(self, drawn: Drawn, shape: Sequence[int]) -> list[Stage]:
+    def _actions(self, drawn: StepParams, shape: Sequence[int]) -> list[Stage]:
         return [stages.clip(drawn.get("low", -np.inf), drawn.get("high", np.inf))]
 
 
@@ -90,10 +91,10 @@ class Brightness(Intensity):
 
     factor: Random = setting(random(FINITE))
 
-    def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
-        return {"factor": sample(self.factor, dice, columns)}
+    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
+        return {"factor": sample(self.factor, rng, columns)}
 
-    def _actions(self, drawn: Drawn, shape: Sequence[int]) -> list[Stage]:
+    def _actions(self, drawn: StepParams, shape: Sequence[int]) -> list[Stage]:
         return [stages.scale_shift(drawn["factor"], 0)]
 
 
@@ -102,10 +103,10 @@ class Shift(Intensity):
 
     offset: Random = setting(random(FINITE))
 
-    def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
-        return {"offset": sample(self.offset, dice, columns)}
+    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
+        return {"offset": sample(self.offset, rng, columns)}
 
-    def _actions(self, drawn: Drawn, shape: Sequence[int]) -> list[Stage]:
+    def _actions(self, drawn: StepParams, shape: Sequence[int]) -> list[Stage]:
         return [stages.scale_shift(1, drawn["offset"])]
 
 
@@ -114,10 +115,10 @@ class Contrast(Intensity):
 
     factor: Random = setting(random(FINITE))
 
-    def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
-        return {"factor": sample(self.factor, dice, columns)}
+    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
+        return {"factor": sample(self.factor, rng, columns)}
 
-    def _actions(self, drawn: Drawn, shape: Sequence[int]) -> list[Stage]:
+    def _actions(self, drawn: StepParams, shape: Sequence[int]) -> list[Stage]:
         return [stages.contrast(drawn["factor"])]
 
 
@@ -128,10 +129,10 @@ class Gamma(Intensity):
     keep_stats: bool = setting(flag, default=False, kw_only=True)
     invert: bool = setting(flag, default=False, kw_only=True)
 
-    def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
-        return {"exponent": sample(self.exponent, dice, columns)}
+    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
+        return {"exponent": sample(self.exponent, rng, columns)}
 
-    def _actions(self, drawn: Drawn, shape: Sequence[int]) -> list[Stage]:
+    def _actions(self, drawn: StepParams, shape: Sequence[int]) -> list[Stage]:
         curve = stages.gamma(drawn["exponent"], self.invert)
         return [curve, stages.RESTORE_STATISTICS] if self.keep_stats else [curve]
 
@@ -139,8 +140,8 @@ class Gamma(Intensity):
 class _Noise(Intensity):
     std: Random = setting(random(NOT_NEGATIVE))
 
-    def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
-        return {"seed": dice.integers(2**53, 1), "std": sample(self.std, dice, columns)}
+    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
+        return {"seed": rng.integers(2**53, 1), "std": sample(self.std, rng, columns)}
 
 
 class GaussianNoise(_Noise):
@@ -148,12 +149,10 @@ class GaussianNoise(_Noise):
 
     mean: Random = setting(random(FINITE), default=0, kw_only=True)
 
-    def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
-        return super()._parameters(dice, columns, scene) | {
-            "mean": sample(self.mean, dice, columns)
-        }
+    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
+        return super()._parameters(rng, columns, grid) | {"mean": sample(self.mean, rng, columns)}
 
-    def _actions(self, drawn: Drawn, shape: Sequence[int]) -> list[Stage]:
+    def _actions(self, drawn: StepParams, shape: Sequence[int]) -> list[Stage]:
         seeds = drawn["seed"][:, 0].view(np.uint64)
         return [stages.gaussian_noise(seeds, drawn["std"], drawn["mean"])]
 
@@ -161,7 +160,7 @@ class GaussianNoise(_Noise):
 class RicianNoise(_Noise):
     """The magnitude of x + a + bi, where a and b are normal with `std`."""
 
-    def _actions(self, drawn: Drawn, shape: Sequence[int]) -> list[Stage]:
+    def _actions(self, drawn: StepParams, shape: Sequence[int]) -> list[Stage]:
         return [stages.rician_noise(drawn["seed"][:, 0].view(np.uint64), drawn["std"])]
 
 
@@ -173,13 +172,13 @@ class BiasField(Intensity):
 
     strength: Random = setting(random(NOT_NEGATIVE), default=0.2)
 
-    def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
-        strength = sample(self.strength, dice, columns, 1)
-        coefficients = (2 * dice.uniform(columns, stages.BIAS_TERMS) - 1) * strength
+    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
+        strength = sample(self.strength, rng, columns, 1)
+        coefficients = (2 * rng.uniform(columns, stages.BIAS_TERMS) - 1) * strength
         coefficients[:, :, 0] = 0
         return {"coefficients": coefficients}
 
-    def _actions(self, drawn: Drawn, shape: Sequence[int]) -> list[Stage]:
+    def _actions(self, drawn: StepParams, shape: Sequence[int]) -> list[Stage]:
         return [stages.bias_field(shape, drawn["coefficients"])]
 
 
@@ -193,14 +192,14 @@ class Cutout(Intensity):
     count: int = setting(whole(1, 16), default=1)
     fill: Random = setting(random(FINITE), default=0, kw_only=True)
 
-    def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn:
-        shape = scene.shape[:, None, None]
-        size = sample_axes(self.size, dice, np.inf, True, columns, self.count)
+    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
+        shape = grid.shape[:, None, None]
+        size = sample_axes(self.size, rng, np.inf, True, columns, self.count)
         sides = np.minimum(np.rint(size), shape).astype(np.int64)
-        start = dice.integers(shape - sides + 1, columns, self.count, 3)
-        return {"start": start, "size": sides, "fill": sample(self.fill, dice, columns)}
+        start = rng.integers(shape - sides + 1, columns, self.count, 3)
+        return {"start": start, "size": sides, "fill": sample(self.fill, rng, columns)}
 
-    def _actions(self, drawn: Drawn, shape: Sequence[int]) -> list[Stage]:
+    def _actions(self, drawn: StepParams, shape: Sequence[int]) -> list[Stage]:
         start, size = drawn["start"], drawn["size"]
         return [
             stages.cutout(start[:, :, k], size[:, :, k], drawn["fill"]) for k in range(self.count)

@@ -8,22 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rpp3d.arrays.spec import Spec
-from rpp3d.geometry.parameters import Ints
+from rpp3d.geometry.parameters import Floats, Ints
 from rpp3d.kernels.passes import Epilogue, Pass
 from rpp3d.kernels.pointwise.stages import Stage
-from rpp3d.transforms.dice import Dice, Floats
 from rpp3d.transforms.fields import PROBABILITY, flag
+from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import Settings, setting
 
 MAX_STEPS = 1024  # of a pipeline, with those within a OneOf
 
 # What a step drew, by name. Each array has a row for each sample.
-Drawn = dict[str, NDArray[Any]]
+StepParams = dict[str, NDArray[Any]]
 # Where a class lies in a sample: (K,3) voxels, or (K,6) boxes as start and end.
 Locations = Mapping[Any, Ints]
 
 
-class Scene(NamedTuple):
+class GridInfo(NamedTuple):
     """The batch as a step finds it. `shape` and `spacing` have one row, or one for each sample."""
 
     channels: int  # of all images together
@@ -40,7 +40,7 @@ class Step(Settings):
         """How likely the step is to apply to a sample at all."""
         return 1.0
 
-    def _draw(self, dice: Dice, scene: Scene) -> Drawn:
+    def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
         return {}
 
 
@@ -57,9 +57,9 @@ class Spatial(Step, abc.ABC):
     _fixes_size: ClassVar[bool] = False
 
     @abc.abstractmethod
-    def _move(self, drawn: Drawn, scene: Scene) -> Move: ...
+    def _move(self, drawn: StepParams, grid: GridInfo) -> Move: ...
 
-    def _leaves(self, shape: Ints) -> bool:
+    def _reads_outside(self, shape: Ints) -> bool:
         """Whether it may read beyond a volume of this shape. It then has `border` and `fill`."""
         return False
 
@@ -98,15 +98,15 @@ class Intensity(Step, abc.ABC):
     def _chance(self) -> float:
         return self.p
 
-    def _draw(self, dice: Dice, scene: Scene) -> Drawn:
-        drawn = self._parameters(dice, scene.channels if self.per_channel else 1, scene)
+    def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
+        drawn = self._parameters(rng, grid.channels if self.per_channel else 1, grid)
         if self.p_channel < 1:
-            drawn["channels"] = dice.uniform(scene.channels) < self.p_channel
+            drawn["channels"] = rng.uniform(grid.channels) < self.p_channel
         return drawn
 
     @abc.abstractmethod
-    def _parameters(self, dice: Dice, columns: int, scene: Scene) -> Drawn: ...
+    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams: ...
 
     @abc.abstractmethod
-    def _actions(self, drawn: Drawn, shape: Sequence[int]) -> Sequence[Stage | Filter]:
+    def _actions(self, drawn: StepParams, shape: Sequence[int]) -> Sequence[Stage | Filter]:
         """Always of the same kinds, whatever was drawn."""

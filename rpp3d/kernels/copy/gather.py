@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rpp3d.arrays.batch import Batch, overlap
-from rpp3d.arrays.results import twin
-from rpp3d.arrays.spec import AXES, Spec, alignment_of, remembered
+from rpp3d.arrays.results import empty_like
+from rpp3d.arrays.spec import AXES, Spec, alignment_of, cached_on_spec
 from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu
 from rpp3d.backends.tables import Columns, reciprocal
@@ -77,19 +77,19 @@ def gather(
         jobs["src"] = src.offsets
     if dst.offsets is not None:
         jobs["dst"] = dst.offsets
-    plan.launch.amended(jobs, src, dst)
+    plan.launch.launch_with(jobs, src, dst)
 
 
-def apart(x: Batch, out: Batch) -> Batch:
+def copy_if_overlapping(x: Batch, out: Batch) -> Batch:
     """The input, copied first if writing the result could change it."""
     if not overlap(x, out):
         return x
-    copy = twin(x)
+    copy = empty_like(x)
     gather(x, copy)
     return copy
 
 
-@remembered
+@cached_on_spec
 def _plan(
     dst: Spec,
     src: Spec,
@@ -131,7 +131,7 @@ def _plan(
     border, fill = padding or Padding()
     borders = [BORDERS.index(border) * (axis.letter != "C") for axis in axes]
     shared: dict[str, Any] = {"fill": fill, "border": borders}
-    if is_gpu(dst.place):
+    if is_gpu(dst.allocator):
         macros, blocks, threads = _cut_for_gpu(src, dst, axes, unit, shifted, padding, fields)
     else:
         macros, blocks, threads = {}, _cut_for_cpu(unit, fields, shared), 0
@@ -140,7 +140,7 @@ def _plan(
         )
     program = kernel("gather", UNIT=unit, PADDED=padding is not None, **macros)
     room = (program.capacity - 1) * program.struct("Job").itemsize
-    alike = is_gpu(dst.place) and uniform and mirror is None and not shifted
+    alike = is_gpu(dst.allocator) and uniform and mirror is None and not shifted
     alike = alike and program.capacity < dst.count <= room
     if alike:
         program = program._replace(macros=(*program.macros, ("ALIKE", 1)))
@@ -152,7 +152,7 @@ def _plan(
     jobs = np.zeros(1 if whole or alike else dst.count, program.struct("Job"))
     for name, value in fields.items():
         jobs[name] = value
-    launch = Launch(dst.place, program, shared, jobs, blocks, threads, one_by_one)
+    launch = Launch(dst.allocator, program, shared, jobs, blocks, threads, one_by_one)
     in_place = all(axes[AXES.index(letter)].letter == letter for letter in shifted)
     return _Plan(launch, None if in_place else slots, mirror_bits, alike)
 

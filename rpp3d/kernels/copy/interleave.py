@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rpp3d.arrays.spec import Spec, alignment_of, remembered
+from rpp3d.arrays.spec import Spec, alignment_of, cached_on_spec
 from rpp3d.backends.kernel import MAX_THREADS, kernel
 from rpp3d.backends.launch import Launch, is_gpu
 from rpp3d.backends.tables import reciprocal
@@ -13,7 +13,7 @@ _CPU_BLOCK_BYTES = 16 << 10  # stays in the first-level cache while each part is
 _MOST_VOXEL_BYTES = 256  # beyond this, separate copies write whole cache lines
 
 
-@remembered
+@cached_on_spec
 def interleaving(dst: Spec, *parts: Spec) -> Launch | None:
     """For batches that are no lists. None unless all are dense, with their channels last."""
     specs = (dst, *parts)
@@ -24,7 +24,7 @@ def interleaving(dst: Spec, *parts: Spec) -> Launch | None:
         side_by_side = spec.shape[0, 0] == 1 or spec.strides[0, 0] == spec.dtype.size
         if not side_by_side or voxel_step(spec) != width:
             return None
-    gpu = is_gpu(dst.place)
+    gpu = is_gpu(dst.allocator)
     grain = alignment_of(*widths, *(spec.alignment for spec in specs if gpu))
     program = kernel("interleave", GRAIN="Pack" if grain == 16 else f"u{8 * grain}")
     grains, voxels = widths[0] // grain, int(dst.shape[0, 1:].prod())
@@ -37,4 +37,4 @@ def interleaving(dst: Spec, *parts: Spec) -> Launch | None:
     first = np.cumsum([0, *widths[1:], *[0] * (_PARTS - len(parts))]) // grain
     shared = {"grains": grains, "by_grains": reciprocal(grains), "first": first}
     shared["block_voxels"] = block_voxels
-    return Launch(dst.place, program, shared, jobs, -(-jobs["voxels"] // block_voxels))
+    return Launch(dst.allocator, program, shared, jobs, -(-jobs["voxels"] // block_voxels))

@@ -158,7 +158,7 @@ def _launch(
     axes = sorted(axes, key=lambda a: min(abs(a.src_stride[0]), abs(a.dst_stride[0])))
     axes += [single_axis() for _ in range(_AXES - len(axes))]
     read, write = sides = _sides(src, dst, axes, starts, shifted)
-    gpu, size, lanes = is_gpu(dst.place), write.sizes, write.lanes
+    gpu, size, lanes = is_gpu(dst.allocator), write.sizes, write.lanes
     tile_bytes = _GPU_TILE_BYTES if gpu else _CPU_TILE_BYTES
     room, quanta = tile_bytes // read.itemsize, [1] * _AXES
     if lanes is not None:
@@ -218,7 +218,11 @@ def _launch(
     # Eight loads a thread pay for finding the box.
     threads = block_threads(dst, "transpose", math.prod(read_box) // (8 * reads)) if gpu else 0
     blocks = np.array([math.prod(tiles)])
-    return Launch(dst.place, program, shared, jobs, blocks, threads, one_by_one), slots, mirror_bits
+    return (
+        Launch(dst.allocator, program, shared, jobs, blocks, threads, one_by_one),
+        slots,
+        mirror_bits,
+    )
 
 
 def _sides(

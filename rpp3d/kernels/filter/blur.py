@@ -78,7 +78,7 @@ def _fused_box(
     src: Spec, dst: Spec, epilogue: Epilogue | None, radius: int
 ) -> tuple[Box, dict[str, int]]:
     members = bundle_size(src, dst, epilogue is None)
-    if not is_gpu(dst.place):
+    if not is_gpu(dst.allocator):
         return CPU_BOX._replace(members=members), {
             "TILE_H": CPU_BOX.height,
             "TILE_W": CPU_BOX.width,

@@ -52,7 +52,7 @@ class FilterPass:
         part: tuple[int, int] | None = None,
         **macros: int,
     ) -> None:
-        self._gpu, self._has_chain = is_gpu(dst.place), epilogue is not None
+        self._gpu, self._has_chain = is_gpu(dst.allocator), epilogue is not None
         self._ragged, self._members = is_ragged(src, dst), box.members
         chain, moments = epilogue or (chain_macros((), ctype(real_type(src, dst, None))), None)
         reach = max(int((spec.span[1] - spec.span[0]).max()) for spec in (src, dst))
@@ -88,7 +88,7 @@ class FilterPass:
                 break
             jobs = np.zeros(planes + -planes % box.members, program.struct("Job"))
             values = {**shared, "geometry": geometry[0], "depth": depth}
-            launch = Launch(dst.place, program, values, jobs, np.array([blocks]), box.threads)
+            launch = Launch(dst.allocator, program, values, jobs, np.array([blocks]), box.threads)
             launch.load()
             self._launches.append((blocks, launch))
             if self._ragged:
@@ -131,8 +131,8 @@ class FilterPass:
         if not (self._has_chain or self._ragged):
             launch = self._launch_for(len(lanes))
             if len(lanes) == len(launch.jobs):
-                places = {f"lane.{name}": lanes[name] for name in ("src", "dst", "mirror")}
-                launch.amended(places | _columns(extent, sigma), *buffers)
+                offsets = {f"lane.{name}": lanes[name] for name in ("src", "dst", "mirror")}
+                launch.launch_with(offsets | _columns(extent, sigma), *buffers)
                 return
         launch, jobs = self.jobs(lanes, extent, sigma, len(lanes))
         launch(*buffers, jobs=jobs)

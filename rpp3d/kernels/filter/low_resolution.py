@@ -26,7 +26,7 @@ class LowResolution:
 
     def __init__(self, src: Spec, dst: Spec, epilogue: Epilogue | None) -> None:
         family, members = "low_resolution", bundle_size(src, dst, epilogue is None)
-        if is_gpu(dst.place):
+        if is_gpu(dst.allocator):
             box = column_box(family, dst, GPU_COLUMNS, members, measures(epilogue))
             macros = {"ROWS": GPU_COLUMNS.rows}
         else:

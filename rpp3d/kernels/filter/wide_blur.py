@@ -37,7 +37,7 @@ class WideBlur:
     def __init__(
         self, src: Spec, dst: Spec, epilogue: Epilogue | None, reach: int, shared: dict[str, Any]
     ) -> None:
-        self._gpu, self._real = is_gpu(dst.place), real_type(src, dst, epilogue)
+        self._gpu, self._real = is_gpu(dst.allocator), real_type(src, dst, epilogue)
         self._dst, self._shared, self._rows = dst, shared, 32 // self._real.size
         members = bundle_size(src, dst, epilogue is None)
         self._members = members if members * (2 * reach + 2) <= _WEIGHTS else 1
@@ -107,10 +107,10 @@ class WideBlur:
         temporary = scratch(self._dst, len(later) * half)
         numbers = np.arange(count)
         position = numbers % together
-        places = position * self._plane_bytes
+        offsets = position * self._plane_bytes
         if self._beside > 1:
-            places -= position % self._beside * (self._plane_bytes - self._real.size)
-        places[len(lanes) :] = places[len(lanes) - 1]  # idle members read what has been written
+            offsets -= position % self._beside * (self._plane_bytes - self._real.size)
+        offsets[len(lanes) :] = offsets[len(lanes) - 1]  # idle members read what has been written
         strides = self._slice_strides[lanes["plane"] if len(self._slice_strides) > 1 else 0]
 
         steps = [first.jobs(lanes, radius[:, :1], sigma[:, :1], together)]
@@ -127,7 +127,7 @@ class WideBlur:
             tables[0]["part"] = part[::-1]
             for number, (writer, reader) in enumerate(pairwise(tables)):
                 reader["part"] = part
-                start = places + (number * half - d * strides)
+                start = offsets + (number * half - d * strides)
                 writer["lane"]["dst"] = reader["lane"]["src"] = start
             tables[-1]["first_moments"] = numbers * self.blocks + slab * later[-1].blocks
             for begin in range(0, count, together):

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, as_batch, is_same_view, overlap
-from rpp3d.arrays.meta import GhostPlace
-from rpp3d.arrays.spec import Spec, remembered
+from rpp3d.arrays.meta import MetaAllocator
+from rpp3d.arrays.spec import Spec, cached_on_spec
 from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu
 from rpp3d.backends.tables import Table, reciprocal
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
 from rpp3d.geometry.parameters import Ints
 from rpp3d.kernels.copy.aligned import readable, run_aligned
-from rpp3d.kernels.copy.gather import apart, gather
+from rpp3d.kernels.copy.gather import copy_if_overlapping, gather
 from rpp3d.kernels.elements import ctype, fill_pattern
 from rpp3d.kernels.labels.tables import Bits, Keys, arrange_keys, encode, short_length
 from rpp3d.kernels.planes import Planes
@@ -50,14 +50,14 @@ def relabel(src: Batch, dst: Batch, keys: tuple[int, ...], values: Ints) -> None
             f"{values[row, column]}, which {dtype} cannot hold; use a wider dtype"
         )
     if src is not dst and overlap(src, dst) and not is_same_view(src, dst):
-        src = apart(src, dst)
+        src = copy_if_overlapping(src, dst)
     run_aligned(src, dst, functools.partial(_relabel, keys, bits))
 
 
 def regions(src: Batch, dst: Batch, regions: tuple[tuple[int, ...], ...]) -> None:
     """Channel c of dst, which is bool, tells whether the one channel of src is in regions[c]."""
     _check_regions(dst.spec, src.spec, len(regions))
-    run_aligned(apart(src, dst), dst, functools.partial(_regions, regions))
+    run_aligned(copy_if_overlapping(src, dst), dst, functools.partial(_regions, regions))
 
 
 def mask(label: Batch, image: Batch, channels: tuple[int, ...], fill: float) -> None:
@@ -65,7 +65,7 @@ def mask(label: Batch, image: Batch, channels: tuple[int, ...], fill: float) -> 
     pattern = _check_mask(image.spec, label.spec, channels, fill, str(fill))
     if image.spec.is_empty or not channels or label.spec.dtype.name.startswith(("uint", "bool")):
         return
-    label, target = readable(apart(label, image)), readable(image)
+    label, target = readable(copy_if_overlapping(label, image)), readable(image)
     _launch(_mask_plan(target.spec, label.spec, channels, pattern), label, target)
     if target is not image:
         gather(target, image)
@@ -104,9 +104,9 @@ def _long_table(spec: Spec, keys: Keys, values: Bits, rows: Ints, jobs: Table) -
 
 
 def _check_alike(dst: Spec, src: Spec, name: str, first_axis: int) -> None:
-    if src.place.device != dst.place.device:
+    if src.allocator.device != dst.allocator.device:
         raise ArgumentError(
-            f"the label is on {src.place.device} and {name} on {dst.place.device}; move one"
+            f"the label is on {src.allocator.device} and {name} on {dst.allocator.device}; move one"
         )
     if src.count != dst.count:
         raise ArgumentError(f"the label has {src.count} samples, and {name} has {dst.count}")
@@ -119,7 +119,7 @@ def _check_alike(dst: Spec, src: Spec, name: str, first_axis: int) -> None:
         )
 
 
-@remembered
+@cached_on_spec
 def _check_relabel(dst: Spec, src: Spec, keys: tuple[int, ...], shape: tuple[int, ...]) -> None:
     _check_alike(dst, src, "the result", 0)
     if len(keys) > MAX_KEYS:
@@ -132,7 +132,7 @@ def _check_relabel(dst: Spec, src: Spec, keys: tuple[int, ...], shape: tuple[int
         )
 
 
-@remembered
+@cached_on_spec
 def _check_regions(dst: Spec, src: Spec, count: int) -> None:
     _check_alike(dst, src, "the result", 1)
     if count > MAX_REGIONS:
@@ -148,7 +148,7 @@ def _check_regions(dst: Spec, src: Spec, count: int) -> None:
         raise ArgumentError(f"the result must have a channel for each of the {count} regions")
 
 
-@remembered
+@cached_on_spec
 def _check_mask(image: Spec, label: Spec, channels: tuple[int, ...], fill: float, _: str) -> int:
     """Returns the fill's pattern. Its text keeps the cache from taking -0.0 for 0.0."""
     _check_alike(image, label, "the image", 1)
@@ -164,12 +164,12 @@ def _check_mask(image: Spec, label: Spec, channels: tuple[int, ...], fill: float
     return fill_pattern(fill, image.dtype)
 
 
-@remembered
+@cached_on_spec
 def _relabel_plan(dst: Spec, src: Spec, keys: tuple[int, ...]) -> _Plan:
     return _plan("RELABEL", dst, src, keys, None)
 
 
-@remembered
+@cached_on_spec
 def _regions_plan(
     dst: Spec, src: Spec, regions: tuple[tuple[int, ...], ...]
 ) -> tuple[_Plan, Bits, Ints]:
@@ -182,7 +182,7 @@ def _regions_plan(
     return plan, members.take(plan.keys.columns, axis=1), plan.channel // _GROUP
 
 
-@remembered
+@cached_on_spec
 def _mask_plan(image: Spec, label: Spec, channels: tuple[int, ...], fill: int) -> _Plan:
     return _plan("MASK", image, label, (), channels, fill)
 
@@ -232,7 +232,7 @@ def _plan(
 
     widest = max(src.dtype.size, dst.dtype.size)
     threads, block_voxels = 0, CPU_BLOCK_BYTES // widest
-    if is_gpu(dst.place):
+    if is_gpu(dst.allocator):
         each = _THREAD_PACKS * 16 // widest
         if int(jobs["voxels"].sum()) * widest < 64 << 20:  # or too few blocks would fill the GPU
             each //= 2
@@ -250,13 +250,15 @@ def _plan(
         "strided": walk.steps is None,
         "block_voxels": block_voxels,
     }
-    launch = Launch(dst.place, program, shared, jobs, -(-jobs["voxels"] // block_voxels), threads)
+    launch = Launch(
+        dst.allocator, program, shared, jobs, -(-jobs["voxels"] // block_voxels), threads
+    )
     return _Plan(launch, keys, sample, channel, src_within, dst_within)
 
 
-def rehearse(place: GhostPlace) -> None:
+def sample_calls(allocator: MetaAllocator) -> None:
     def batch(dtype: str, count: int = 2, channels: int = 1) -> Batch:
-        return as_batch(place.array((count, channels, 8, 8, 8), dtype), "NCDHW")
+        return as_batch(allocator.array((count, channels, 8, 8, 8), dtype), "NCDHW")
 
     for label in (batch("uint8"), batch("int16"), batch("float32", 64)):
         relabel(label, label, (1, 2), np.array([[2, 1]]))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from rpp3d.arrays.batch import Batch
-from rpp3d.arrays.spec import Spec, remembered
+from rpp3d.arrays.spec import Spec, cached_on_spec
 from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu
 from rpp3d.backends.tables import reciprocal
@@ -58,7 +58,7 @@ def blend(patches: Batch, starts: Ints, mean: Batch, weights: Batch, gaussian: b
     launch(patches, mean, weights, jobs=jobs)
 
 
-@remembered
+@cached_on_spec
 def _plan(
     src: Spec, dst: Spec, mode: str, share: float, channels: Channels, gaussian: bool
 ) -> Launch:
@@ -67,7 +67,7 @@ def _plan(
     macros: dict[str, Any] = {"IN": ctype(src.dtype), "OUT": ctype(dst.dtype), "REAL": ctype(real)}
     size, deepest = src.shape[:, 1:], int(src.shape[:, 0].max())
     voxels = size.prod(axis=1)
-    if is_gpu(dst.place):
+    if is_gpu(dst.allocator):
         macros["MAX_BLOCK_VOXELS"] = _MAX_BLOCK_VOXELS
         block_size = min(_MAX_BLOCK_VOXELS, 1 << (_BLOCK_ELEMENTS // deepest).bit_length())
         steps, threads = voxels, block_threads(src, "accumulate", int(voxels.max()) * deepest)
@@ -95,4 +95,4 @@ def _plan(
     jobs["voxels"], jobs["extent"] = voxels[:, None], dst.shape[:, None, 1:]
     blocks = -(-steps * src.shape.all(axis=1) // block_size)
     blocks = np.broadcast_to(blocks[:, None], jobs.shape).ravel()
-    return Launch(dst.place, program, shared, jobs.ravel(), blocks, threads, mode == "BLEND")
+    return Launch(dst.allocator, program, shared, jobs.ravel(), blocks, threads, mode == "BLEND")

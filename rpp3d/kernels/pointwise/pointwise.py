@@ -80,7 +80,7 @@ def pointwise_pass(
     """One launch, and its blocks by job. It measures if told where to leave the `moments`."""
     planes, lanes = walk.planes, walk.planes.lanes
     packed, gathered, threads = 1, False, 0
-    if is_gpu(dst.place):
+    if is_gpu(dst.allocator):
         packed, gathered = _packed(walk, src, dst if write else None)
         # Measuring ends with a reduction over the block, which needs more work to pay for it.
         each = max(16 // lanes, packed) if moments is None else max(64 // lanes, 32)
@@ -119,7 +119,7 @@ def pointwise_pass(
     shared = {"moments": moments or 0, "src_step": src_step, "dst_step": dst_step}
     shared["block_voxels"] = block_voxels
     blocks = -(-jobs["voxels"] // block_voxels)
-    return Launch(dst.place, program, shared, jobs, blocks, threads), blocks
+    return Launch(dst.allocator, program, shared, jobs, blocks, threads), blocks
 
 
 def _packed(walk: Walk, src: Spec, dst: Spec | None) -> tuple[int, bool]:

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rpp3d.arrays.batch import Batch, as_batch
-from rpp3d.arrays.meta import GhostPlace
+from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import result
-from rpp3d.arrays.spec import Spec, remembered
+from rpp3d.arrays.spec import Spec, cached_on_spec
 from rpp3d.backends.kernel import Kernel, kernel
 from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu
 from rpp3d.backends.tables import reciprocal
@@ -125,9 +125,9 @@ def _firsts(counts: Ints, samples: int) -> tuple[Ints, int]:
     return np.cumsum(each) - each, int(each.sum())
 
 
-@remembered
+@cached_on_spec
 def _plan(dst: Spec, src: Spec, reduced: Columns, mean_given: bool, std_given: bool) -> _Plan:
-    shape, gpu = src.shape, is_gpu(dst.place)
+    shape, gpu = src.shape, is_gpu(dst.allocator)
     kept = [column for column in (3, 2, 1, 0) if column not in reduced]
     table_strides, groups = np.zeros_like(shape), np.ones(len(shape), np.int64)
     for column in kept:
@@ -151,7 +151,7 @@ def _plan(dst: Spec, src: Spec, reduced: Columns, mean_given: bool, std_given: b
     jobs["scalings"] = firsts * _ENTRY
     threads = block_threads(dst, "group_scale", -(-int(walk.total.max()) // 4)) if gpu else 0
     span = 16 * threads if gpu else CPU_BLOCK_BYTES // dst.dtype.size
-    scale = Launch(dst.place, program, {"span": span}, jobs, -(-walk.total // span), threads)
+    scale = Launch(dst.allocator, program, {"span": span}, jobs, -(-walk.total // span), threads)
     return _Plan(moments, scale, sums, scalings)
 
 
@@ -190,7 +190,7 @@ def _plan_moments(
 def _cut(src: Spec, groups: _Walk, terms: int, across: bool) -> tuple[dict[str, Any], int]:
     """How many groups a block takes, how many of their terms, and with how many threads."""
     most = int(groups.total.max())
-    if not is_gpu(src.place):
+    if not is_gpu(src.allocator):
         block = CPU_BLOCK_BYTES // src.dtype.size
         width = min(most, _CPU_WIDTH, _CPU_WIDTH if across else max(block // terms, 1))
         return {"width": width, "across": across, "span": max(block // width, 256)}, 0
@@ -223,12 +223,14 @@ def _moments(
     jobs["tiles"], jobs["by_tiles"], jobs["parts"] = tiles, reciprocal(tiles), parts
     for name, value in fields.items():
         jobs[name] = value
-    return Launch(src.place, program, shared, jobs, tiles * parts, threads)
+    return Launch(src.allocator, program, shared, jobs, tiles * parts, threads)
 
 
-def rehearse(place: GhostPlace) -> None:
+def sample_calls(allocator: MetaAllocator) -> None:
     for shape, dtype in (((2, 2, 64, 64, 64), "float32"), ((1, 1, 1300, 1300, 1301), "uint8")):
-        x, y = (as_batch(place.array(shape, name), "NCDHW") for name in (dtype, "float32"))
+        x, y = (as_batch(allocator.array(shape, name), "NCDHW") for name in (dtype, "float32"))
         normalize_groups(x, y, (1, 2, 3), None, None, 1, 0)
-    x = as_batch(place.array((64, 2, 4, 4, 4), "float16"), "NCDHW")  # too many jobs to go inline
+    x = as_batch(
+        allocator.array((64, 2, 4, 4, 4), "float16"), "NCDHW"
+    )  # too many jobs to go inline
     normalize_groups(x, result(x, None), (0,), None, None, 1, 0)

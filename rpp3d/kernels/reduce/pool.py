@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rpp3d.arrays.spec import Spec, alignment_of, remembered
+from rpp3d.arrays.spec import Spec, alignment_of, cached_on_spec
 from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu
 from rpp3d.backends.tables import reciprocal
@@ -16,9 +16,9 @@ from rpp3d.kernels.memory_order import channels_lie_last, fastest_axis
 _NARROW = 2**31  # below this, offsets and counts fit in 32 bits
 
 
-@remembered
+@cached_on_spec
 def plan_pool(dst: Spec, src: Spec, window: Window, maximum: bool) -> Launch:
-    gpu, along_c = is_gpu(dst.place), channels_lie_last(dst)
+    gpu, along_c = is_gpu(dst.allocator), channels_lie_last(dst)
     lanes = _channel_lanes(src, dst) if along_c else _row_lanes(src, dst, window) if gpu else 1
     extent = src.shape[:, 1:]
     last_start = (dst.shape[:, 1:] - 1) * window.stride - window.padding
@@ -54,7 +54,7 @@ def plan_pool(dst: Spec, src: Spec, window: Window, maximum: bool) -> Launch:
     jobs = np.zeros(dst.count if dst.is_list else 1, program.struct("Job"))
     for name, value in fields.items():
         jobs[name] = value
-    return Launch(dst.place, program, shared, jobs, -(-steps // per_block), threads)
+    return Launch(dst.allocator, program, shared, jobs, -(-steps // per_block), threads)
 
 
 def _with_samples(first: int, rows: Ints) -> Ints:
@@ -72,11 +72,11 @@ def _holds_vectors(spec: Spec, column: int, elements: int) -> bool:
         return False
     others = np.delete(spec.strides * (spec.shape > 1), column, axis=1)
     aligned = alignment_of(spec.alignment, others) >= elements * spec.dtype.size
-    return aligned or not is_gpu(spec.place)
+    return aligned or not is_gpu(spec.allocator)
 
 
 def _channel_lanes(src: Spec, dst: Spec) -> int:
-    for lanes in (16, 8, 4, 2) if is_gpu(dst.place) else (8, 4, 3, 2):
+    for lanes in (16, 8, 4, 2) if is_gpu(dst.allocator) else (8, 4, 3, 2):
         whole = not (dst.shape[:, 0] % lanes).any()
         if whole and _holds_vectors(src, 0, lanes) and _holds_vectors(dst, 0, lanes):
             return lanes

@@ -31,4 +31,4 @@ def finisher(
     jobs["statistics"] = slots * slot_bytes(real)
     shared = {"step": lanes * MOMENTS_BYTES}
     threads = 256 if blocks.max() > 64 else 64
-    return Launch(like.place, program, shared, jobs, np.ones(1, np.int64), threads)
+    return Launch(like.allocator, program, shared, jobs, np.ones(1, np.int64), threads)

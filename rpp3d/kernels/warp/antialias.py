@@ -4,7 +4,7 @@ import numpy as np
 
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.results import result
-from rpp3d.arrays.spec import Spec, remembered
+from rpp3d.arrays.spec import Spec, cached_on_spec
 from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu
 from rpp3d.backends.tables import reciprocal
@@ -30,14 +30,14 @@ def resize_filtered(src: Batch, dst: Batch, interpolation: str) -> None:
         src = target
 
 
-@remembered
+@cached_on_spec
 def _plan(dst: Spec, src: Spec, axis: int, radius: int) -> Launch:
     real = ctype(arithmetic_type(src.dtype, dst.dtype))
     program = kernel(
         "antialias", SRC=ctype(src.dtype), DST=ctype(dst.dtype), REAL=real, RADIUS=radius
     )
     steps = dst.shape.prod(axis=1)
-    if is_gpu(dst.place):
+    if is_gpu(dst.allocator):
         per_block = threads = block_threads(dst, "antialias", int(steps.max()))
     else:
         steps = steps // np.maximum(dst.shape[:, 3], 1)
@@ -56,4 +56,4 @@ def _plan(dst: Spec, src: Spec, axis: int, radius: int) -> Launch:
     for name, value in fields.items():
         jobs[name] = value
     shared = {"axis": axis, "per_block": per_block}
-    return Launch(dst.place, program, shared, jobs, -(-steps // per_block), threads)
+    return Launch(dst.allocator, program, shared, jobs, -(-steps // per_block), threads)

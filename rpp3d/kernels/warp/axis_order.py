@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from rpp3d.arrays.batch import Batch
-from rpp3d.arrays.results import twin
-from rpp3d.arrays.spec import Spec, remembered
+from rpp3d.arrays.results import empty_like
+from rpp3d.arrays.spec import Spec, cached_on_spec
 from rpp3d.backends.launch import is_gpu
 from rpp3d.backends.tables import Table
 from rpp3d.geometry.parameters import Ints
@@ -23,31 +23,31 @@ _FEWEST_VOXELS = 2**16  # below this, the order makes no difference worth anothe
 _MOST_READ = 16  # a result that is smaller yet is quicker made than the source is copied
 
 
-@remembered
-def is_turned(src: Spec, dst: Spec) -> bool:
+@cached_on_spec
+def axis_order_differs(src: Spec, dst: Spec) -> bool:
     size = min(spec.shape.prod(axis=1).mean() for spec in (src, dst)) * dst.count
     if size < _FEWEST_VOXELS or not src.shape.all() or fastest_axis(dst) != "W":
         return False
     return fastest_axis(src) != "W" or channels_lie_last(src) != channels_lie_last(dst)
 
 
-def straightened(src: Batch, dst: Batch) -> Batch:
+def to_c_order(src: Batch, dst: Batch) -> Batch:
     """The source, or on the CPU a C-ordered copy of it where that pays."""
-    if not pays_to_straighten(src.spec, dst.spec):
+    if not c_order_pays(src.spec, dst.spec):
         return src
-    gather(src, copy := twin(src))
+    gather(src, copy := empty_like(src))
     return copy
 
 
-@remembered
-def pays_to_straighten(src: Spec, dst: Spec) -> bool:
-    if is_gpu(src.place) or fastest_axis(src) == "W" or not is_turned(src, dst):
+@cached_on_spec
+def c_order_pays(src: Spec, dst: Spec) -> bool:
+    if is_gpu(src.allocator) or fastest_axis(src) == "W" or not axis_order_differs(src, dst):
         return False
     read, made = (spec.shape.prod(axis=1).mean() for spec in (src, dst))
     return bool(read <= _MOST_READ * made)
 
 
-class TurnedPointwise(Warp):
+class TransposingPointwise(Warp):
     """The chain alone, as a `Pass` over all planes."""
 
     def __init__(self, src: Spec, dst: Spec, epilogue: Epilogue) -> None:
@@ -58,7 +58,7 @@ class TurnedPointwise(Warp):
         super().__call__(buffers, lanes, *self._identity)
 
 
-def turned_box(src: Batch, dst: Batch, start: Ints, padding: Padding) -> None:
+def transposing_crop(src: Batch, dst: Batch, start: Ints, padding: Padding) -> None:
     """As `gather`, with a shift along D, H and W alone."""
     warp, count = _padded_warp(dst.spec, src.spec, padding), dst.spec.count
     matrices = np.eye(3, 4)[None].repeat(count, 0)
@@ -66,6 +66,6 @@ def turned_box(src: Batch, dst: Batch, start: Ints, padding: Padding) -> None:
     warp((src, dst), warp.located(src, dst), matrices, np.ones(count, bool))
 
 
-@remembered
+@cached_on_spec
 def _padded_warp(dst: Spec, src: Spec, padding: Padding) -> Warp:
     return Warp(src, dst, "exact", padding.border, padding.fill, None)

@@ -30,7 +30,7 @@ class Tiling(NamedTuple):
 
 
 def tiling(src: Spec, dst: Spec, interpolation: str, measures: bool, parameters: int) -> Tiling:
-    gpu, interleaved = is_gpu(dst.place), channels_lie_last(dst)
+    gpu, interleaved = is_gpu(dst.allocator), channels_lie_last(dst)
     most = min(8, _STAGE_VOXEL_BYTES // dst.dtype.size) if interleaved or not gpu else 4
     if gpu and measures and parameters > _MOST_PARAMETERS:
         most = min(most, _STAGE_VOXEL_BYTES // 2 // dst.dtype.size)

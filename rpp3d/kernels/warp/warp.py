@@ -1,7 +1,5 @@
 """Plans and runs warp.hip: one resample of each plane, with a chain of stages after it."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,7 +8,7 @@ from rpp3d.arrays.spec import Spec, alignment_of
 from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import Launch, is_gpu
 from rpp3d.backends.tables import Columns, Table, as_bytes, fill_in, reciprocal
-from rpp3d.geometry.parameters import Ints
+from rpp3d.geometry.parameters import Floats, Ints
 from rpp3d.kernels.copy.gather import BORDERS
 from rpp3d.kernels.elements import arithmetic_type, ctype
 from rpp3d.kernels.passes import Epilogue
@@ -22,7 +20,6 @@ from rpp3d.kernels.warp.tiles import tiling
 INTERPOLATIONS = ("nearest", "linear", "cubic", "label")
 _BORDERS = (*BORDERS, "hard")  # as numbered in warp_sample.h
 
-Floats = NDArray[np.floating[Any]]
 Flags = NDArray[np.bool_]
 Elastic = tuple[Flags, Floats, Floats]
 
@@ -69,7 +66,7 @@ class Warp:
             EXACT=interpolation == "exact",
             LANES=self.lanes,
             OFFSET="i64" if reach >= 2**31 else "i32",
-            ADJACENT=is_gpu(dst.place) and (src.strides[:, 3] == src.dtype.size).all(),
+            ADJACENT=is_gpu(dst.allocator) and (src.strides[:, 3] == src.dtype.size).all(),
             ELASTIC=grid is not None,
             DISPLACED=field is not None,
             FIELD=ctype(field.dtype) if field else "f32",
@@ -101,7 +98,9 @@ class Warp:
         # The sample of each job, which needs no look-up if all samples have as many jobs.
         alike = (dst.shape[:, 0] == dst.shape[0, 0]).all()
         self._samples = None if alike else self.planes.sample[:, 0]
-        self._launch = Launch(dst.place, program, shared | cut.shared, jobs, blocks, cut.threads)
+        self._launch = Launch(
+            dst.allocator, program, shared | cut.shared, jobs, blocks, cut.threads
+        )
         self._launch.load()
 
     def located(self, src: Batch, dst: Batch) -> Table:
@@ -137,7 +136,7 @@ class Warp:
         if self._samples is not None:
             columns = {name: rows[self._samples] for name, rows in columns.items()}
         if lanes is self.template:
-            self._launch.amended(columns, *buffers)
+            self._launch.launch_with(columns, *buffers)
             return
         fill_in(jobs := self._launch.table(), columns)
         as_bytes(jobs["lane"])[...] = as_bytes(lanes).reshape(-1, self.lanes)
@@ -155,5 +154,5 @@ def _can_join(src: Spec, lanes: int) -> bool:
     size, between = lanes * src.dtype.size, src.strides[:, 1:] * (src.shape[:, 1:] > 1)
     side_by_side = lanes > 1 and (src.strides[:, 0] == src.dtype.size).all()
     return bool(
-        is_gpu(src.place) and side_by_side and alignment_of(src.alignment, between) % size == 0
+        is_gpu(src.allocator) and side_by_side and alignment_of(src.alignment, between) % size == 0
     )

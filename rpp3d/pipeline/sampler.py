@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rpp3d.errors import ArgumentError, Error
-from rpp3d.geometry.parameters import Ints
+from rpp3d.geometry.parameters import Floats, Ints
 from rpp3d.pipeline.draw import Draw
 from rpp3d.seeds import Keys
 from rpp3d.transforms.control import OneOf
-from rpp3d.transforms.dice import Dice, Floats, counters, uniforms
-from rpp3d.transforms.step import Drawn, Locations, Move, Scene, Spatial, Step
+from rpp3d.transforms.rng import StepRng, counters, uniforms
+from rpp3d.transforms.step import GridInfo, Locations, Move, Spatial, Step, StepParams
 
 Foreground = Callable[[int, int | None], Locations]
 
@@ -35,13 +35,13 @@ class Node(NamedTuple):
         return self.parent is None and self.step._chance == 1
 
 
-class Trace(NamedTuple):
+class DrawnBatch(NamedTuple):
     """For each step: what it drew, the batch before it, and where it moved the voxels."""
 
-    drawn: list[Drawn]
-    scenes: list[Scene]  # and one more, after the last
+    drawn: list[StepParams]
+    grids: list[GridInfo]  # and one more, after the last
     moves: list[Move | None]
-    leaves: tuple[bool, ...]  # whether the step may read outside its input
+    reads_outside: tuple[bool, ...]  # whether the step may read outside its input
 
 
 def flatten(steps: Sequence[Step]) -> tuple[Node, ...]:
@@ -57,7 +57,7 @@ def flatten(steps: Sequence[Step]) -> tuple[Node, ...]:
     return tuple(nodes)
 
 
-class Drawer:
+class Sampler:
     def __init__(self, nodes: tuple[Node, ...]) -> None:
         self._nodes = nodes
         self._counters = counters(np.arange(len(nodes)), 0, _FIRST_NUMBERS)
@@ -73,14 +73,14 @@ class Drawer:
         spacing: Floats | None,
         foreground: Foreground,
         orientation: Ints | None = None,
-    ) -> Trace:
+    ) -> DrawnBatch:
         first = uniforms(
             keys, self._counters if len(keys) <= _FEW_SAMPLES else self._counters[:, :1]
         )
         chosen = first[:, :, 0] < self._chances
         wanted: Any = chosen.any(axis=1).tolist()
 
-        def values(index: int, scene: Scene, earlier: list[Drawn]) -> Drawn:
+        def values(index: int, grid: GridInfo, earlier: list[StepParams]) -> StepParams:
             if not (wanted[index] or self._certain[index]):
                 return {}
             node, on = self._nodes[index], chosen[index]
@@ -92,23 +92,23 @@ class Drawer:
                 ):
                     return {}
             if orientation is not None:
-                scene = scene._replace(orientation=orientation)
-            return {"on": on, **node.step._draw(Dice(keys, index, first[index], 1), scene)}
+                grid = grid._replace(orientation=orientation)
+            return {"on": on, **node.step._draw(StepRng(keys, index, first[index], 1), grid)}
 
         return self._walk(channels, shape, spacing, foreground, values)
 
-    def replay(self, draw: Draw) -> Trace:
+    def replay(self, draw: Draw) -> DrawnBatch:
         """Checks a draw that may come from anywhere against what these steps would draw."""
         names, ours = [name for name, _ in draw.steps], [node.name for node in self._nodes]
         if names != ours:
             raise ArgumentError(f"the draw is of the steps {names}, and the pipeline has {ours}")
         count = len(draw.shapes)
 
-        def values(index: int, scene: Scene, earlier: list[Drawn]) -> Drawn:
+        def values(index: int, grid: GridInfo, earlier: list[StepParams]) -> StepParams:
             given = draw.steps[index][1]
             if not given and not self._certain[index]:
                 return {}
-            like = example(self._nodes[index].step, scene._replace(foreground=_nowhere), count)
+            like = example(self._nodes[index].step, grid._replace(foreground=_nowhere), count)
             if given.keys() != like.keys():
                 raise ArgumentError(f"the draw has the values {list(given)}; expected {list(like)}")
             return (
@@ -123,9 +123,9 @@ class Drawer:
         shape: Ints,
         spacing: Floats | None,
         foreground: Foreground,
-        values: Callable[[int, Scene, list[Drawn]], Drawn],
-    ) -> Trace:
-        drawn: list[Drawn] = []
+        values: Callable[[int, GridInfo, list[StepParams]], StepParams],
+    ) -> DrawnBatch:
+        drawn: list[StepParams] = []
         moves: list[Move | None] = []
 
         def locate(sample: int, components: int | None) -> tuple[Locations, Floats | None]:
@@ -134,43 +134,43 @@ class Drawer:
                 sample % len(matrix)
             ]
 
-        scenes, leaves = [Scene(channels, shape, spacing, locate)], []
+        grids, reads_outside = [GridInfo(channels, shape, spacing, locate)], []
         for index, node in enumerate(self._nodes):
-            scene, move = scenes[-1], None
+            grid, move = grids[-1], None
             try:
-                drawn.append(own := values(index, scene, drawn))
+                drawn.append(own := values(index, grid, drawn))
                 step: Spatial = node.step  # type: ignore[assignment]
                 if self._spatial[index] and own:
-                    move = step._move(own, scene)
+                    move = step._move(own, grid)
                     if not self._certain[index]:
-                        move = _only_where(own["on"], move, scene)
+                        move = _only_where(own["on"], move, grid)
             except Error as error:
                 raise type(error)(f"{node.name}: {error}") from None
-            leaves.append(self._spatial[index] and step._leaves(scene.shape))
+            reads_outside.append(self._spatial[index] and step._reads_outside(grid.shape))
             moves.append(move)
-            scenes.append(
-                Scene(channels, _folded(move.shape), move.spacing, locate) if move else scene
+            grids.append(
+                GridInfo(channels, _folded(move.shape), move.spacing, locate) if move else grid
             )
-        return Trace(drawn, scenes, moves, tuple(leaves))
+        return DrawnBatch(drawn, grids, moves, tuple(reads_outside))
 
-    def record(self, trace: Trace, count: int) -> Draw:
-        start = trace.scenes[0]
+    def record(self, trace: DrawnBatch, count: int) -> Draw:
+        start = trace.grids[0]
         spacing = None if start.spacing is None else np.broadcast_to(start.spacing, (count, 3))
         steps = tuple(zip((node.name for node in self._nodes), trace.drawn, strict=True))
         return Draw(np.broadcast_to(start.shape, (count, 3)), start.channels, spacing, steps)
 
 
-def example(step: Step, scene: Scene, count: int = 1) -> Drawn:
+def example(step: Step, grid: GridInfo, count: int = 1) -> StepParams:
     """Values of the forms that the step draws."""
-    dice = Dice(np.zeros(count, np.uint64), 0, np.zeros((count, 0)))
+    rng = StepRng(np.zeros(count, np.uint64), 0, np.zeros((count, 0)))
     return {
         "on": np.ones(count, bool),
-        **step._draw(dice, scene._replace(orientation=np.arange(3)[None])),
+        **step._draw(rng, grid._replace(orientation=np.arange(3)[None])),
     }
 
 
-def example_scene(channels: int) -> Scene:
-    return Scene(channels, np.ones((1, 3), np.int64), None, _nowhere)
+def example_grid(channels: int) -> GridInfo:
+    return GridInfo(channels, np.ones((1, 3), np.int64), None, _nowhere)
 
 
 def _nowhere(sample: int, components: int | None) -> tuple[Locations, None]:
@@ -197,13 +197,13 @@ def _folded(rows: Ints) -> Ints:
     return rows[:1] if len(rows) else np.ones((1, 3), np.int64)
 
 
-def _only_where(on: NDArray[np.bool_], move: Move, scene: Scene) -> Move:
+def _only_where(on: NDArray[np.bool_], move: Move, grid: GridInfo) -> Move:
     rows = on[:, None]
     spacing = move.spacing
-    if spacing is not None and scene.spacing is not None:
-        spacing = np.where(rows, spacing, scene.spacing)
+    if spacing is not None and grid.spacing is not None:
+        spacing = np.where(rows, spacing, grid.spacing)
     matrix = np.where(rows[:, None], move.matrix, _IDENTITY)
-    return Move(matrix, np.where(rows, move.shape, scene.shape), spacing)
+    return Move(matrix, np.where(rows, move.shape, grid.shape), spacing)
 
 
 def compose(moves: Sequence[Move | None] | Iterator[Move | None]) -> Floats | None:

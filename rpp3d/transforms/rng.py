@@ -1,15 +1,13 @@
 """Uniform numbers that depend only on a sample's key, the step and how many it has taken."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rpp3d.geometry.parameters import Floats
 from rpp3d.memory import check_memory
 from rpp3d.seeds import Keys, mix
-
-Floats = NDArray[np.floating[Any]]
 
 _GOLDEN, _SPARE_BITS = np.uint64(0x9E3779B97F4A7C15), np.uint64(11)
 
@@ -24,7 +22,7 @@ def uniforms(keys: Keys, counts: Keys) -> Floats:
     return (mix(keys[:, None] + counts[:, None]) >> _SPARE_BITS) * 2.0**-53
 
 
-class Dice:
+class StepRng:
     """One step's numbers. The first few are given, as they were made for all steps at once."""
 
     __slots__ = ("_first", "_keys", "_step", "_taken", "count")
