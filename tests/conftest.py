@@ -28,17 +28,7 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
-def is_worth_trying(name):
-    """False for a GPU that is absent and not required, which test_targets.py skips once."""
-    if name in needs.GPUS - needs.PROMISED:
-        try:
-            targets.open_target(name)
-        except pytest.skip.Exception:
-            return False
-    return True
-
-
-@pytest.fixture(scope="session", params=list(filter(is_worth_trying, targets.MAKERS)))
+@pytest.fixture(scope="session", params=list(filter(targets.is_worth_trying, targets.MAKERS)))
 def target(request):
     """Each framework on each device that this machine has."""
     return targets.open_target(request.param)

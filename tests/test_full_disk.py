@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from test_io import PACKAGES
 
 import rpp3d
 from rpp3d import Pipeline, Volume, io
@@ -15,6 +14,7 @@ from rpp3d.data import PatchLoader
 
 from support import needs
 from support.data import noise
+from support.formats import PACKAGES
 
 VOLUME = Volume(noise((1, 16, 32, 32), "i2"))
 REASON = "(File too large|is the disk full)"

@@ -202,3 +202,13 @@ _has_cupy()  # before the stand-in takes that name
 @functools.cache
 def open_target(name):
     return MAKERS[name]()
+
+
+def is_worth_trying(name):
+    """False for a GPU that is absent and not required, which test_targets.py skips once."""
+    if name in needs.GPUS - needs.PROMISED:
+        try:
+            open_target(name)
+        except pytest.skip.Exception:
+            return False
+    return True

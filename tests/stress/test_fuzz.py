@@ -7,7 +7,6 @@ import os
 
 import numpy as np
 import pytest
-import warp_reference
 from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
 from scipy import ndimage
@@ -19,7 +18,7 @@ from rpp3d.backends import tables
 from rpp3d.kernels.filter import wide_blur
 from rpp3d.kernels.warp import axis_order
 
-from support import formulas, fuzz, targets
+from support import formulas, fuzz, targets, warp_reference
 
 BORDERS = tuple(warp_reference.MODES)
 EXAMPLES = int(os.environ.get("RPP3D_TEST_EXAMPLES", 0))

@@ -18,16 +18,8 @@ from rpp3d.io.source import open_source
 
 from support import needs
 from support.data import assert_same_bits, noise
+from support.formats import PACKAGES
 
-PACKAGES = {
-    ".nii": "nibabel",
-    ".nii.gz": "nibabel",
-    ".nrrd": "nrrd",
-    ".tif": "tifffile",
-    ".ome.tif": "tifffile",
-    ".mrc": "mrcfile",
-    ".npy": "numpy",
-}
 SHEARED = np.array([[0.3, -2, 0.1, 10], [0, 0.4, 1, -20], [3, 0, 0.2, 30], [0, 0, 0, 1]])
 KJI = [2, 1, 0, 3]
 X = np.arange(2 * 5 * 6 * 7, dtype=np.int16).reshape(2, 5, 6, 7)

@@ -7,7 +7,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from test_io import PACKAGES, SHEARED, X
+from test_io import SHEARED, X
 
 import rpp3d
 from rpp3d import Volume, io
@@ -15,6 +15,7 @@ from rpp3d.errors import ArgumentError, ArgumentTypeError, BackendError
 
 from support import needs
 from support.data import noise
+from support.formats import PACKAGES
 
 
 def refused(path, reason="", **options):

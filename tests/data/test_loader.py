@@ -6,7 +6,6 @@ import time
 
 import numpy as np
 import pytest
-from conftest import is_worth_trying
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -24,7 +23,7 @@ CROP = [T.RandomCrop(SIZE), T.RandomFlip()]
 TURN = {"degrees": (-40, 40), "scale": (0.7, 1.4), "p": 0.7}
 
 
-GPU = ["torch-gpu", "torch-gpu-resident"] * is_worth_trying("torch-gpu")
+GPU = ["torch-gpu", "torch-gpu-resident"] * targets.is_worth_trying("torch-gpu")
 
 
 @pytest.fixture(params=["cpu", *GPU])

@@ -3,7 +3,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
-from warp_reference import MODES, positions, sample, turn
 
 import rpp3d
 
@@ -11,6 +10,7 @@ from support import needs
 from support.contract import Contract, Op
 from support.data import assert_same_bits, in_layout, noise
 from support.targets import BFLOAT16
+from support.warp_reference import MODES, positions, sample, turn
 
 SOURCE, RESULT = (5, 6, 19), (9, 10, 35)
 TURNS = np.array([turn(n, SOURCE, SOURCE) for n in range(3)])

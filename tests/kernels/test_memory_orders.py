@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 from scipy import ndimage
-from warp_reference import positions, sample, turn
 
 import rpp3d
 from rpp3d import transforms as T
 
 from support.data import assert_same_bits
 from support.formulas import normals
+from support.warp_reference import positions, sample, turn
 
 SIZE = (19, 35, 36)
 # The axes N, C, D, H, W from the outermost in memory, and the number of channels.

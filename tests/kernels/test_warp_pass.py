@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from scipy.interpolate import BSpline
-from warp_reference import positions, sample, turn
 
 from rpp3d.arrays.batch import as_batch
 from rpp3d.kernels.elements import fill_pattern
@@ -11,6 +10,8 @@ from rpp3d.kernels.passes import Epilogue
 from rpp3d.kernels.pointwise import stages
 from rpp3d.kernels.reduce.statistics import MOMENTS_BYTES
 from rpp3d.kernels.warp.warp import Warp
+
+from support.warp_reference import positions, sample, turn
 
 SOURCE, RESULT, GRID = (9, 12, 30), (10, 18, 35), (4, 5, 7)
 FLIP = np.array([[1.0, 0, 0, -1], [0, -1, 0, 13], [0, 0, -1, 31]])
