@@ -39,7 +39,9 @@ def together(target):
 
 
 def backend_of(target):
-    return registry.backend(as_batch(target.put(np.zeros((1, 1, 1))), "NCDHW").spec.place.device)
+    return registry.backend(
+        as_batch(target.put(np.zeros((1, 1, 1))), "NCDHW").spec.allocator.device
+    )
 
 
 def test_a_kernel_that_all_want_is_compiled_once(target, together, monkeypatch, tmp_path):
