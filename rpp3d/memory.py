@@ -4,7 +4,7 @@ import os
 
 from rpp3d.errors import ArgumentError
 
-_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 class TooLargeError(ArgumentError, MemoryError):
@@ -13,7 +13,7 @@ class TooLargeError(ArgumentError, MemoryError):
 
 def check_memory(size: int, what: str) -> None:
     """Linux may grant more than it has, and then kills the process that fills it."""
-    if size > _BYTES:
+    if size > MEMORY_BYTES:
         raise TooLargeError(
-            f"{what} would take {size} bytes; the limit is this machine's memory, {_BYTES}"
+            f"{what} would take {size} bytes; the limit is this machine's memory, {MEMORY_BYTES}"
         )

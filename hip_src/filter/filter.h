@@ -44,7 +44,7 @@ struct Shared {
 
 struct Job {
   i64 first_block;
-  Lane lane;
+  Lane lane[1];  // as in the other kernels that have a chain
 #if RAGGED
   Geometry geometry;
 #endif
@@ -141,7 +141,7 @@ DEVICE Tally visit(const Launch& launch, const Shared& shared, const Geometry& g
   d += job.part[0][0], h += job.part[1][0], end_d = least(end_d, job.part[0][1]), end_h = least(end_h, job.part[1][1]);
   if (d >= end_d || h >= end_h) return tally;
 #endif
-  Box box = {launch, job.lane, geometry, launch.buffer[0] + job.lane.src, launch.buffer[1] + job.lane.dst, d, h, w,
+  Box box = {launch, job.lane[0], geometry, launch.buffer[0] + job.lane[0].src, launch.buffer[1] + job.lane[0].dst, d, h, w,
              least(shared.depth, end_d - d), least(shared.height, end_h - h), least(shared.width, geometry.size[2] - w), false};
 #if BUNDLED
   box.idle = job.idle;
@@ -190,10 +190,10 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 
 #else
     const Tally its = k == own ? tally : no_values<Real>();
 #endif
-    if (MEASURE && member.lane.measure && !member.idle) leave_tally(launch, shared, member, number, its);
+    if (MEASURE && member.lane[0].measure && !member.idle) leave_tally(launch, shared, member, number, its);
   }
 #else
   const Tally tally = visit(launch, shared, geometry, job, block);
-  if (MEASURE && job.lane.measure) leave_tally(launch, shared, job, block, tally);
+  if (MEASURE && job.lane[0].measure) leave_tally(launch, shared, job, block, tally);
 #endif
 }

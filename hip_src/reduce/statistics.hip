@@ -10,11 +10,12 @@ struct Shared {
 
 struct Job {
   i64 first_block;
-  i64 moments, statistics;  // offsets in the buffer
+  i64 moments, statistics;  // offsets in the buffer; a negative `statistics` skips the job
   i64 count;
 };
 
 DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32) {
+  if (job.statistics < 0) return;
   Moments m = no_values<f64>();
 #if RPP3D_CPU
   for (i64 k = 0; k < job.count; ++k) m = merged(m, load_moments(launch.buffer[0] + job.moments + k * shared.step));

@@ -17,7 +17,7 @@ from rpp3d.geometry.dtypes import DType
 _HUGE_PAGE, _MADV_HUGEPAGE = 2 << 20, 14
 
 
-def _no_room(shape: Shape, dtype: DType) -> OutOfMemoryError:
+def no_room(shape: Shape, dtype: DType) -> OutOfMemoryError:
     return OutOfMemoryError(
         f"the host has no room for {math.prod(shape) * dtype.size / 2**30:.3g} GiB, a {dtype} "
         f"array of shape {shape}; use a smaller batch or size"
@@ -31,7 +31,7 @@ class _NumPy:
         try:
             array = np.empty(shape, _numpy_dtype(dtype))
         except MemoryError:
-            raise _no_room(shape, dtype) from None
+            raise no_room(shape, dtype) from None
         return array.transpose(order) if order else array, array.ctypes.data
 
     def stream(self) -> int:
@@ -91,7 +91,7 @@ class _Torch:
         except RuntimeError as error:
             if not self._is_cpu or "alloc" not in str(error):
                 raise  # training loops catch PyTorch's own error for a full GPU
-            raise _no_room(shape, dtype) from None
+            raise no_room(shape, dtype) from None
         address = array.data_ptr()
         if self._is_cpu:
             _ask_for_huge_pages(address, array.nbytes)

@@ -1,5 +1,7 @@
 """Where an op writes: a new array like its input, or the caller's `out`, checked."""
 
+import functools
+import operator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,6 +13,7 @@ from rpp3d.arrays.spec import (
     LANES,
     PACKED,
     Spec,
+    alignment_of,
     cached_on_spec,
     check_limits,
     key_rows,
@@ -103,10 +106,16 @@ def has_channels_last(spec: Spec) -> bool:
 def allocate(plan: Blueprint) -> Batch:
     spec = plan.spec
     if spec.is_list:
-        arrays = [spec.allocator.empty(shape, spec.dtype, plan.order)[0] for shape in plan.shapes]
-        return view_like(arrays, spec)
-    array, address = spec.allocator.empty(plan.shapes[0], spec.dtype, plan.order)
-    return view_like(array, spec) if address & 15 else Batch(spec, address, None, array)
+        made = [spec.allocator.empty(shape, spec.dtype, plan.order) for shape in plan.shapes]
+        arrays, addresses = zip(*made, strict=True)
+        batch = Batch(spec, 0, np.array(addresses, np.int64), list(arrays))
+        low_bits = functools.reduce(operator.or_, addresses) & 15
+    else:
+        array, address = spec.allocator.empty(plan.shapes[0], spec.dtype, plan.order)
+        batch, low_bits = Batch(spec, address, None, array), address & 15
+    if low_bits:
+        batch.spec = replace(spec, alignment=alignment_of(spec.alignment, low_bits))
+    return batch
 
 
 def adopt(out: Any, wanted: Spec, allow_larger: bool = False) -> Batch:
@@ -174,18 +183,20 @@ def check_distinct(out: Batch) -> None:
 
 
 def empty_like(x: Batch) -> Batch:
-    """New memory with the shapes of x, which may be boxes of different sizes in one array."""
-    shape = x.spec.shape
-    if x.spec.is_list or len(shape) == 1:
-        return result(x, None)
-    room = result(x, None, shape.max(axis=0, keepdims=True))
-    return Batch(_without_gaps(room.spec, rows_key(shape)), room.base, None, room.value)
+    return allocate(blueprint_like(x.spec))
 
 
 @cached_on_spec
-def _without_gaps(room: Spec, shape: bytes) -> Spec:
+def blueprint_like(like: Spec) -> Blueprint:
+    """New memory with the shapes of a batch, which may be boxes of different sizes in one array."""
+    if like.is_list or len(like.shape) == 1:
+        return blueprint(like, None, None)
+    room = blueprint(like, rows_key(like.shape.max(axis=0, keepdims=True)), None)
+    return room._replace(spec=_without_gaps(room.spec, like.shape))
+
+
+def _without_gaps(room: Spec, rows: Ints) -> Spec:
     """Each box dense within its sample, as loads of whole words would meet unwritten gaps."""
-    rows = key_rows(shape)
     order = [0, 3, 2, 1] if has_channels_last(room) else [3, 2, 1, 0]
     strides = np.full_like(rows, room.dtype.size)
     strides[:, order[1:]] *= np.cumprod(np.maximum(rows[:, order[:-1]], 1), axis=1)

@@ -47,6 +47,13 @@ class Volume:
         return tuple(np.linalg.norm(self.affine[:3, :3], axis=0).tolist())
 
 
+def trusted_volume(data: Any, affine: NDArray[Any]) -> Volume:
+    """A Volume of a result and a float64 affine that rpp3d has made, which need no checks."""
+    volume, affine.flags.writeable = object.__new__(Volume), False
+    vars(volume).update(data=data, affine=affine)
+    return volume
+
+
 def holds_volumes(x: Any) -> bool:
     return isinstance(x[0] if type(x) in (list, tuple) and x else x, Volume)
 

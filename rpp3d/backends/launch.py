@@ -79,7 +79,8 @@ class Launch:
         self._total = int(self._blocks.sum())
         if self._total > MAX_BLOCKS:
             raise ArgumentError(f"the call needs {self._total} blocks; the limit is {MAX_BLOCKS}")
-        jobs["first_block"] = 0 if one_by_one else np.cumsum(self._blocks) - self._blocks
+        self._first_blocks = np.cumsum(self._blocks) - self._blocks
+        jobs["first_block"] = 0 if one_by_one else self._first_blocks
 
         arguments = np.zeros((), self.kernel.arguments)
         arguments["launch"]["jobs"] = together
@@ -111,6 +112,12 @@ class Launch:
         If all jobs have as many blocks, the first `count` may be launched without the others.
         """
         return np.frombuffer(bytearray(self._table), self.jobs.dtype, count)
+
+    def select(self, rows: Ints) -> Table:
+        """A copy of some jobs, which may be launched alone if all jobs have as many blocks."""
+        jobs = self.jobs.take(rows)
+        jobs["first_block"] = self._first_blocks[: len(rows)]
+        return jobs
 
     def load(self) -> None:
         """Compiles the kernel now, where the first call would."""
@@ -148,10 +155,10 @@ class Launch:
         for index, blocks in enumerate(self._blocks.tolist()):
             self._send(addresses, table[index * size : (index + 1) * size], blocks, guard)
 
-    def launch_with(self, columns: Columns, *buffers: Batch) -> None:
-        """Launches all jobs, with these values in them."""
-        if not self._series:
-            fill_in(jobs := self.table(), columns)
+    def launch_with(self, columns: Columns, *buffers: Batch, rows: Ints | None = None) -> None:
+        """Launches all jobs or those that `select` gives, with these values in them."""
+        if rows is not None or not self._series:
+            fill_in(jobs := self.table() if rows is None else self.select(rows), columns)
             self(*buffers, jobs=jobs)
             return
         if self._function is None:

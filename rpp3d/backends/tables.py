@@ -25,20 +25,6 @@ def reciprocal(divisor: Ints | int) -> NDArray[np.uint64]:
     return quotient
 
 
-def as_bytes(table: Table) -> Table:
-    """The rows as opaque bytes, which NumPy copies at once and not field by field."""
-    return table.view(_opaque(table.itemsize))
-
-
-def copied(table: Table) -> Table:
-    return as_bytes(table).copy().view(table.dtype)
-
-
-@functools.cache
-def _opaque(size: int) -> np.dtype[np.void]:
-    return np.dtype((np.void, size))
-
-
 def _field(jobs: Table, name: str) -> Any:
     for part in name.split("."):
         jobs = jobs[part]

@@ -14,7 +14,8 @@ from rpp3d.geometry.anatomy import orientation
 from rpp3d.geometry.parameters import Floats
 from rpp3d.io.grid import check_same_grid
 from rpp3d.io.space import upright
-from rpp3d.transforms.step import Locations
+from rpp3d.ops.foreground import Locations
+from rpp3d.program.roles import IMAGE, LABEL, Role
 
 
 class Needs(NamedTuple):
@@ -26,10 +27,10 @@ class Needs(NamedTuple):
 
 class Case:
     def __init__(
-        self, given: Mapping[str, Any], name: str, roles: Mapping[str, str | None], files: Files
+        self, given: Mapping[str, Any], name: str, roles: Mapping[str, Role | None], files: Files
     ) -> None:
         self.scans = {
-            key: Scan(value, f"{name}[{key!r}]", roles[key] == "label", files)
+            key: Scan(value, f"{name}[{key!r}]", roles[key] is LABEL, files)
             for key, value in given.items()
             if roles.get(key)
         }
@@ -42,8 +43,8 @@ class Case:
                 )
         if not self.scans:
             raise ArgumentError(f"{name} has the keys {list(given)}; name one 'image'")
-        self.images = sorted((key for key in self.scans if roles[key] == "image"), key=str)
-        labels = [key for key in self.scans if roles[key] == "label"]
+        self.images = sorted((key for key in self.scans if roles[key] is IMAGE), key=str)
+        labels = [key for key in self.scans if roles[key] is LABEL]
         self.label = "label" if "label" in labels else min(labels, default=None)
         keys = dict.fromkeys([*self.images, *self.scans])
         first, *rest = scans = [self.scans[key] for key in keys]
@@ -104,7 +105,7 @@ def _is_volume(value: Any) -> bool:
     return isinstance(value, os.PathLike) or len(shape) >= 3
 
 
-def read_cases(given: Any, roles: Mapping[str, str | None], files: Files) -> list[Case]:
+def read_cases(given: Any, roles: Mapping[str, Role | None], files: Files) -> list[Case]:
     """Reads every header, so that a missing file or a stray grid shows before training begins."""
     if not isinstance(given, Sequence) or isinstance(given, str):
         raise ArgumentTypeError(

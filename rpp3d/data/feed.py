@@ -12,7 +12,7 @@ import numpy as np
 
 from rpp3d.data.cases import Case
 from rpp3d.data.devices import Host
-from rpp3d.data.rounds import BatchRequest, Planner
+from rpp3d.data.requests import BatchRequest, Requester
 from rpp3d.data.workers import Workers
 from rpp3d.geometry.parameters import Ints
 from rpp3d.seeds import Keys
@@ -25,8 +25,8 @@ Reads = list[Future[dict[str, Any]] | None]  # None for a case that is on the de
 
 
 class Feed:
-    def __init__(self, cases: list[Case], planner: Planner, device: Host) -> None:
-        self._cases, self._planner, self._device = cases, planner, device
+    def __init__(self, cases: list[Case], requester: Requester, device: Host) -> None:
+        self._cases, self._requester, self._device = cases, requester, device
         self._alike = len({case.shape for case in cases}) == 1
         self._dtypes = {
             key: np.result_type(*{case.scans[key].dtype for case in cases})
@@ -53,9 +53,9 @@ class Feed:
                             break
                         drawn.extend(coming.result())
                         coming = next(rounds, None)
-                    order = drawn.popleft()
-                    cost = self._voxel_bytes * sum(map(math.prod, order.sizes))
-                    reading.append((order, self._begin(order, readers), cost))
+                    request = drawn.popleft()
+                    cost = self._voxel_bytes * sum(map(math.prod, request.sizes))
+                    reading.append((request, self._begin(request, readers), cost))
                     ahead += cost
                 ahead -= reading[0][2]
                 yield self._finish(*reading.popleft()[:2])
@@ -73,7 +73,7 @@ class Feed:
             end = begin + min(calls, left // count) * count
             cases = [self._cases[n] for n in numbers[begin:end].tolist()]
             waits = [
-                preparers.submit(case.prepare, self._planner.needs, self._device)
+                preparers.submit(case.prepare, self._requester.needs, self._device)
                 for case in dict.fromkeys(cases)
                 if not case.is_ready
             ]
@@ -85,12 +85,12 @@ class Feed:
     ) -> list[BatchRequest]:
         for wait in waits:
             wait.result()
-        return self._planner.orders(cases, keys, count, self._alike)
+        return self._requester.requests(cases, keys, count, self._alike)
 
-    def _begin(self, order: BatchRequest, readers: Workers) -> Reads:
+    def _begin(self, request: BatchRequest, readers: Workers) -> Reads:
         return [
             None if case.resident or 0 in size else readers.submit(self._read, case, start, size)
-            for case, start, size in zip(order.cases, order.starts, order.sizes, strict=True)
+            for case, start, size in zip(request.cases, request.starts, request.sizes, strict=True)
         ]
 
     def _read(self, case: Case, start: list[int], size: list[int]) -> dict[str, Any]:
@@ -102,26 +102,26 @@ class Feed:
             for key, scan in case.scans.items()
         }
 
-    def _finish(self, order: BatchRequest, reads: Reads) -> dict[str, Any]:
+    def _finish(self, request: BatchRequest, reads: Reads) -> dict[str, Any]:
         """Boxes of any size go into arrays of a shape that repeats, so that plans are reused."""
-        device, cases, batch = self._device, order.cases, {}
+        device, cases, batch = self._device, request.cases, {}
         for key, dtype in self._dtypes.items():
             channels = cases[0].scans[key].shape[0]
-            if order.staging:
-                batch[key] = device.empty((len(cases), channels, *order.staging), dtype)
+            if request.staging:
+                batch[key] = device.empty((len(cases), channels, *request.staging), dtype)
             else:
-                batch[key] = [device.empty((channels, *size), dtype) for size in order.sizes]
-        for n, (case, read, size) in enumerate(zip(cases, reads, order.sizes, strict=True)):
+                batch[key] = [device.empty((channels, *size), dtype) for size in request.sizes]
+        for n, (case, read, size) in enumerate(zip(cases, reads, request.sizes, strict=True)):
             if 0 in size:
                 continue
-            corner, box = _box([0, 0, 0], size), _box(order.starts[n], size)
+            corner, box = _box([0, 0, 0], size), _box(request.starts[n], size)
             pieces = read.result() if read else {k: v[:, *box] for k, v in case.resident.items()}
             for key, piece in pieces.items():
-                device.copy(piece, batch[key][n, :, *corner] if order.staging else batch[key][n])
-        if self._planner.channels_last:
+                device.copy(piece, batch[key][n, :, *corner] if request.staging else batch[key][n])
+        if self._requester.channels_last:
             turn = device.channels_last
-            batch = {k: turn(v) if order.staging else [*map(turn, v)] for k, v in batch.items()}
-        return order.run(batch) | {k: [case.others[k] for case in cases] for k in cases[0].others}
+            batch = {k: turn(v) if request.staging else [*map(turn, v)] for k, v in batch.items()}
+        return request.run(batch) | {k: [case.others[k] for case in cases] for k in cases[0].others}
 
 
 def _box(start: list[int], size: list[int]) -> tuple[slice, slice, slice]:

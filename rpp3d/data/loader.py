@@ -12,7 +12,7 @@ import numpy as np
 from rpp3d.data.cases import read_cases
 from rpp3d.data.devices import open_device
 from rpp3d.data.feed import Feed
-from rpp3d.data.rounds import Planner
+from rpp3d.data.requests import Requester
 from rpp3d.data.scans import Files
 from rpp3d.data.store import Store
 from rpp3d.errors import ArgumentError, ArgumentTypeError
@@ -57,16 +57,19 @@ class PatchLoader:
         self._shuffle = flag(shuffle, "shuffle")
         is_size = isinstance(gpu_bytes, float) and gpu_bytes >= 0  # such as 20e9
         room = gpu_bytes if is_size else integer(gpu_bytes, "gpu_bytes", 0)
-        planner, target = Planner(read_pipeline(pipeline)), open_device(device)
-        opened = read_cases(cases, planner.roles, Files(Store(cache_dir)))
+        requester, target = Requester(read_pipeline(pipeline)), open_device(device)
+        opened = read_cases(cases, requester.roles, Files(Store(cache_dir)))
         for case in opened if target.is_gpu else ():
             case.stays = case.nbytes <= room
             room -= case.nbytes * case.stays
         # An epoch's ids, keys and order are made at once.
         check_memory(32 * len(opened) * self._patches, f"patches_per_case={self._patches}")
-        self._feed, self._count = Feed(opened, planner, target), len(opened)
-        self._has_seed = planner.seed is not None
-        self._seed = secrets.randbits(63) if planner.seed is None else planner.seed
+        self._feed, self._count = Feed(opened, requester, target), len(opened)
+        seed = pipeline.options["seed"]
+        self._has_seed, self._seed = (
+            seed is not None,
+            secrets.randbits(63) if seed is None else seed,
+        )
         self._epoch = self._batch = 0
         self._pass: object | None = None  # the pass that has begun at this epoch, if one has
 

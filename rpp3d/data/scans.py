@@ -18,8 +18,7 @@ from rpp3d.errors import ArgumentError, ArgumentTypeError, Error
 from rpp3d.geometry.dtypes import as_dtype
 from rpp3d.geometry.parameters import Floats, Ints
 from rpp3d.io.source import WHOLE, Box, Source, open_source
-from rpp3d.ops.foreground import find_foreground
-from rpp3d.transforms.step import Locations
+from rpp3d.ops.foreground import Locations, find_foreground
 
 _OPEN_FILES = 128  # of each of the two kinds; a mapping holds a descriptor
 _SLAB_VOXELS = 1 << 21

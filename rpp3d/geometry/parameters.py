@@ -11,6 +11,8 @@ from rpp3d.geometry.layouts import MAX_EXTENT
 from rpp3d.memory import check_memory
 
 Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+Floats = NDArray[np.floating[Any]]
 
 
 def host_array(value: Any, argument: str) -> NDArray[Any]:
@@ -69,6 +71,3 @@ def per_axis(array: NDArray[Any], argument: str, count: int | None = None) -> ND
         f"{argument} has shape {array.shape}; expected (3,) for D, H and W, "
         f"or ({'N' if count is None else count}, 3) with a row for each sample"
     )
-
-
-Floats = NDArray[np.floating[Any]]

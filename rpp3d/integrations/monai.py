@@ -28,14 +28,14 @@ class Augmentd(_transforms.Randomizable, _transforms.MapTransform):  # type: ign
 
     def __init__(self, keys: Any, pipeline: Pipeline, allow_missing_keys: bool = False) -> None:
         _transforms.MapTransform.__init__(self, keys, allow_missing_keys)
-        options = read_pipeline(pipeline)._options
+        options = read_pipeline(pipeline).options
         if options["layout"] != "NCDHW":
             raise ArgumentError(
                 f"pipeline has the layout {options['layout']}; MONAI's channels come first, as in "
                 "NCDHW"
             )
         for key in self.keys:
-            if not pipeline._roles.get(key):
+            if not options["roles"].get(key, key in ("image", "label")):
                 raise ArgumentError(
                     f"keys holds {key!r}, which has no role: pass roles={{{key!r}: ...}} to the "
                     "pipeline, with 'image', 'label' or 'map'"

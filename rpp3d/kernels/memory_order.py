@@ -30,3 +30,11 @@ def voxel_step(spec: Spec) -> int | None:
         return spec.dtype.size
     step = int(strides[matters][0] // counts[matters][0])
     return step if (strides == counts * step)[matters].all() else None
+
+
+@cached_on_spec
+def memory_order(spec: Spec) -> str:
+    """The spatial axes from the outermost, unless W is the innermost already."""
+    if fastest_axis(spec) == "W":
+        return "DHW"
+    return "".join("DHW"[axis] for axis in np.argsort(-abs(spec.strides[0, 1:]), kind="stable"))

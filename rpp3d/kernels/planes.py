@@ -7,7 +7,7 @@ import numpy as np
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import Spec
 from rpp3d.backends.kernel import Kernel
-from rpp3d.backends.tables import Columns, Table, copied
+from rpp3d.backends.tables import Columns, Table
 from rpp3d.geometry.parameters import Ints
 
 
@@ -17,7 +17,7 @@ class Planes:
     def __init__(self, spec: Spec, lanes: int = 1, channels: int | None = None) -> None:
         counts = np.broadcast_to(spec.shape[:, 0] if channels is None else channels, spec.count)
         self.lanes, self.most_channels = lanes, int(counts.max())
-        self._are_alike = bool((counts == self.most_channels).all())
+        self.are_alike = bool((counts == self.most_channels).all())
         self.sample = np.repeat(np.arange(spec.count), counts).reshape(-1, lanes)
         self.channel = np.arange(self.sample.size).reshape(-1, lanes)
         self.channel -= (np.cumsum(counts) - counts)[self.sample]
@@ -44,21 +44,15 @@ class Planes:
     def by_lane(self, values: Any) -> Any:
         """Values that broadcast to (N, C, K), as rows of `Columns` for a field of the lanes."""
         samples, channels, _ = values.shape
-        if samples * channels == 1 or (channels == 1 and self._are_alike):
+        if samples * channels == 1 or (channels == 1 and self.are_alike):
             return values
-        if self._are_alike and samples * channels == self.sample.size:
+        if self.are_alike and samples * channels == self.sample.size:
             return values.reshape(*self.sample.shape, -1)
         return values[self.sample % samples, self.channel % channels]
 
     def located(self, src: Batch, dst: Batch) -> Columns:
-        """The offsets that the specs do not know."""
+        """The offsets that the specs do not know, which are those of a list's samples."""
+        if src.offsets is None and dst.offsets is None:
+            return {}
         sides = (("lane.src", src), ("lane.dst", dst))
         return {name: self.offsets(b.spec, b.offsets) for name, b in sides if b.offsets is not None}
-
-    def locate(self, lanes: Table, src: Batch, dst: Batch | None = None) -> Table:
-        """These lanes, or a copy of them with the offsets that the specs do not know."""
-        for name, batch in (("src", src), ("dst", dst)):
-            if batch is not None and batch.offsets is not None:
-                lanes = copied(lanes)
-                lanes[name] = self.offsets(batch.spec, batch.offsets).reshape(-1)
-        return lanes

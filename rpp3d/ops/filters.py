@@ -1,8 +1,6 @@
 """Ops that mix each voxel with its neighbours."""
 
 import math
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,27 +8,23 @@ from numpy.typing import NDArray
 
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
 from rpp3d.arrays.meta import MetaAllocator
-from rpp3d.arrays.results import Blueprint, allocate, dense_blueprint, empty_result, result
-from rpp3d.arrays.spec import Spec, cached_on_spec, reordered
+from rpp3d.arrays.results import empty_result, result
+from rpp3d.arrays.spec import Spec
 from rpp3d.arrays.takes_volumes import takes_volumes
-from rpp3d.backends.launch import is_gpu
-from rpp3d.backends.tables import Table
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.dtypes import as_dtype
 from rpp3d.geometry.parameters import host_array, integers
-from rpp3d.kernels.copy.aligned import run_aligned, write_out
-from rpp3d.kernels.copy.gather import BORDERS
-from rpp3d.kernels.copy.transpose import Transposition, is_worth_tiling, transposition
+from rpp3d.kernels.copy.gather import BORDERS, copy_if_overlapping
 from rpp3d.kernels.elements import arithmetic_type, fill_pattern
-from rpp3d.kernels.filter.blur import FUSED_RADII, MAX_RADIUS, Blur, radius_class
-from rpp3d.kernels.filter.boxes import is_ragged
+from rpp3d.kernels.filter.blur import MAX_RADIUS, Blur, radius_class
 from rpp3d.kernels.filter.low_resolution import LowResolution
 from rpp3d.kernels.passes import Epilogue
-from rpp3d.kernels.planes import Planes
 from rpp3d.kernels.pointwise import stages
+from rpp3d.kernels.pointwise.stages import Stage
+from rpp3d.program.chain import run_chain
+from rpp3d.program.domains import BLUR_SIGMA, RESOLUTION_SCALE
 
 _LARGEST = float(np.finfo(np.float32).max)
-_FEW_VOXELS = 4096  # a sample this small stays in the cache, in whatever order it is read
 
 
 @takes_volumes()
@@ -63,7 +57,12 @@ def gaussian_blur(
     fill_pattern(fill, arithmetic_type(src.spec.dtype))
     outside = float(fill) if border == "constant" else 0.0
     sigmas = _by_plane(_numbers(sigma, "sigma"), "sigma", src.spec)
-    _require(sigmas, (sigmas >= 0) & (sigmas <= _LARGEST), "sigma", "finite, and 0 or more")
+    _require(
+        sigmas,
+        (sigmas >= BLUR_SIGMA.low) & (sigmas <= BLUR_SIGMA.high),
+        "sigma",
+        "finite, and 0 or more",
+    )
     if radius is None:
         radii, argument = np.floor(sigmas * reach + 0.5), "the radius, truncate · sigma,"
     else:
@@ -74,11 +73,8 @@ def gaussian_blur(
         limit = f"at most {MAX_RADIUS}, so lower it, or shrink the volume first"
         _require(radii, radii <= MAX_RADIUS, argument, limit)
 
-    def run(src: Batch, dst: Batch) -> None:
-        settings = radius_class(most), border, math.nan if math.isnan(outside) else outside
-        _plan(dst.spec, src.spec, Blur, *settings)(src, dst, sigmas, radii)
-
-    return _filter(run, src, dtype, out)
+    settings = radius_class(most), border, math.nan if math.isnan(outside) else outside
+    return _filter(stages.stencil(Blur, settings, sigmas, radii), src, dtype, out)
 
 
 @takes_volumes()
@@ -94,92 +90,19 @@ def low_resolution(
         return empty_result(out, layout)
     src = as_batch(x, layout)
     scales = _by_plane(_numbers(scale, "scale"), "scale", src.spec)
-    _require(scales, (scales > 0) & (scales <= 1), "scale", "above 0 and at most 1")
-
-    def run(src: Batch, dst: Batch) -> None:
-        _plan(dst.spec, src.spec, LowResolution)(src, dst, scales)
-
-    return _filter(run, src, dtype, out)
+    _require(
+        scales, (scales > 0) & (scales <= RESOLUTION_SCALE.high), "scale", RESOLUTION_SCALE.name
+    )
+    return _filter(stages.stencil(LowResolution, (), scales), src, dtype, out)
 
 
-def _filter(run: Callable[[Batch, Batch], None], src: Batch, dtype: Any, out: Any) -> Any:
+def _filter(stage: Stage, src: Batch, dtype: Any, out: Any) -> Any:
     wanted = None if dtype is None else as_dtype(dtype)
     if (wanted or src.spec.dtype).name == "bool":
         raise ArgumentTypeError("bool cannot hold a weighted mean; pass dtype='float32'")
     dst = result(src, out, dtype=wanted)
-    if out is None:
-        run_aligned(src, dst, partial(_along_rows, run))
-    else:
-        write_out(partial(_along_rows, run), src, dst)
+    run_chain(src if out is None else copy_if_overlapping(src, dst), dst, [stage])
     return dst.value
-
-
-def _along_rows(run: Callable[[Batch, Batch], None], src: Batch, dst: Batch) -> None:
-    """The filters walk along rows, so an array whose voxels lie otherwise goes through a copy."""
-    reading, writing = _transposer(src.spec, True), _transposer(dst.spec, False)
-    if reading:
-        given, src = src, allocate(reading[0])
-        reading[1](given, src)
-    target = allocate(writing[0]) if writing else dst
-    run(src, target)
-    if writing:
-        writing[1](target, dst)
-
-
-@cached_on_spec
-def _transposer(spec: Spec, is_read: bool) -> tuple[Blueprint, Transposition] | None:
-    steps = np.where(spec.shape > 1, abs(spec.strides), np.inf)
-    by_rows = steps[:, 3] <= steps[:, 1:3].min(axis=1)
-    if (by_rows | (spec.shape[:, 3] == 1)).all() or spec.shape.prod(axis=1).max() < _FEW_VOXELS:
-        return None
-    dense = dense_blueprint(spec, spec.shape, spec.dtype, spec.layout)
-    src, dst = (spec, dense.spec) if is_read else (dense.spec, spec)
-    return (dense, transposition(dst, src)) if is_worth_tiling(src, dst) else None
-
-
-def _order(dst: Spec, is_fused_blur: bool) -> str:
-    """The axes as the kernel sees them, so that a very short one is not where it needs a long one.
-
-    The CPU's loops run along W. A GPU's blur steps along D, and pays for a margin at both ends.
-    """
-    depth, height, width = dst.shape[:, 1:].max(axis=0)
-    if is_gpu(dst.allocator):
-        return "HDW" if is_fused_blur and 1 < depth <= 8 and height >= 64 else "DHW"
-    return "DWH" if 0 < width < 16 and height >= 8 * width else "DHW"
-
-
-class _Plan:
-    """A pass over all planes of a batch."""
-
-    def __init__(self, dst: Spec, src: Spec, kind: Any, *settings: Any) -> None:
-        self._order = _order(dst, kind is Blur and settings[0] in FUSED_RADII)
-        if self._order != "DHW":
-            src, dst = reordered(src, self._order), reordered(dst, self._order)
-        self._pass, self._planes = kind(src, dst, None, *settings), Planes(dst)
-        self._are_alike = not is_ragged(src, dst)
-        self._lanes: Table = np.zeros(self._planes.sample.size, self._pass.lane_type)
-        self._lanes["plane"] = np.arange(len(self._lanes))
-        for name, spec in (("src", src), ("dst", dst)):
-            self._lanes[name] = self._planes.offsets(spec, spec.offsets)[:, 0]
-
-    def __call__(self, src: Batch, dst: Batch, *parameters: NDArray[Any]) -> None:
-        lanes = self._planes.locate(self._lanes, src, dst)
-        self._pass((src, dst), lanes, *map(self._rows, parameters))
-
-    def _rows(self, values: NDArray[Any]) -> Any:
-        count, channels, _ = values.shape
-        if self._order != "DHW":
-            values = values[..., list(map("DHW".index, self._order))]
-        if count * channels == 1 or (
-            self._are_alike and (count > 1 or channels == len(self._lanes))
-        ):
-            return values.reshape(-1, 3)
-        return values[self._planes.sample[:, 0] % count, self._planes.channel[:, 0] % channels]
-
-
-@cached_on_spec
-def _plan(dst: Spec, src: Spec, kind: Any, *settings: Any) -> _Plan:
-    return _Plan(dst, src, kind, *settings)
 
 
 def _numbers(value: Any, argument: str) -> NDArray[np.float64]:
@@ -230,5 +153,5 @@ def sample_calls(allocator: MetaAllocator) -> None:
     low_resolution(allocator.array((1300, 1300, 1312), "uint8"), 0.5, dtype="float16")
     spec = as_batch(x, "NCDHW").spec
     epilogue = Epilogue(stages.chain_macros([stages.contrast(1).kind], "f32"), 0)
-    Blur(spec, spec, epilogue, 3, "reflect")
-    LowResolution(spec, spec, epilogue)
+    Blur(spec, spec, epilogue, 3, "reflect").launches[0].load()
+    LowResolution(spec, spec, epilogue).launches[0].load()

@@ -1,7 +1,7 @@
 """Finds, on the host, where the classes of a label lie."""
 
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from rpp3d.errors import ArgumentError
 from rpp3d.geometry.parameters import Ints, integer
 from rpp3d.kernels.copy.gather import gather
 from rpp3d.optional import need
+
+Locations = Mapping[Any, Ints]  # by class: (K,3) voxels, or (K,6) boxes as start and end
 
 _MAX_VOXELS = 10_000
 _SLAB_VOXELS = 1 << 18

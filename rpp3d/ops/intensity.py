@@ -1,11 +1,11 @@
 """Ops on the value of each voxel. Each reads its parameters and names its stages."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from rpp3d.arrays.batch import as_batch, is_empty_list
+from rpp3d.arrays.batch import as_batch, is_empty_list, is_same_view
 from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import empty_result, result
 from rpp3d.arrays.spec import Spec
@@ -13,13 +13,24 @@ from rpp3d.arrays.takes_volumes import takes_volumes
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.dtypes import as_dtype
 from rpp3d.geometry.parameters import host_array
+from rpp3d.kernels.copy.gather import copy_if_overlapping
 from rpp3d.kernels.elements import FLOAT32
 from rpp3d.kernels.pointwise import stages
 from rpp3d.kernels.pointwise.stages import Stage, Values
 from rpp3d.program.chain import run_chain
+from rpp3d.program.domains import (
+    CLIP_BOUND,
+    EXTENDED,
+    FINITE,
+    GAMMA_EXPONENT,
+    NOISE_STD,
+    NORMALIZE_STD,
+    NOT_NEGATIVE,
+    POSITIVE,
+    Domain,
+)
 from rpp3d.seeds import sample_seeds
 
-Domain = Literal["finite", "positive", "zero or more", "a number or infinite"]
 _LARGEST = float(np.finfo(np.float32).max)
 _SMALLEST = 1 / _LARGEST
 
@@ -49,8 +60,8 @@ def clip(
     """Limits values to the range from `low` to `high`. None leaves that side open."""
 
     def chain(spec: Spec) -> list[Stage]:
-        least = read(-np.inf if low is None else low, "low", spec, "a number or infinite")
-        most = read(np.inf if high is None else high, "high", spec, "a number or infinite")
+        least = read(-np.inf if low is None else low, "low", spec, CLIP_BOUND)
+        most = read(np.inf if high is None else high, "high", spec, CLIP_BOUND)
         if np.count_nonzero(least > most):
             raise ArgumentError(f"low is above high: {low!r} and {high!r}")
         return [stages.clip(least, most)]
@@ -89,7 +100,7 @@ def normalize(
 
     def chain(spec: Spec) -> list[Stage]:
         centre = None if mean is None else read(mean, "mean", spec)
-        spread = None if std is None else read(std, "std", spec, "positive")
+        spread = None if std is None else read(std, "std", spec, NORMALIZE_STD)
         return [stages.standardize(centre, spread, bool(nonzero))]
 
     return _apply(x, chain, dtype, layout, out, to_float=True)
@@ -123,7 +134,7 @@ def gamma(
     """
 
     def chain(spec: Spec) -> list[Stage]:
-        curve = stages.gamma(read(exponent, "exponent", spec, "positive"), bool(invert))
+        curve = stages.gamma(read(exponent, "exponent", spec, GAMMA_EXPONENT), bool(invert))
         return [curve, stages.RESTORE_STATISTICS] if keep_stats else [curve]
 
     return _apply(x, chain, dtype, layout, out)
@@ -146,7 +157,7 @@ def gaussian_noise(
     """
 
     def chain(spec: Spec) -> list[Stage]:
-        spread, centre = read(std, "std", spec, "zero or more"), read(mean, "mean", spec)
+        spread, centre = read(std, "std", spec, NOISE_STD), read(mean, "mean", spec)
         return [stages.gaussian_noise(sample_seeds(seed, spec.count), spread, centre)]
 
     return _apply(x, chain, dtype, layout, out)
@@ -168,15 +179,17 @@ def _apply(
         wanted = FLOAT32
     steps = chain(src.spec)
     dst = result(src, out, dtype=wanted)
+    if out is not None and not is_same_view(src, dst):
+        src = copy_if_overlapping(src, dst)
     run_chain(src, dst, steps)
     return dst.value
 
 
-def read(value: Any, argument: str, spec: Spec, domain: Domain = "finite") -> Values:
+def read(value: Any, argument: str, spec: Spec, domain: Domain = FINITE) -> Values:
     """An intensity parameter: a scalar, (N,1), (1,C) or (N,C); for one sample also (C,)."""
     if type(value) in (int, float) and _SMALLEST <= value <= _LARGEST:  # which every domain holds
         return float(value)
-    if type(value) is int and value == 0 and domain != "positive":
+    if type(value) is int and value == 0 and domain is not POSITIVE:
         return 0.0
     array = host_array(value, argument)
     if array.dtype.kind not in "iuf":
@@ -199,16 +212,16 @@ def read(value: Any, argument: str, spec: Spec, domain: Domain = "finite") -> Va
         return 0.0
     low, high = (float(array.min()), float(array.max())) if array.ndim else (float(array),) * 2
     largest = np.finfo(np.float64).max if spec.dtype.name == "float64" else _LARGEST
-    if domain == "a number or infinite" and low == low:
+    if domain is EXTENDED and low == low:
         return (
             array
             if largest > _LARGEST
             else np.where(abs(array) > largest, np.copysign(np.inf, array), array)
         )
-    floor = {"positive": 1 / largest, "zero or more": 0}.get(domain, -largest)
+    floor = {POSITIVE: 1 / largest, NOT_NEGATIVE: 0}.get(domain, -largest)
     if not floor <= low <= high <= largest:
         raise ArgumentError(
-            f"{argument} holds {high if low >= floor else low}; it must be {domain}"
+            f"{argument} holds {high if low >= floor else low}; it must be {domain.name}"
         )
     return array.astype(np.float64) if array.ndim else low
 

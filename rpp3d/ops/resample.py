@@ -12,8 +12,8 @@ from rpp3d.arrays.spec import Spec, cached_on_spec, rows_key, stacked, with_chan
 from rpp3d.arrays.takes_volumes import Matrix, index_map, takes_volumes
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.dtypes import DType, as_dtype
-from rpp3d.geometry.layouts import MAX_EXTENT, SPATIAL
-from rpp3d.geometry.parameters import Floats, Ints, host_array, integers
+from rpp3d.geometry.layouts import MAX_EXTENT
+from rpp3d.geometry.parameters import Flags, Floats, Ints, host_array, integers
 from rpp3d.kernels.copy.aligned import readable, write_out
 from rpp3d.kernels.copy.gather import BORDERS, copy_if_overlapping
 from rpp3d.kernels.elements import fill_pattern
@@ -21,7 +21,7 @@ from rpp3d.kernels.passes import Epilogue
 from rpp3d.kernels.pointwise import stages
 from rpp3d.kernels.warp.antialias import RADII, resize_filtered
 from rpp3d.kernels.warp.axis_order import to_c_order
-from rpp3d.kernels.warp.warp import INTERPOLATIONS, Flags, Warp
+from rpp3d.kernels.warp.warp import INTERPOLATIONS, Warp, WarpArgs, resized
 from rpp3d.ops.crop import check_alike, check_extensible, read_rows
 
 
@@ -57,7 +57,7 @@ def warp_affine(
 
     def run(src: Batch, dst: Batch) -> None:
         plan = _plan(dst.spec, src.spec, interpolation, border, fill)
-        _run(plan, (src, dst), matrices, _are_whole(matrices, dst.spec))
+        plan.run(src, dst, WarpArgs(matrices, _are_whole(matrices, dst.spec)))
 
     return _deliver(run, batch, wanted, out)
 
@@ -93,8 +93,8 @@ def warp(
         field = readable(given if out is None else copy_if_overlapping(given, dst))
         plan = _plan(dst.spec, src.spec, interpolation, border, fill, field.spec)
         offsets = field.starts() if field.spec.count == count else field.starts().repeat(count)
-        matrices, exact = np.eye(3, 4)[None].repeat(count, 0), np.zeros(count, bool)
-        _run(plan, (src, dst, dst, field), matrices, exact, field_offsets=offsets)
+        args = WarpArgs(np.eye(3, 4)[None].repeat(count, 0), np.zeros(count, bool), field=offsets)
+        plan((src, dst, dst, field), plan.planes.located(src, dst), None, args)
 
     return _deliver(run, batch, wanted, out)
 
@@ -128,16 +128,16 @@ def resize(
             f"antialias mixes voxels, which interpolation {interpolation!r} must not; "
             "use 'linear' or 'cubic', or antialias=False"
         )
-    matrices, exact = _scaling(wanted.spec, batch.spec, interpolation == "nearest")
+    args = resized(wanted.spec, batch.spec, interpolation == "nearest")
 
     def run(src: Batch, dst: Batch) -> None:
-        if antialias and not exact.all():
+        if antialias and not args.exact.all():
             resize_filtered(src, dst, interpolation)
         else:
             plan = _plan(
                 dst.spec, src.spec, interpolation, "edge", 0, None, interpolation == "nearest"
             )
-            _run(plan, (src, dst), matrices, exact)
+            plan.run(src, dst, args)
 
     return _deliver(run, batch, wanted, out)
 
@@ -236,22 +236,6 @@ def _check_field(field: Spec, src: Spec) -> None:
 
 
 @cached_on_spec
-def _scaling(dst: Spec, src: Spec, nearest: bool) -> tuple[Floats, Flags]:
-    """The matrices that align voxel centres, and which of them change nothing."""
-    old, new = (np.broadcast_to(spec.shape[:, 1:], (dst.count, 3)) for spec in (src, dst))
-    lacking = (old == 0) & dst.shape.all(axis=1, keepdims=True)
-    if lacking.any():
-        sample, axis = np.argwhere(lacking)[0]
-        raise ArgumentError(
-            f"sample {sample} is empty along {SPATIAL[axis]}, so it cannot be resized; pad it first"
-        )
-    ratio = np.divide(old, np.maximum(new, 1), dtype=np.float32 if nearest else np.float64)
-    matrices = ratio[:, :, None] * np.eye(3, 4)
-    matrices[:, :, 3] = (ratio - 1) / 2
-    return matrices, (old == new).all(axis=1)
-
-
-@cached_on_spec
 def _plan(
     dst: Spec,
     src: Spec,
@@ -262,10 +246,6 @@ def _plan(
     scaled: bool = False,
 ) -> Warp:
     return Warp(src, dst, interpolation, border, fill, None, field=field, scaled=scaled)
-
-
-def _run(plan: Warp, buffers: tuple[Batch, ...], *maps: Any, **options: Any) -> None:
-    plan(buffers, plan.located(*buffers[:2]), *maps, **options)
 
 
 def _deliver(run: Callable[[Batch, Batch], None], src: Batch, wanted: Blueprint, out: Any) -> Any:
@@ -292,4 +272,4 @@ def sample_calls(allocator: MetaAllocator) -> None:
         for dtype in ("int16", "float32")
     )
     epilogue = Epilogue(stages.chain_macros([stages.scale_shift(1, 0).kind], "f32"), 0)
-    Warp(src, dst, "linear", "hard", 0, epilogue, (4, 4, 4))
+    Warp(src, dst, "linear", "hard", 0, epilogue, (4, 4, 4)).launches[0].load()

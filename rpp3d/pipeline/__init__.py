@@ -1,1 +1,1 @@
-"""Pipelines: `drawing` picks the values, `plan` fuses the steps, and `run` launches the passes."""
+"""The face of pipelines: their inputs, keys, draws and stored forms. `program` runs them."""

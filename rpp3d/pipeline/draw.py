@@ -8,8 +8,8 @@ import numpy as np
 
 from rpp3d.errors import ArgumentError, Error
 from rpp3d.geometry.parameters import Floats, Ints, host_array, integer, integers, per_axis
+from rpp3d.program.drawn import StepParams
 from rpp3d.transforms.fields import whole
-from rpp3d.transforms.step import StepParams
 
 _VERSION = 1
 

@@ -1,54 +1,108 @@
 """Where a foreground crop gets its locations."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
+from rpp3d.arrays.batch import Batch
 from rpp3d.errors import ArgumentError
-from rpp3d.geometry.parameters import host_array
+from rpp3d.geometry.parameters import Floats, Ints, host_array
 from rpp3d.ops.foreground import foreground_of
-from rpp3d.pipeline.inputs import Inputs
-from rpp3d.pipeline.sampler import Foreground
-from rpp3d.transforms.step import Locations
+from rpp3d.program.drawn import DrawnBatch, compose
+from rpp3d.program.ops import keys_with
+from rpp3d.program.roles import LABEL, Role
+
+# For what has been drawn up to the crop, some samples, two uniform numbers for each and a count of
+# components or None: each sample's voxel (3,) or box (6,) or None, and the step they precede.
+ForegroundSource = Callable[[DrawnBatch, list[int], Floats, int | None], tuple[list[Any], int]]
 
 
-def foreground_source(inputs: Inputs, locations: Any) -> Foreground:
-    if locations is None:
-        return lambda sample, components: _search(inputs, sample, components)
-    if isinstance(locations, Mapping) and inputs.count == 1:
+def locate(
+    source: ForegroundSource,
+    drawn: DrawnBatch,
+    samples: list[int],
+    numbers: Floats,
+    components: int | None,
+) -> list[Floats | None]:
+    """What a source finds, followed through the moves since then. See `GridInfo.foreground`."""
+    found, since = source(drawn, samples, numbers, components)
+    moves = [move for move in drawn.moves[since:] if move]
+    matrices, followed = compose(moves), []
+    for sample, location in zip(samples, found, strict=True):
+        if location is not None:
+            location = np.array(location, float).reshape(-1, 3)
+            location[1:] -= 1  # a box's last voxel
+            if moves:
+                back = np.linalg.inv(matrices[sample % len(matrices)])
+                middle = back[:3, :3] @ location.mean(axis=0) + back[:3, 3]
+                half = abs(back[:3, :3]) @ (location[-1] - location[0]) / 2
+                location = np.rint([middle - half, middle + half][: len(location)])
+        followed.append(location)
+    return followed
+
+
+def nowhere(drawn: DrawnBatch, samples: list[int], *_: Any) -> tuple[list[Any], int]:
+    return [None] * len(samples), 0
+
+
+def from_tables(table_of: Callable[[int, int, int | None], Any]) -> ForegroundSource:
+    """`table_of(step, sample, components)` gives what `find_foreground` would."""
+
+    def source(
+        drawn: DrawnBatch, samples: list[int], numbers: Floats, components: int | None
+    ) -> Any:
+        tables = (table_of(len(drawn.params), sample, components) for sample in samples)
+        return list(map(_pick, tables, numbers.tolist(), samples)), 0
+
+    return source
+
+
+def from_locations(locations: Any, count: int) -> ForegroundSource:
+    if isinstance(locations, Mapping) and count == 1:
         locations = [locations]
-    if not isinstance(locations, list | tuple) or len(locations) != inputs.count:
+    if not isinstance(locations, list | tuple) or len(locations) != count:
         raise ArgumentError(
-            f"locations must be a list with an entry for each of {inputs.count} samples, as "
+            f"locations must be a list with an entry for each of {count} samples, as "
             "transforms.find_foreground gives"
         )
-    return lambda sample, components: _checked(locations[sample], sample)
+    return from_tables(lambda step, sample, components: locations[sample])
 
 
-def _search(inputs: Inputs, sample: int, components: int | None) -> Locations:
-    labels = [key for key, role in inputs.roles.items() if role == "label"]
-    if not labels:
-        raise ArgumentError("a foreground crop needs a label in the batch, or locations=")
-    return foreground_of(
-        inputs.batches["label" if "label" in labels else min(labels)], sample, components
-    )
-
-
-def _checked(classes: Any, sample: int) -> Locations:
-    given = classes if isinstance(classes, Mapping) else {1: classes}
-    # A region's key is a tuple of labels, and must sort beside a single label's.
-    checked = {
-        k if isinstance(k, tuple) else (k,): host_array(v, "locations") for k, v in given.items()
-    }
-    for key, voxels in checked.items():
-        if voxels.size and (voxels.shape[1:] not in ((3,), (6,)) or voxels.dtype.kind not in "iu"):
-            raise ArgumentError(
-                f"locations[{sample}] has {voxels.dtype} of shape {voxels.shape} for class {key}; "
-                "expected (K,3) integer voxels or (K,6) boxes"
-            )
+def _pick(table: Any, numbers: list[float], sample: int) -> Ints | None:
+    """The first number chooses among the classes that are present, and the second within it."""
+    classes = table if isinstance(table, Mapping) else {1: table}
     try:
-        sorted(checked)
+        # A region's key is a tuple of labels, and must sort beside a single label's.
+        has_regions = tuple in set(map(type, classes))
+        keys = sorted(
+            classes, key=(lambda k: k if type(k) is tuple else (k,)) if has_regions else None
+        )
+        present = [key for key in keys if len(classes[key])]
     except TypeError:
         raise ArgumentError(
-            f"locations[{sample}] has the keys {list(given)}; expected labels or tuples of labels"
+            f"locations[{sample}] has the keys {list(classes)}; expected labels or tuples of "
+            "labels, each with an array of locations"
         ) from None
-    return checked
+    if not present:
+        return None
+    key = present[int(numbers[0] * len(present))]
+    rows = host_array(classes[key], "locations")
+    if rows.shape[1:] not in ((3,), (6,)) or rows.dtype.kind not in "iu":
+        raise ArgumentError(
+            f"locations[{sample}] has {rows.dtype} of shape {rows.shape} for class {key}; "
+            "expected (K,3) integer voxels or (K,6) boxes"
+        )
+    location: Ints = rows[int(numbers[1] * len(rows))]
+    return location
+
+
+def from_batch(roles: Mapping[str, Role], batches: Mapping[str, Batch]) -> ForegroundSource:
+    def search(step: int, sample: int, components: int | None) -> Any:
+        if not (labels := keys_with(LABEL, roles)):
+            raise ArgumentError("a foreground crop needs a label in the batch, or locations=")
+        return foreground_of(
+            batches["label" if "label" in labels else labels[0]], sample, components
+        )
+
+    return from_tables(search)

@@ -11,25 +11,21 @@ from rpp3d.atomic import replacing
 from rpp3d.errors import ArgumentError, ArgumentTypeError, within
 from rpp3d.geometry.dtypes import as_dtype
 from rpp3d.geometry.layouts import check_layout
-from rpp3d.geometry.parameters import Floats, Ints, integer
+from rpp3d.geometry.parameters import Ints, integer
 from rpp3d.pipeline import storage
-from rpp3d.pipeline.ahead import DrawBlock, Lookahead
 from rpp3d.pipeline.draw import Draw, check_version, read_spacing
-from rpp3d.pipeline.explain import explain
-from rpp3d.pipeline.foreground import foreground_source
-from rpp3d.pipeline.inputs import Inputs, read_inputs
-from rpp3d.pipeline.invert import check_invertible, invert
+from rpp3d.pipeline.engine import Engine
+from rpp3d.pipeline.foreground import from_batch, from_locations
+from rpp3d.pipeline.inputs import InputForm, Inputs, as_given, outputs, read_inputs
 from rpp3d.pipeline.keys import KeySource, call_keys
-from rpp3d.pipeline.one_by_one import leaves_for_all, resample_alike, run_one_by_one
-from rpp3d.pipeline.plan import Group, make_plan
-from rpp3d.pipeline.replay import check_values
-from rpp3d.pipeline.run import Run
-from rpp3d.pipeline.sampler import DrawnBatch, Sampler, flatten
+from rpp3d.pipeline.lookahead import Lookahead
 from rpp3d.pipeline.volumes import reframing, with_volumes
+from rpp3d.program.drawn import DrawBlock, DrawnBatch, GridInfo
+from rpp3d.program.explain import explain
+from rpp3d.program.roles import ROLES, fill_for
 from rpp3d.transforms import fields
 from rpp3d.transforms.control import read_step
-from rpp3d.transforms.labels import DeepSupervision
-from rpp3d.transforms.step import MAX_STEPS, Step
+from rpp3d.transforms.step import Step
 
 _VERSION = 1
 
@@ -54,36 +50,31 @@ class Pipeline:
         if not isinstance(steps, list | tuple):
             raise ArgumentTypeError(f"steps is {steps!r}; expected a list")
         self._steps = tuple(read_step(step, f"steps[{n}]") for n, step in enumerate(steps))
-        self._nodes = flatten(self._steps)
-        if len(self._nodes) > MAX_STEPS:
-            raise ArgumentError(f"there are {len(self._nodes)} steps; the limit is {MAX_STEPS}")
-        if any(isinstance(step, DeepSupervision) for step in self._steps[:-1]):
-            raise ArgumentError("DeepSupervision must be the last step")
         check_layout(layout)
         if not isinstance(roles := roles or {}, Mapping):
             raise ArgumentTypeError(f"roles is {roles!r}; expected a mapping from key to role")
-        read_role = fields.optional(fields.one_of(fields.ROLES))
-        self._dtype = None if dtype is None else as_dtype(dtype)._replace(swapped=False)
+        read_role = fields.optional(fields.one_of(ROLES))
         self._options: dict[str, Any] = {
             "seed": None if seed is None else integer(seed, "seed"),
             "layout": layout,
-            "dtype": self._dtype and self._dtype.name,
+            "dtype": None if dtype is None else as_dtype(dtype).name,
             "fuse": fields.flag(fuse, "fuse"),
             "roles": {
                 fields.text(k, "a key of roles"): read_role(v, f"roles[{k!r}]")
                 for k, v in roles.items()
             },
         }
-        self._roles = {"image": "image", "label": "label", **self._options["roles"]}
-        self._sampler, self._keys = Sampler(self._nodes), KeySource(self._options["seed"])
-        self._ahead = Lookahead()
-        # A foreground crop's draw depends on the batch's labels.
-        self._is_predictable = not any(getattr(node.step, "foreground", 0) for node in self._nodes)
-        self._plans: dict[tuple[Any, ...], list[Group | int]] = {}
+        self._engine = Engine(self._steps, self._options)
+        self._keys, self._lookahead = KeySource(self._options["seed"]), Lookahead()
 
     @property
     def steps(self) -> tuple[Step, ...]:
         return self._steps
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keyword arguments, so that `Pipeline(pipe.steps, **pipe.options)` is a fresh copy."""
+        return {**self._options, "roles": dict(self._options["roles"])}
 
     def __call__(
         self,
@@ -100,16 +91,12 @@ class Pipeline:
         id. `spacing` is a voxel's size along D, H and W. `locations` comes from
         `transforms.find_foreground`; without it a foreground crop searches the label on the host.
         """
-        inputs = self._read(batch)
-        if (
-            ids is None
-            and locations is None
-            and self._is_predictable
-            and inputs.are_arrays
-            and not inputs.frames
-        ):
+        engine = self._engine
+        inputs = engine.read(batch)
+        is_known_ahead = ids is None and locations is None and not engine.sampler.measuring
+        if is_known_ahead and inputs.form.are_arrays and not inputs.frames:
             return self._run_ahead(inputs, epoch, spacing)
-        return self._apply(inputs, self._draw(inputs, ids, epoch, spacing, locations))
+        return engine.run(inputs, self._draw(inputs, ids, epoch, spacing, locations))
 
     def draw(
         self,
@@ -121,21 +108,19 @@ class Pipeline:
         locations: Any = None,
     ) -> Draw:
         """The random values that a call with these arguments would use."""
-        inputs = self._read(batch)
-        return self._sampler.record(
-            self._draw(inputs, ids, epoch, spacing, locations), inputs.count
-        )
+        drawn = self._draw(self._engine.read(batch), ids, epoch, spacing, locations)
+        return self._engine.sampler.record(drawn)
 
     def apply(self, draw: Draw, batch: Any) -> Any:
         """Runs the steps with the values of a draw, on a batch like the one it was drawn for."""
-        inputs, trace = self._read(batch), self._replay(draw)
-        _check_shapes(inputs, len(draw.shapes), trace.grids[0].shape, "was made for")
-        if inputs.channels and inputs.total_channels != draw.channels:
+        drawn, inputs = self._engine.sampler.replay(draw), self._engine.read(batch)
+        _check_shapes(inputs.form, drawn.samples, drawn.grids[0].shape, "was made for")
+        if inputs.form.channels not in (0, draw.channels):
             raise ArgumentError(
                 f"the draw was made for {draw.channels} image channels, "
-                f"and the batch has {inputs.total_channels}"
+                f"and the batch has {inputs.form.channels}"
             )
-        return self._apply(inputs, trace)
+        return self._engine.run(inputs, drawn)
 
     def invert(
         self,
@@ -151,88 +136,72 @@ class Pipeline:
         Labels are swapped back, and so are the channels in `swap_channels={"W": [(1, 2)]}`.
         Elastic and Lambda steps are refused, or with `skip` left as they are.
         """
-        if not skip:
-            check_invertible(self._nodes)
-        inputs, trace = self._read(batch), self._replay(draw)
-        _check_shapes(inputs, len(draw.shapes), trace.grids[-1].shape, "leads to")
-        swaps = fields.swaps(swap_channels, "swap_channels")
-        results = invert(
-            self._plan(trace), self._nodes, inputs, trace, fields.fills(fill, "fill"), swaps
+        engine = self._engine
+        if not skip and (op := next((op for op in engine.ops if not op.is_invertible), None)):
+            raise ArgumentError(f"{op.name} cannot be undone; pass skip=True to undo the rest")
+        drawn, inputs = (
+            engine.sampler.replay(draw),
+            read_inputs(batch, engine.roles, engine.layout, ()),
         )
+        _check_shapes(inputs.form, drawn.samples, drawn.grids[-1].shape, "leads to")
+        swaps, fill = fields.swaps(swap_channels, "swap_channels"), fields.fills(fill, "fill")
+        volumes = {
+            key: engine.runner.invert(drawn, inputs.batches[key], role, fill_for(fill, role), swaps)
+            for key, role in inputs.form.roles
+        }
+        results = as_given(inputs, volumes, {})
         if inputs.frames:
-            back = np.linalg.inv(reframing(self._nodes, trace))
-            return with_volumes(results, inputs.frames, back)
-        return results
+            results = with_volumes(
+                results, inputs.frames, np.linalg.inv(reframing(engine.ops, drawn))
+            )
+        return outputs(inputs, results)
 
     def explain(self, batch: Any, *, spacing: Any = None) -> str:
         """The passes over memory that a call makes if it draws every step. Nothing is run."""
-        inputs = self._read(batch)
-        keys, (rows, order) = np.zeros(inputs.count, np.uint64), _geometry(inputs, spacing)
-        trace = self._sampler.draw(
-            keys, inputs.total_channels, inputs.shape, rows, lambda *_: {}, order
+        engine = self._engine
+        inputs = engine.read(batch)
+        drawn = engine.sampler.draw(
+            np.zeros(inputs.form.samples, np.uint64), _grid(inputs, spacing)
         )
-        return explain(self._plan(trace), self._nodes, inputs, trace, self._dtype)
-
-    def _read(self, batch: Any) -> Inputs:
-        return read_inputs(batch, self._roles, self._options["layout"])
+        program = engine.runner.program(
+            inputs.form.roles, inputs.batches, engine.runner.outline(drawn)
+        )
+        return explain(program, dict(inputs.form.roles))
 
     def _draw(
         self, inputs: Inputs, ids: Any, epoch: Any, spacing: Any, locations: Any
     ) -> DrawnBatch:
-        (rows, order), foreground = _geometry(inputs, spacing), foreground_source(inputs, locations)
-        keys = self._keys.keys(inputs.count, ids, epoch)
-        return self._sampler.draw(
-            keys, inputs.total_channels, inputs.shape, rows, foreground, order
-        )
-
-    def _replay(self, draw: Draw) -> DrawnBatch:
-        if not isinstance(draw, Draw):
-            raise ArgumentTypeError(
-                f"draw is a {type(draw).__name__}; expected a Draw, before the batch"
-            )
-        check_values(self._nodes, trace := self._sampler.replay(draw))
-        return trace
-
-    def _plan(
-        self, trace: DrawnBatch, reads_outside: tuple[bool, ...] | None = None
-    ) -> list[Group | int]:
-        key = (reads_outside or trace.reads_outside, trace.grids[0].channels)
-        if key not in self._plans:
-            self._plans[key] = make_plan(self._nodes, *key, self._options["fuse"])
-        return self._plans[key]
-
-    def _apply(self, inputs: Inputs, trace: DrawnBatch) -> Any:
-        results = self._run(inputs, trace)
-        if inputs.frames:
-            return with_volumes(results, inputs.frames, reframing(self._nodes, trace))
-        return results
-
-    def _run(self, inputs: Inputs, trace: DrawnBatch) -> Any:
-        plan = self._plan(trace)
-        if any(len(grid.shape) > 1 for grid in trace.grids):
-            other = self._plan(trace, leaves_for_all(self._nodes, trace))
-            if other is not plan and not resample_alike(plan, other):
-                return run_one_by_one(self.apply, self._sampler.record(trace, inputs.count), inputs)
-        return Run(plan, self._nodes, inputs, DrawBlock(trace, 1, {}), 0, self._dtype)()
+        count, grid = inputs.form.samples, _grid(inputs, spacing)
+        if locations is None:
+            source = from_batch(dict(inputs.form.roles), inputs.batches)
+        else:
+            source = from_locations(locations, count)
+        return self._engine.sampler.draw(self._keys.keys(count, ids, epoch), grid, source)
 
     def _run_ahead(self, inputs: Inputs, epoch: Any, spacing: Any) -> Any:
-        count, channels, rows = (
-            inputs.count,
-            inputs.total_channels,
-            read_spacing(spacing, inputs.count),
-        )
-        stream, call = self._keys.next_call(epoch)
+        engine, count, grid = self._engine, inputs.form.samples, _grid(inputs, spacing)
+        (stream, call), rows = self._keys.next_call(epoch), grid.spacing
 
         def draw(calls: int) -> DrawnBatch:
-            spacings = rows if rows is None or len(rows) == 1 else np.tile(rows, (calls, 1))
-            keys = call_keys(stream, call, calls, count)
-            return self._sampler.draw(keys, channels, inputs.shape, spacings, lambda *_: {})
+            own = rows if rows is None or len(rows) == 1 else np.tile(rows, (calls, 1))
+            return engine.sampler.draw(
+                call_keys(stream, call, calls, count), grid._replace(spacing=own)
+            )
 
-        context = (stream, count, channels, inputs.shape.tobytes(), rows is None or rows.tobytes())
-        current, turn = self._ahead.turn(context, call, count * max(channels, 1), draw)
-        if any(len(grid.shape) > 1 for grid in current.trace.grids):
-            return self._run(inputs, draw(1))  # sizes differ by sample, and so may plans
-        return Run(self._plan(current.trace), self._nodes, inputs, current, turn, self._dtype)()
+        def draw_block(calls: int) -> DrawBlock | None:
+            drawn = draw(calls)
+            is_ragged = any(len(grid.shape) > 1 for grid in drawn.grids)
+            return None if is_ragged else engine.runner.block(drawn, calls)
+
+        context = (
+            stream,
+            count,
+            grid.channels,
+            grid.shape.tobytes(),
+            rows is None or rows.tobytes(),
+        )
+        block, call_index = self._lookahead.find(context, call, count * grid.channels, draw_block)
+        return engine.run_block(inputs, block, call_index) if block else engine.run(inputs, draw(1))
 
     def __getstate__(self) -> dict[str, Any]:
         return {"steps": self._steps, "options": self._options, "keys": self._keys}
@@ -295,18 +264,19 @@ def _as_path(path: Any) -> Path:
     return Path(path)
 
 
-def _geometry(inputs: Inputs, spacing: Any) -> tuple[Floats | None, Ints | None]:
-    """The spacing, which is that of the Volumes unless given, and their orientation."""
-    rows, frames = read_spacing(spacing, inputs.count), inputs.frames
-    if frames is None:
-        return rows, None
-    return frames.spacing if rows is None else rows, frames.orientation
+def _grid(inputs: Inputs, spacing: Any) -> GridInfo:
+    """The batch as the first step finds it. Its spacing is that of the Volumes unless given."""
+    form, frames = inputs.form, inputs.frames
+    rows = read_spacing(spacing, form.samples)
+    if rows is None and frames:
+        rows = frames.spacing
+    return GridInfo(form.shape, rows, frames and frames.orientation, form.channels or 1)
 
 
-def _check_shapes(inputs: Inputs, count: int, shapes: Ints, verb: str) -> None:
-    if inputs.count != count:
-        raise ArgumentError(f"the draw has {count} samples, and the batch {inputs.count}")
-    if count and (wrong := (inputs.shape != shapes).any(axis=1)).any():
+def _check_shapes(form: InputForm, count: int, shapes: Ints, verb: str) -> None:
+    if form.samples != count:
+        raise ArgumentError(f"the draw has {count} samples, and the batch {form.samples}")
+    if count and (wrong := (form.shape != shapes).any(axis=1)).any():
         sample = int(wrong.argmax())
-        expected, given = (tuple(s[sample % len(s)].tolist()) for s in (shapes, inputs.shape))
+        expected, given = (tuple(s[sample % len(s)].tolist()) for s in (shapes, form.shape))
         raise ArgumentError(f"sample {sample} measures {given}, and the draw {verb} {expected}")

@@ -1,1 +1,1 @@
-"""Ops, and the way from them to launches."""
+"""The way from ops to launches: `fusion` groups them, and `planner` makes a Program of passes."""

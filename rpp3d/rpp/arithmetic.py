@@ -4,13 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from rpp3d.arrays.batch import is_same_view
 from rpp3d.errors import ArgumentTypeError
 from rpp3d.geometry.descriptor import Descriptor
 from rpp3d.geometry.parameters import Ints
+from rpp3d.kernels.copy.gather import copy_if_overlapping
 from rpp3d.kernels.pointwise import stages
 from rpp3d.kernels.pointwise.stages import Stage, Values
-from rpp3d.ops.intensity import Domain, read
+from rpp3d.ops.intensity import read
 from rpp3d.program.chain import run_chain
+from rpp3d.program.domains import FINITE, NOISE_STD, Domain
 from rpp3d.rpp import status
 from rpp3d.rpp.arguments import per_sample, tensor_roi, volume_roi
 from rpp3d.rpp.status import coded, with_status
@@ -104,7 +107,7 @@ def gaussian_noise_voxel(
         message = f"src_desc has dtype {x.dtype}; noise is defined for uint8 and the float dtypes"
         raise coded(status.NOT_IMPLEMENTED, ArgumentTypeError(message))
     check_same_dtype(y, x)
-    centre, spread = _values(mean, "mean", x), _values(std, "std", x, "zero or more")
+    centre, spread = _values(mean, "mean", x), _values(std, "std", x, NOISE_STD)
     if not x.dtype.is_float:
         centre, spread = (255 * np.clip(v, -_HUGE, _HUGE) for v in (centre, spread))
     stage = stages.gaussian_noise(sample_seeds(seed, x.samples), spread, centre)
@@ -144,7 +147,7 @@ def _to_floats(
     return x, y
 
 
-def _values(value: Any, argument: str, x: Tensor, domain: Domain = "finite") -> Values:
+def _values(value: Any, argument: str, x: Tensor, domain: Domain = FINITE) -> Values:
     return read(per_sample(value, argument, x.samples), argument, x.batch.spec, domain)
 
 
@@ -152,5 +155,5 @@ def _run(x: Tensor, y: Tensor, roi: tuple[Ints, Ints], *chain: Stage) -> Any:
     start, size = roi
     region = y.region(size)
     box = x.before_writing(y, elementwise=not start.any()).box(start, size)
-    run_chain(box, region, chain)
+    run_chain(box if is_same_view(box, region) else copy_if_overlapping(box, region), region, chain)
     return y.batch.value

@@ -1,5 +1,6 @@
 """Steps that mirror, turn and deform."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,14 +9,13 @@ import numpy as np
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.anatomy import ANATOMICAL, anatomical_names
 from rpp3d.geometry.layouts import SPATIAL
-from rpp3d.geometry.parameters import Floats
+from rpp3d.geometry.parameters import Flags, Floats
+from rpp3d.program.domains import FINITE, NOT_NEGATIVE, POSITIVE, PROBABILITY
+from rpp3d.program.drawn import IDENTITY, GridInfo, Move, StepParams, axis_map
+from rpp3d.program.ops import Frame, ResampleOp
 from rpp3d.transforms.boxes import Bordered, Size, read_interpolation, read_size
-from rpp3d.transforms.distributions import RandomByAxis, random_by_axis, sample_axes
+from rpp3d.transforms.distributions import RandomByAxis, RandomByAxisReader, sample_axes
 from rpp3d.transforms.fields import (
-    FINITE,
-    NOT_NEGATIVE,
-    POSITIVE,
-    PROBABILITY,
     each,
     flag,
     is_sequence,
@@ -29,7 +29,9 @@ from rpp3d.transforms.fields import (
 )
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
-from rpp3d.transforms.step import GridInfo, Move, Spatial, StepParams, axis_map
+from rpp3d.transforms.step import Spatial
+
+_SIGNS = np.array([1.0, -1.0])
 
 
 class RandomFlip(Spatial):
@@ -48,17 +50,32 @@ class RandomFlip(Spatial):
         if stray := set(self.swap_labels or ()) - set(anatomical_names(self.axes) or self.axes):
             raise ArgumentError(f"swap_labels names {stray.pop()}, which is not among the axes")
 
+    @functools.cached_property
+    def _is_anatomical(self) -> bool:
+        return bool(anatomical_names(self.axes))
+
+    @functools.cached_property
+    def _chances(self) -> Floats:
+        names = ANATOMICAL if self._is_anatomical else SPATIAL
+        return np.array([self.p * (name in self.axes) for name in names])
+
     def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
-        if not anatomical_names(self.axes):
-            return {"flags": rng.uniform(3) < [self.p * (axis in self.axes) for axis in SPATIAL]}
+        sides = rng.uniform(3) < self._chances
+        if not self._is_anatomical:
+            return {"flags": sides}
         if grid.orientation is None:
             raise ArgumentError(f"axes is {self.axes!r}, and only Volumes know their anatomy")
-        sides = rng.uniform(3) < [self.p * (name in self.axes) for name in ANATOMICAL]
         return {"flags": np.take_along_axis(sides, grid.orientation.argsort(1), 1), "sides": sides}
 
-    def _move(self, drawn: StepParams, grid: GridInfo) -> Move:
-        flags = drawn["flags"]
-        return Move(axis_map(1 - 2 * flags, flags * (grid.shape - 1)), grid.shape, grid.spacing)
+    def _move(self, params: StepParams, grid: GridInfo) -> Move:
+        flags = params["flags"]
+        matrix = axis_map(_SIGNS.take(flags), flags * (grid.shape - 1))
+        return Move(matrix, grid.shape, grid.spacing)
+
+    def _lower(self) -> ResampleOp:
+        return ResampleOp(
+            move=self._move, frame=Frame.STAYS, is_flip=True, swap_labels=self.swap_labels
+        )
 
 
 def _planes(value: Any, argument: str) -> tuple[str, ...]:
@@ -83,7 +100,7 @@ class RandomRot90(Spatial):
         turns = np.atleast_1d(self.k)
         return {"plane": rng.integers(len(self.plane)), "k": turns[rng.integers(len(turns))]}
 
-    def _move(self, drawn: StepParams, grid: GridInfo) -> Move:
+    def _move(self, params: StepParams, grid: GridInfo) -> Move:
         turns = np.tile(np.eye(3, dtype=np.int64), (len(self.plane), 4, 1, 1))
         for matrices, plane in zip(turns, self.plane, strict=True):
             a, b = map(SPATIAL.index, plane)
@@ -91,11 +108,14 @@ class RandomRot90(Spatial):
                 matrices, ((1, 0), (0, 1), (-1, 0), (0, -1)), strict=True
             ):
                 matrix[a, a], matrix[a, b], matrix[b, a], matrix[b, b] = cos, sin, -sin, cos
-        linear = turns[drawn["plane"] % len(turns), drawn["k"] % 4]
+        linear = turns[params["plane"] % len(turns), params["k"] % 4]
         matrix = axis_map(None, (linear < 0).any(axis=2) * (grid.shape - 1))
         matrix[:, :3, :3] = linear
         spacing = None if grid.spacing is None else (grid.spacing[:, None] @ abs(linear))[:, 0]
         return Move(matrix, (grid.shape[:, None] @ abs(linear))[:, 0], spacing)
+
+    def _lower(self) -> ResampleOp:
+        return ResampleOp(move=self._move, frame=Frame.STAYS, swaps_axes=True)
 
 
 def _turn_parts() -> Floats:
@@ -129,10 +149,10 @@ class RandomAffine(Bordered):
     `p_scale`. Where it only shifts or does nothing, `size` is cut at n // 2 − size // 2.
     """
 
-    degrees: RandomByAxis = setting(random_by_axis(FINITE), default=0)
-    scale: RandomByAxis = setting(random_by_axis(POSITIVE), default=1)
-    shear: RandomByAxis = setting(random_by_axis(FINITE), default=0)
-    shift: RandomByAxis = setting(random_by_axis(FINITE), default=0)
+    degrees: RandomByAxis = setting(RandomByAxisReader(FINITE), default=0)
+    scale: RandomByAxis = setting(RandomByAxisReader(POSITIVE), default=1)
+    shear: RandomByAxis = setting(RandomByAxisReader(FINITE), default=0)
+    shift: RandomByAxis = setting(RandomByAxisReader(FINITE), default=0)
     p: float = setting(PROBABILITY, default=1, kw_only=True)
     p_rotate: float = setting(PROBABILITY, default=1, kw_only=True)
     p_scale: float = setting(PROBABILITY, default=1, kw_only=True)
@@ -140,48 +160,57 @@ class RandomAffine(Bordered):
     size: Size | None = setting(optional(read_size), default=None, kw_only=True)
     use_spacing: bool = setting(flag, default=True, kw_only=True)
     interpolation: str = setting(read_interpolation, default="linear", kw_only=True)
-    _exact = False
 
-    @property
-    def _fixes_size(self) -> bool:  # type: ignore[override]
-        return self.size is not None
+    @functools.cached_property
+    def _chances(self) -> Floats:
+        return np.array([self.p, self.p_rotate, self.p_scale])
+
+    @functools.cached_property
+    def _scaled_axes(self) -> Flags:
+        return np.array([axis in self.scale_axes for axis in SPATIAL])
 
     def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
-        chances = rng.uniform(3) < (self.p, self.p_rotate, self.p_scale)
+        chances = rng.uniform(3) < self._chances
         applies = chances[:, :1]
-        chances = chances & applies
-        scales = chances[:, 2:] & [axis in self.scale_axes for axis in SPATIAL]
-        drawn = {
+        if self.p < 1:
+            chances = chances & applies
+        scales = chances[:, 2:] if len(self.scale_axes) == 3 else chances[:, 2:] & self._scaled_axes
+        params = {
             "degrees": np.where(chances[:, 1:2], sample_axes(self.degrees, rng, 0.0, True), 0.0),
             "scale": np.where(scales, sample_axes(self.scale, rng, 1.0, False), 1.0),
         }
         for name, parameter in (("shear", self.shear), ("shift", self.shift)):
             if parameter != 0:
-                drawn[name] = np.where(applies, sample_axes(parameter, rng, 0.0, True), 0.0)
-        return drawn
+                params[name] = np.where(applies, sample_axes(parameter, rng, 0.0, True), 0.0)
+        return params
 
-    def _move(self, drawn: StepParams, grid: GridInfo) -> Move:
-        shape = grid.shape
+    def _move(self, params: StepParams, grid: GridInfo) -> Move:
+        shape, degrees, scale = grid.shape, params["degrees"], params["scale"]
+        shear, shift = params.get("shear"), params.get("shift")
         size = shape if self.size is None else np.array([self.size])
-        degrees, scale = drawn["degrees"], drawn["scale"]
-        offset = np.zeros(scale.shape) + (shape // 2 - size // 2)
-        changed = ((degrees != 0) | (scale != 1) | (drawn.get("shear", 0) != 0)).any(
-            axis=1, keepdims=True
-        )
-        if not changed.any():
-            return Move(axis_map(None, offset + drawn.get("shift", 0)), size, grid.spacing)
+        offset = shape // 2 - size // 2
+        changed = np.logical_or(degrees, scale != 1)
+        changed = changed if shear is None else np.logical_or(changed, shear)
+        if not np.count_nonzero(changed):
+            matrix = axis_map(None, offset if shift is None else offset + shift)
+            return Move(matrix, size, grid.spacing, shift is None)
         linear = _rotation(degrees)
-        if "shear" in drawn:  # each axis gains that much of the next, and W of D
-            shear = np.tile(np.eye(3), (len(linear), 1, 1))
-            shear[:, [0, 1, 2], [1, 2, 0]] = drawn["shear"]
-            linear = linear @ shear
+        if shear is not None:  # each axis gains that much of the next, and W of D
+            shearing = np.tile(np.eye(3), (len(linear), 1, 1))
+            shearing[:, [0, 1, 2], [1, 2, 0]] = shear
+            linear = linear @ shearing
         linear *= scale[:, None]
         if self.use_spacing and grid.spacing is not None:
             linear *= grid.spacing[:, None] / grid.spacing[:, :, None]
         centred = (shape - 1 - (linear @ (size - 1)[:, :, None])[:, :, 0]) / 2
-        matrix = axis_map(None, np.where(changed, centred, offset) + drawn.get("shift", 0))
+        offset = np.where(np.logical_or.reduce(changed, 1, keepdims=True), centred, offset)
+        matrix = axis_map(None, offset if shift is None else offset + shift)
         matrix[:, :3, :3] = linear
-        return Move(matrix, size, grid.spacing)
+        return Move(matrix, size, grid.spacing, False)
+
+    def _lower(self) -> ResampleOp:
+        traits = {"interpolation": self.interpolation, "fixes_size": self.size is not None}
+        return self._bordered_op(self._move, frame=Frame.CENTRED, **traits)
 
 
 class RandomElastic(Bordered):
@@ -190,11 +219,10 @@ class RandomElastic(Bordered):
     Each point moves by up to `magnitude` voxels along each axis, and no voxel moves further.
     """
 
-    magnitude: RandomByAxis = setting(random_by_axis(NOT_NEGATIVE))
+    magnitude: RandomByAxis = setting(RandomByAxisReader(NOT_NEGATIVE))
     grid: Size = setting(triple(whole(4, 32)), default=7)
     p: float = setting(PROBABILITY, default=1, kw_only=True)
     interpolation: str = setting(read_interpolation, default="linear", kw_only=True)
-    _exact = False
 
     @property
     def _chance(self) -> float:
@@ -204,5 +232,8 @@ class RandomElastic(Bordered):
         magnitude = sample_axes(self.magnitude, rng, 0.0, False)[:, None, None, None]
         return {"points": (2 * rng.uniform(*np.array(self.grid).tolist(), 3) - 1) * magnitude}
 
-    def _move(self, drawn: StepParams, grid: GridInfo) -> Move:
-        return Move(np.eye(4)[None], grid.shape, grid.spacing)
+    def _move(self, params: StepParams, grid: GridInfo) -> Move:
+        return Move(IDENTITY, grid.shape, grid.spacing)
+
+    def _lower(self) -> ResampleOp:
+        return self._bordered_op(self._move, interpolation=self.interpolation, grid=self.grid)

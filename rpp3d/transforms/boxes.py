@@ -1,27 +1,23 @@
 """Steps that change a volume's size and keep its orientation."""
 
-from collections.abc import Mapping, Sequence
+import abc
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rpp3d.errors import ArgumentError
-from rpp3d.geometry.parameters import Floats, Ints
+from rpp3d.geometry.parameters import Flags, Floats, Ints
 from rpp3d.kernels.copy.gather import BORDERS
-from rpp3d.transforms.fields import (
-    POSITIVE,
-    PROBABILITY,
-    Numbers,
-    fills,
-    one_of,
-    optional,
-    triple,
-    whole,
-)
+from rpp3d.program.domains import POSITIVE, PROBABILITY
+from rpp3d.program.drawn import GridInfo, Move, StepParams, axis_map
+from rpp3d.program.ops import Frame, ResampleOp
+from rpp3d.transforms.fields import Numbers, fills, one_of, optional, triple, whole
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
-from rpp3d.transforms.step import GridInfo, Move, Spatial, StepParams, axis_map
+from rpp3d.transforms.step import Spatial
 
 Size = int | Sequence[int] | NDArray[np.integer[Any]]
 read_size = triple(whole(1))
@@ -32,24 +28,36 @@ class Bordered(Spatial):
     border: str = setting(one_of(BORDERS), default="constant", kw_only=True)
     fill: float | Mapping[str, float] = setting(fills, default=0, kw_only=True)
 
-    def _reads_outside(self, shape: Ints) -> bool:
-        return True
+    def _bordered_op(
+        self, move: Callable[[StepParams, GridInfo], Move], **traits: Any
+    ) -> ResampleOp:
+        traits.setdefault("reads_outside", True)
+        return ResampleOp(move=move, border=self.border, fill=self.fill, **traits)
 
 
-class _Crop(Bordered):
+class _Crop(Bordered, abc.ABC):
     size: Size = setting(read_size)
-    _fixes_size = True
 
-    def _reads_outside(self, shape: Ints) -> bool:
-        return bool((shape < self.size).any())
+    @functools.cached_property
+    def _size(self) -> Ints:
+        return np.array([self.size])
+
+    @abc.abstractmethod
+    def _move(self, params: StepParams, grid: GridInfo) -> Move: ...
+
+    def _pads(self, shape: Ints) -> Flags:
+        pads: Flags = np.logical_or.reduce(shape < self._size, 1)
+        return pads
+
+    def _lower(self) -> ResampleOp:
+        return self._bordered_op(self._move, reads_outside=self._pads, fixes_size=True)
 
 
 class CenterCrop(_Crop):
     """The box of `size` that starts at n // 2 − size // 2."""
 
-    def _move(self, drawn: StepParams, grid: GridInfo) -> Move:
-        size = np.array([self.size])
-        return Move(axis_map(None, grid.shape // 2 - size // 2), size, grid.spacing)
+    def _move(self, params: StepParams, grid: GridInfo) -> Move:
+        return Move(axis_map(None, grid.shape // 2 - self._size // 2), self._size, grid.spacing)
 
 
 class RandomCrop(_Crop):
@@ -63,39 +71,45 @@ class RandomCrop(_Crop):
     foreground: float = setting(PROBABILITY, default=0)
     components: int | None = setting(optional(whole(1)), default=None, kw_only=True)
 
+    @property
+    def _measures(self) -> bool:
+        return self.foreground > 0
+
     def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
-        room = grid.shape - self.size
+        room = grid.shape - self._size
         start = rng.integers(room + 1, 3)
-        if self.foreground:
+        if grid.foreground:
             numbers = rng.uniform(6)
-            for sample in (numbers[:, 0] < self.foreground).nonzero()[0].tolist():
-                if (chosen := self._near_foreground(grid, sample, numbers[sample])) is not None:
-                    start[sample] = np.minimum(chosen, room[sample % len(room)]).clip(0)
-        return {"start": np.where(room < 0, -(-room // 2), start)}
+            if samples := (numbers[:, 0] < self.foreground).nonzero()[0].tolist():
+                found = grid.foreground(samples, numbers.take(samples, 0)[:, 1:3], self.components)
+                for sample, location in zip(samples, found, strict=True):
+                    if location is not None:
+                        own_room = room[sample % len(room)]
+                        near = self._start_near(location, own_room, numbers[sample, 3:])
+                        start[sample] = np.maximum(np.minimum(near, own_room), 0)
+        if min(room.ravel().tolist()) < 0:
+            start = np.where(room < 0, -(-room // 2), start)
+        return {"start": start}
 
-    def _near_foreground(self, grid: GridInfo, sample: int, numbers: Floats) -> Floats | None:
-        classes, matrix = grid.foreground(sample, self.components)
-        present = [classes[key] for key in sorted(classes) if len(classes[key])]
-        if not present:
-            return None
-        locations = present[int(numbers[1] * len(present))]
-        location = np.array(locations[int(numbers[2] * len(locations))], float).reshape(-1, 3)
-        location[1:] -= 1  # a box's last voxel
-        if matrix is not None:
-            back = np.linalg.inv(matrix)
-            middle = back[:3, :3] @ location.mean(axis=0) + back[:3, 3]
-            half = abs(back[:3, :3]) @ (location[-1] - location[0]) / 2
-            location = np.rint([middle - half, middle + half][: len(location)])
-        size = np.array(self.size)
+    def _start_near(self, location: Floats, room: Ints, numbers: Floats) -> Any:
         if len(location) == 1:
-            return np.asarray(location[0] - size // 2)
-        flush = location[0], location[1] + 1 - size  # with either end of the box
-        low, high = np.minimum(*flush).clip(0), np.maximum(*flush)
-        high = np.minimum(high, grid.shape[sample % len(grid.shape)] - size)
-        return np.asarray(low + np.floor(numbers[3:] * (high - low + 1)))
+            return location[0] - self._size[0] // 2
+        flush = location[0], location[1] + 1 - self._size[0]  # with either end of the box
+        low, high = np.minimum(*flush).clip(0), np.minimum(np.maximum(*flush), room)
+        return low + np.floor(numbers * (high - low + 1))
 
-    def _move(self, drawn: StepParams, grid: GridInfo) -> Move:
-        return Move(axis_map(None, drawn["start"]), np.array([self.size]), grid.spacing)
+    def _check_replayed(self, params: StepParams, grid: GridInfo) -> None:
+        start, room = params["start"], grid.shape - self._size
+        outside = ((start < np.minimum(room, 0)) | (start > np.maximum(room, 0))).any(1)
+        if outside.any():
+            sample = int(outside.argmax())
+            raise ArgumentError(
+                f"the draw's start is {start[sample].tolist()} for sample {sample}, which puts a "
+                f"crop of {self.size} outside its volume"
+            )
+
+    def _move(self, params: StepParams, grid: GridInfo) -> Move:
+        return Move(axis_map(None, params["start"]), self._size, grid.spacing)
 
 
 class Pad(Bordered):
@@ -109,32 +123,41 @@ class Pad(Bordered):
     size: Size = setting(read_size, default=1, kw_only=True)
     multiple: Size = setting(read_size, default=1, kw_only=True)
 
-    def _move(self, drawn: StepParams, grid: GridInfo) -> Move:
+    def _move(self, params: StepParams, grid: GridInfo) -> Move:
         least = grid.shape + np.array(self.before) + np.array(self.after or self.before)
         shape = -(-np.maximum(least, self.size) // self.multiple) * self.multiple
         return Move(axis_map(None, -((shape - least) // 2) - self.before), shape, grid.spacing)
+
+    def _lower(self) -> ResampleOp:
+        return self._bordered_op(self._move)
 
 
 class Stretching(Spatial):
     """Keeps the faces of the volume where they are, and clamps at the edge, as `resize` does."""
 
     interpolation: str = setting(read_interpolation, default="linear", kw_only=True)
-    _exact = False
 
     def _stretch(self, grid: GridInfo, shape: Ints) -> Move:
         scale = grid.shape / shape
         spacing = None if grid.spacing is None else grid.spacing * scale
-        return Move(axis_map(scale, (scale - 1) / 2), shape, spacing)
+        return Move(axis_map(scale, (scale - 1) / 2), shape, spacing, False)
+
+    def _stretching_op(
+        self, move: Callable[[StepParams, GridInfo], Move], **traits: Any
+    ) -> ResampleOp:
+        return ResampleOp(move=move, interpolation=self.interpolation, stretches=True, **traits)
 
 
 class Resize(Stretching):
     """Resamples to `size`."""
 
     size: Size = setting(read_size)
-    _fixes_size = True
 
-    def _move(self, drawn: StepParams, grid: GridInfo) -> Move:
+    def _move(self, params: StepParams, grid: GridInfo) -> Move:
         return self._stretch(grid, np.array([self.size]))
+
+    def _lower(self) -> ResampleOp:
+        return self._stretching_op(self._move, fixes_size=True)
 
 
 class Resample(Stretching):
@@ -142,8 +165,11 @@ class Resample(Stretching):
 
     spacing: Numbers = setting(triple(POSITIVE))
 
-    def _move(self, drawn: StepParams, grid: GridInfo) -> Move:
+    def _move(self, params: StepParams, grid: GridInfo) -> Move:
         if grid.spacing is None:
             raise ArgumentError("it needs the input's spacing: pass Volumes, files or spacing=")
         shape = np.rint(grid.shape * grid.spacing / self.spacing).clip(1, 2**40)
         return self._stretch(grid, shape.astype(np.int64))
+
+    def _lower(self) -> ResampleOp:
+        return self._stretching_op(self._move, frame=Frame.RESPACED)

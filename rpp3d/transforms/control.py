@@ -5,11 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rpp3d.errors import ArgumentError, ArgumentTypeError
+from rpp3d.program.call_ops import BatchCallOp
+from rpp3d.program.domains import NOT_NEGATIVE, PROBABILITY
+from rpp3d.program.drawn import GridInfo, StepParams
 from rpp3d.transforms.distributions import check_weights, choose
-from rpp3d.transforms.fields import NOT_NEGATIVE, PROBABILITY, each, optional, text
+from rpp3d.transforms.fields import each, optional, text
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
-from rpp3d.transforms.step import MAX_STEPS, GridInfo, Intensity, Spatial, Step, StepParams
+from rpp3d.transforms.step import MAX_STEPS, Step
 
 
 def read_step(value: Any, argument: str) -> Step:
@@ -29,11 +32,12 @@ class OneOf(Step):
     steps: Sequence[Step] = setting(each(read_step, 256))
     weights: Sequence[float] | None = setting(optional(each(NOT_NEGATIVE)), default=None)
     p: float = setting(PROBABILITY, default=1, kw_only=True)
+    _chooses = _is_by_sample = True
 
     def _check(self) -> None:
         check_weights(self.weights, len(self.steps))
         for step in self.steps:
-            if not isinstance(step, Spatial | Intensity | OneOf):
+            if not step._is_by_sample:
                 raise ArgumentError(
                     f"{type(step).__name__} acts on a whole batch, so samples cannot choose it; "
                     "use spatial and intensity steps"
@@ -49,6 +53,10 @@ class OneOf(Step):
     @property
     def _chance(self) -> float:
         return self.p
+
+    @property
+    def _children(self) -> Sequence[Step]:
+        return self.steps
 
     def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
         return {"choice": choose(rng.uniform(), self.weights, len(self.steps))}
@@ -69,3 +77,6 @@ class Lambda(Step):
 
     function: Callable[[Any], Any] = setting(_function)
     keys: Sequence[str] | None = setting(optional(each(text)), default=None, kw_only=True)
+
+    def _lower(self) -> BatchCallOp:
+        return BatchCallOp(function=self.function, keys=tuple(self.keys) if self.keys else None)

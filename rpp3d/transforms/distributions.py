@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,8 @@ import numpy as np
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import Floats
-from rpp3d.transforms.fields import (
-    FINITE,
-    NOT_NEGATIVE,
-    Domain,
-    Numbers,
-    Reader,
-    each,
-    is_sequence,
-    keyed,
-    optional,
-)
+from rpp3d.program.domains import FINITE, NOT_NEGATIVE, Domain
+from rpp3d.transforms.fields import Numbers, each, is_sequence, keyed, optional
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import Settings, setting
 
@@ -122,8 +114,14 @@ Random = Numbers | Distribution
 RandomByAxis = Random | Mapping[str, Random]
 
 
-def random(domain: Domain) -> Reader:
-    def read(value: Any, argument: str) -> float | Distribution:
+@dataclass(frozen=True)
+class RandomReader:
+    """Reads a random parameter, all of whose values must lie in a domain."""
+
+    domain: Domain
+
+    def __call__(self, value: Any, argument: str) -> Any:
+        domain = self.domain
         if is_sequence(value):
             if len(value) != 2:
                 raise ArgumentError(
@@ -148,15 +146,13 @@ def random(domain: Domain) -> Reader:
             )
         return value
 
-    return read
 
+class RandomByAxisReader(RandomReader):
+    """Reads a random parameter, or a mapping with one for each of some axes."""
 
-def random_by_axis(domain: Domain) -> Reader:
-    def read(value: Any, argument: str) -> Any:
-        reader = keyed(SPATIAL, random(domain)) if isinstance(value, Mapping) else random(domain)
-        return reader(value, argument)
-
-    return read
+    def __call__(self, value: Any, argument: str) -> Any:
+        one = RandomReader(self.domain)
+        return (keyed(SPATIAL, one) if isinstance(value, Mapping) else one)(value, argument)
 
 
 def sample(parameter: Any, rng: StepRng, *shape: int) -> Floats:

@@ -4,7 +4,6 @@ import math
 import numbers
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,39 +13,11 @@ from rpp3d.errors import ArgumentError, ArgumentTypeError, unknown
 from rpp3d.geometry.anatomy import ANATOMICAL, anatomical_names
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import integer, integers
+from rpp3d.program.domains import EXTENDED
+from rpp3d.program.roles import ROLES
 
 Reader = Callable[[Any, str], Any]
 Numbers = float | np.number[Any] | Sequence[float] | NDArray[Any]  # one, or several
-ROLES = ("image", "label", "map")
-_LARGEST = float(np.finfo(np.float32).max)
-
-
-@dataclass(frozen=True)
-class Domain:
-    name: str
-    low: float
-    high: float
-
-    def __call__(self, value: Any, argument: str) -> float:
-        if getattr(value, "ndim", None) == 0:  # such as a tensor's mean
-            value = value.item()
-        if isinstance(value, bool) or not isinstance(value, numbers.Real):
-            raise ArgumentTypeError(f"{argument} is {value!r}; expected a number")
-        try:
-            number = float(value)
-        except OverflowError:
-            raise ArgumentError(f"{argument} is beyond the largest float") from None
-        if not self.low <= number <= self.high:
-            raise ArgumentError(f"{argument} is {value}; it must be {self.name}")
-        return number
-
-
-FINITE = Domain("finite", -_LARGEST, _LARGEST)
-POSITIVE = Domain("positive", 1e-30, _LARGEST)
-NOT_NEGATIVE = Domain("zero or more", 0, _LARGEST)
-PROBABILITY = Domain("from 0 to 1", 0, 1)
-FRACTION = Domain("above 0 and at most 1", 1e-30, 1)
-EXTENDED = Domain("a number or infinite", -math.inf, math.inf)
 
 
 def is_sequence(value: Any) -> bool:
@@ -182,7 +153,3 @@ def fills(value: Any, argument: str) -> float | dict[str, float]:
     if isinstance(value, Mapping):
         return dict(keyed(ROLES, _fill_value)(value, argument))
     return _fill_value(value, argument)
-
-
-def fill_for(fill: float | Mapping[str, float], role: str) -> float:
-    return fill.get(role, 0) if isinstance(fill, Mapping) else fill

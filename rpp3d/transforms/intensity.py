@@ -1,68 +1,92 @@
 """Steps that change each voxel of an image on its own."""
 
-from collections.abc import Sequence
+import abc
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rpp3d.errors import ArgumentError
-from rpp3d.geometry.parameters import Floats
+from rpp3d.geometry.parameters import Ints
 from rpp3d.kernels.pointwise import stages
 from rpp3d.kernels.pointwise.stages import Stage
+from rpp3d.program.domains import (
+    CLIP_BOUND,
+    FINITE,
+    GAMMA_EXPONENT,
+    NOISE_STD,
+    NORMALIZE_STD,
+    NOT_NEGATIVE,
+    Domain,
+)
+from rpp3d.program.drawn import GridInfo, StepParams
 from rpp3d.transforms.distributions import (
     Random,
     RandomByAxis,
-    random,
-    random_by_axis,
+    RandomByAxisReader,
+    RandomReader,
     sample,
     sample_axes,
 )
-from rpp3d.transforms.fields import (
-    EXTENDED,
-    FINITE,
-    NOT_NEGATIVE,
-    POSITIVE,
-    Numbers,
-    flag,
-    one_or_each,
-    optional,
-    whole,
-)
+from rpp3d.transforms.fields import Numbers, flag, one_or_each, optional, whole
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
-from rpp3d.transforms.step import GridInfo, Intensity, StepParams
+from rpp3d.transforms.step import GivenStatistics, Intensity
 
 ByChannel = Numbers | None
 
 
-def _by_channel(value: Any, argument: str, rng: StepRng, grid: GridInfo) -> Floats:
-    """A fixed value, or one for each channel, in the form of a drawn one."""
-    row = np.array(value, float, ndmin=2)
-    if type(value) is tuple and len(value) != grid.channels:
-        raise ArgumentError(f"{argument} has {len(value)} values, for {grid.channels} channels")
-    return row.repeat(rng.count, 0)
+class _ByChannel(Intensity):
+    """A step whose arguments are not random, and may have a value for each channel."""
+
+    @property
+    @abc.abstractmethod
+    def _given(self) -> dict[str, ByChannel]: ...
+
+    def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
+        for name, value in self._given.items():
+            if type(value) is tuple and len(value) != grid.channels:
+                raise ArgumentError(f"{name} has {len(value)} values, for {grid.channels} channels")
+        return super()._draw(rng, grid)
+
+    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
+        largest = FINITE.high  # keeps a recorded draw within JSON's numbers
+        return {
+            name: np.array(value, float, ndmin=2).clip(-largest, largest).repeat(rng.count, 0)
+            for name, value in self._given.items()
+            if value is not None
+        }
 
 
-class Normalize(Intensity):
+class Normalize(_ByChannel):
     """As `rpp3d.normalize`. `mean` and `std` are not random: a list has one for each channel."""
 
     mean: ByChannel = setting(optional(one_or_each(FINITE)), default=None)
-    std: ByChannel = setting(optional(one_or_each(POSITIVE)), default=None)
+    std: ByChannel = setting(optional(one_or_each(NORMALIZE_STD)), default=None)
     nonzero: bool = setting(flag, default=False, kw_only=True)
 
-    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
-        given = {"mean": self.mean, "std": self.std}
-        return {k: _by_channel(v, k, rng, grid) for k, v in given.items() if v is not None}
+    @property
+    def _given(self) -> dict[str, ByChannel]:
+        return {"mean": self.mean, "std": self.std}
 
-    def _actions(self, drawn: StepParams, shape: Sequence[int]) -> list[Stage]:
-        return [stages.standardize(drawn.get("mean"), drawn.get("std"), self.nonzero)]
+    def _domains(self) -> dict[str, Domain]:
+        return {"std": NORMALIZE_STD}
+
+    def _with_given_statistics(self) -> GivenStatistics | None:
+        if not (names := [name for name, value in self._given.items() if value is None]):
+            return None
+        ones: Any = dict.fromkeys(names, 1)
+        return GivenStatistics(replace(self, **ones), names, self.nonzero)
+
+    def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
+        return [stages.standardize(params.get("mean"), params.get("std"), self.nonzero)]
 
 
-class Clip(Intensity):
+class Clip(_ByChannel):
     """As `rpp3d.clip`. The bounds are not random: a list has one for each channel."""
 
-    low: ByChannel = setting(optional(one_or_each(EXTENDED)), default=None)
-    high: ByChannel = setting(optional(one_or_each(EXTENDED)), default=None)
+    low: ByChannel = setting(optional(one_or_each(CLIP_BOUND)), default=None)
+    high: ByChannel = setting(optional(one_or_each(CLIP_BOUND)), default=None)
 
     def _check(self) -> None:
         if self.low is None or self.high is None:
@@ -73,95 +97,75 @@ class Clip(Intensity):
                 f"low is {self.low} and high {self.high}; each low needs a high above it"
             )
 
-    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
-        given = {"low": self.low, "high": self.high}
-        largest = FINITE.high  # keeps a recorded draw within JSON's numbers
-        return {
-            k: _by_channel(v, k, rng, grid).clip(-largest, largest)
-            for k, v in given.items()
-            if v is not None
-        }
+    @property
+    def _given(self) -> dict[str, ByChannel]:
+        return {"low": self.low, "high": self.high}
 
-    def _actions(self, drawn: StepParams, shape: Sequence[int]) -> list[Stage]:
-        return [stages.clip(drawn.get("low", -np.inf), drawn.get("high", np.inf))]
+    def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
+        return [stages.clip(params.get("low", -np.inf), params.get("high", np.inf))]
 
 
 class Brightness(Intensity):
     """Multiplies by `factor`."""
 
-    factor: Random = setting(random(FINITE))
+    factor: Random = setting(RandomReader(FINITE))
 
-    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
-        return {"factor": sample(self.factor, rng, columns)}
-
-    def _actions(self, drawn: StepParams, shape: Sequence[int]) -> list[Stage]:
-        return [stages.scale_shift(drawn["factor"], 0)]
+    def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
+        return [stages.scale_shift(params["factor"], 0)]
 
 
 class Shift(Intensity):
     """Adds `offset`."""
 
-    offset: Random = setting(random(FINITE))
+    offset: Random = setting(RandomReader(FINITE))
 
-    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
-        return {"offset": sample(self.offset, rng, columns)}
-
-    def _actions(self, drawn: StepParams, shape: Sequence[int]) -> list[Stage]:
-        return [stages.scale_shift(1, drawn["offset"])]
+    def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
+        return [stages.scale_shift(1, params["offset"])]
 
 
 class Contrast(Intensity):
     """As `rpp3d.contrast`."""
 
-    factor: Random = setting(random(FINITE))
+    factor: Random = setting(RandomReader(FINITE))
 
-    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
-        return {"factor": sample(self.factor, rng, columns)}
-
-    def _actions(self, drawn: StepParams, shape: Sequence[int]) -> list[Stage]:
-        return [stages.contrast(drawn["factor"])]
+    def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
+        return [stages.contrast(params["factor"])]
 
 
 class Gamma(Intensity):
     """As `rpp3d.gamma`."""
 
-    exponent: Random = setting(random(POSITIVE))
+    exponent: Random = setting(RandomReader(GAMMA_EXPONENT))
     keep_stats: bool = setting(flag, default=False, kw_only=True)
     invert: bool = setting(flag, default=False, kw_only=True)
 
-    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
-        return {"exponent": sample(self.exponent, rng, columns)}
-
-    def _actions(self, drawn: StepParams, shape: Sequence[int]) -> list[Stage]:
-        curve = stages.gamma(drawn["exponent"], self.invert)
+    def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
+        curve = stages.gamma(params["exponent"], self.invert)
         return [curve, stages.RESTORE_STATISTICS] if self.keep_stats else [curve]
 
 
 class _Noise(Intensity):
-    std: Random = setting(random(NOT_NEGATIVE))
+    std: Random = setting(RandomReader(NOISE_STD))
 
     def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
-        return {"seed": rng.integers(2**53, 1), "std": sample(self.std, rng, columns)}
+        return {"seed": rng.integers(2**53, 1), **super()._parameters(rng, columns, grid)}
 
 
 class GaussianNoise(_Noise):
     """As `rpp3d.gaussian_noise`."""
 
-    mean: Random = setting(random(FINITE), default=0, kw_only=True)
+    mean: Random = setting(RandomReader(FINITE), default=0, kw_only=True)
 
-    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
-        return super()._parameters(rng, columns, grid) | {"mean": sample(self.mean, rng, columns)}
-
-    def _actions(self, drawn: StepParams, shape: Sequence[int]) -> list[Stage]:
-        seeds = drawn["seed"][:, 0].view(np.uint64)
-        return [stages.gaussian_noise(seeds, drawn["std"], drawn["mean"])]
+    def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
+        seeds = params["seed"][:, 0].view(np.uint64)
+        return [stages.gaussian_noise(seeds, params["std"], params["mean"])]
 
 
 class RicianNoise(_Noise):
     """The magnitude of x + a + bi, where a and b are normal with `std`."""
 
-    def _actions(self, drawn: StepParams, shape: Sequence[int]) -> list[Stage]:
-        return [stages.rician_noise(drawn["seed"][:, 0].view(np.uint64), drawn["std"])]
+    def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
+        return [stages.rician_noise(params["seed"][:, 0].view(np.uint64), params["std"])]
 
 
 class BiasField(Intensity):
@@ -170,7 +174,7 @@ class BiasField(Intensity):
     The cubic has no constant term, and its other coefficients lie evenly within ±`strength`.
     """
 
-    strength: Random = setting(random(NOT_NEGATIVE), default=0.2)
+    strength: Random = setting(RandomReader(NOT_NEGATIVE), default=0.2)
 
     def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
         strength = sample(self.strength, rng, columns, 1)
@@ -178,8 +182,8 @@ class BiasField(Intensity):
         coefficients[:, :, 0] = 0
         return {"coefficients": coefficients}
 
-    def _actions(self, drawn: StepParams, shape: Sequence[int]) -> list[Stage]:
-        return [stages.bias_field(shape, drawn["coefficients"])]
+    def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
+        return [stages.bias_field(shape, params["coefficients"])]
 
 
 class Cutout(Intensity):
@@ -188,9 +192,9 @@ class Cutout(Intensity):
     An axis that a mapping leaves out is covered whole.
     """
 
-    size: RandomByAxis = setting(random_by_axis(NOT_NEGATIVE))
+    size: RandomByAxis = setting(RandomByAxisReader(NOT_NEGATIVE))
     count: int = setting(whole(1, 16), default=1)
-    fill: Random = setting(random(FINITE), default=0, kw_only=True)
+    fill: Random = setting(RandomReader(FINITE), default=0, kw_only=True)
 
     def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
         shape = grid.shape[:, None, None]
@@ -199,8 +203,8 @@ class Cutout(Intensity):
         start = rng.integers(shape - sides + 1, columns, self.count, 3)
         return {"start": start, "size": sides, "fill": sample(self.fill, rng, columns)}
 
-    def _actions(self, drawn: StepParams, shape: Sequence[int]) -> list[Stage]:
-        start, size = drawn["start"], drawn["size"]
+    def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
+        start, size = params["start"], params["size"]
         return [
-            stages.cutout(start[:, :, k], size[:, :, k], drawn["fill"]) for k in range(self.count)
+            stages.cutout(start[:, :, k], size[:, :, k], params["fill"]) for k in range(self.count)
         ]

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rpp3d.errors import ArgumentError
+from rpp3d.program.domains import FINITE, FRACTION
+from rpp3d.program.label_ops import MaskOp, RegionsOp, RemapOp, ScalesOp
 from rpp3d.transforms.fields import (
-    FINITE,
-    FRACTION,
     each,
     is_sequence,
     label_value,
@@ -37,6 +37,10 @@ class RemapLabels(Step):
 
     mapping: Mapping[int, int] | Sequence[Sequence[int]] = setting(_mapping)
 
+    def _lower(self) -> RemapOp:
+        pairs: Any = self.mapping
+        return RemapOp(mapping=dict(pairs))
+
 
 def _region(value: Any, argument: str) -> tuple[int, ...]:
     values = sorted(value) if isinstance(value, set | frozenset) else value
@@ -48,6 +52,9 @@ class Regions(Step):
 
     regions: Sequence[Any] = setting(each(_region, 1024))
 
+    def _lower(self) -> RegionsOp:
+        return RegionsOp(regions=tuple(self.regions))
+
 
 class MaskImage(Step):
     """Sets the images' `channels`, by default all, to `fill` where the label `key` is below 0."""
@@ -55,6 +62,9 @@ class MaskImage(Step):
     channels: Sequence[int] | None = setting(optional(each(whole(0))), default=None)
     fill: float = setting(FINITE, default=0, kw_only=True)
     key: str = setting(text, default="label", kw_only=True)
+
+    def _lower(self) -> MaskOp:
+        return MaskOp(label=self.key, channels=tuple(self.channels or ()), fill=self.fill)
 
 
 class DeepSupervision(Step):
@@ -64,3 +74,8 @@ class DeepSupervision(Step):
     """
 
     scales: Sequence[float | Sequence[float]] = setting(each(triple(FRACTION), 32))
+    _is_last = True
+
+    def _lower(self) -> ScalesOp:
+        scales: Any = self.scales
+        return ScalesOp(scales=scales)

@@ -53,3 +53,8 @@ class StepRng:
     def integers(self, limit: NDArray[np.int64] | int, *shape: int) -> NDArray[np.int64]:
         """From 0 up to but not including `limit`."""
         return (self.uniform(*shape) * limit).astype(np.int64)
+
+
+def example_rng(count: int) -> StepRng:
+    """Numbers for a draw that is made only to see the forms of its values."""
+    return StepRng(np.zeros(count, np.uint64), 0, np.zeros((count, 0)))

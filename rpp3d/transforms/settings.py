@@ -1,6 +1,7 @@
 """The base of steps and distributions: frozen values whose fields check themselves."""
 
 import dataclasses
+import functools
 from typing import Any, ClassVar, dataclass_transform
 
 from rpp3d.errors import within
@@ -35,6 +36,13 @@ class Settings:
             for field in sorted(dataclasses.fields(self), key=lambda field: bool(field.kw_only))
             if field.default is dataclasses.MISSING
             or getattr(self, field.name) != field.metadata["reader"](field.default, field.name)
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds nothing that was only worked out from the fields."""
+        kind, cached = type(self), functools.cached_property
+        return {
+            k: v for k, v in vars(self).items() if not isinstance(getattr(kind, k, None), cached)
         }
 
     def __repr__(self) -> str:

@@ -1,86 +1,89 @@
-"""What a pipeline asks of each kind of step."""
+"""What a pipeline asks of a step: that it draws its values, and lowers to an op."""
 
 import abc
-from collections.abc import Callable, Mapping, Sequence
+import dataclasses
+import functools
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rpp3d.arrays.spec import Spec
-from rpp3d.geometry.parameters import Floats, Ints
-from rpp3d.kernels.passes import Epilogue, Pass
+from rpp3d.errors import ArgumentError
+from rpp3d.geometry.parameters import Ints
 from rpp3d.kernels.pointwise.stages import Stage
-from rpp3d.transforms.fields import PROBABILITY, flag
-from rpp3d.transforms.rng import StepRng
+from rpp3d.program.domains import FINITE, PROBABILITY, Domain
+from rpp3d.program.drawn import GridInfo, StepParams
+from rpp3d.program.ops import Op, StageOp
+from rpp3d.transforms.distributions import RandomReader, sample
+from rpp3d.transforms.fields import flag
+from rpp3d.transforms.rng import StepRng, example_rng
 from rpp3d.transforms.settings import Settings, setting
 
-MAX_STEPS = 1024  # of a pipeline, with those within a OneOf
-
-# What a step drew, by name. Each array has a row for each sample.
-StepParams = dict[str, NDArray[Any]]
-# Where a class lies in a sample: (K,3) voxels, or (K,6) boxes as start and end.
-Locations = Mapping[Any, Ints]
+MAX_STEPS = 1024  # of a pipeline, with those within others
 
 
-class GridInfo(NamedTuple):
-    """The batch as a step finds it. `shape` and `spacing` have one row, or one for each sample."""
+class GivenStatistics(NamedTuple):
+    """A step that is told a case's statistics, in place of one that would measure them."""
 
-    channels: int  # of all images together
-    shape: Ints
-    spacing: Floats | None
-    # (sample, components): its foreground, and the map from here to the indices that that is in
-    foreground: Callable[[int, int | None], tuple[Locations, Floats | None]]
-    orientation: Ints | None = None  # the axis along which each of LR, AP and SI runs
+    step: "Step"
+    names: list[str]  # of the parameters, "mean" or "std", that must be put into what it draws
+    nonzero: bool
 
 
 class Step(Settings):
+    _chooses: ClassVar[bool] = False  # whether each sample takes only one of its children
+    _is_last: ClassVar[bool] = False  # whether no step may follow it
+
     @property
     def _chance(self) -> float:
         """How likely the step is to apply to a sample at all."""
         return 1.0
 
+    @property
+    def _children(self) -> Sequence["Step"]:
+        return ()
+
+    @property
+    def _is_by_sample(self) -> bool:
+        """Whether the step can apply to some samples of a batch and leave the others."""
+        return False
+
+    @property
+    def _measures(self) -> bool:
+        """Whether the step needs to know where the foreground is before it can draw."""
+        return False
+
     def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
         return {}
 
+    def _lower(self) -> Op | None:
+        """The op that does the step's work. A step that only holds others has none."""
+        return None
 
-class Move(NamedTuple):
-    """A map from the indices after a step to those before it."""
+    def _with_given_statistics(self) -> GivenStatistics | None:
+        return None
 
-    matrix: Floats  # (1,4,4) or (N,4,4)
-    shape: Ints
-    spacing: Floats | None
+    def _domains(self) -> dict[str, Domain]:
+        """What the drawn values of each name may be, by the argument of that name."""
+        readers = {field.name: field.metadata["reader"] for field in dataclasses.fields(self)}
+        return {name: r.domain for name, r in readers.items() if hasattr(r, "domain")}
 
-
-class Spatial(Step, abc.ABC):
-    _exact: ClassVar[bool] = True  # whether it only ever moves whole voxels
-    _fixes_size: ClassVar[bool] = False
-
-    @abc.abstractmethod
-    def _move(self, drawn: StepParams, grid: GridInfo) -> Move: ...
-
-    def _reads_outside(self, shape: Ints) -> bool:
-        """Whether it may read beyond a volume of this shape. It then has `border` and `fill`."""
-        return False
-
-
-_IDENTITY = np.eye(4)[None]
-
-
-def axis_map(scale: Any, offset: Any) -> Floats:
-    """The maps index · scale + offset. The offset has a row for each."""
-    matrix = _IDENTITY.repeat(len(offset), 0)
-    if scale is not None:
-        matrix.reshape(-1, 16)[:, :15:5] = scale
-    matrix[:, :3, 3] = offset
-    return matrix
+    def _check_replayed(self, params: StepParams, grid: GridInfo) -> None:
+        """Refuses recorded values that the step could never run with."""
+        domains = self._domains()
+        for name, values in params.items():
+            if values.dtype.kind == "f":
+                domain = domains.get(name, FINITE)
+                if (wrong := values[(values < domain.low) | (values > domain.high)]).size:
+                    raise ArgumentError(
+                        f"the draw's {name} holds {wrong[0]}; it must be {domain.name}"
+                    )
 
 
-class Filter(NamedTuple):
-    """An action that reads neighbours, and so needs a pass of its own."""
+class Spatial(Step):
+    """A step that lowers to a ResampleOp."""
 
-    plan: Callable[[Spec, Spec, Epilogue], Pass]
-    parameters: tuple[NDArray[Any], ...]  # each (N, 1 or C, 3)
+    _is_by_sample = True
 
 
 class Intensity(Step, abc.ABC):
@@ -93,20 +96,33 @@ class Intensity(Step, abc.ABC):
     p: float = setting(PROBABILITY, default=1, kw_only=True)
     p_channel: float = setting(PROBABILITY, default=1, kw_only=True)
     per_channel: bool = setting(flag, default=False, kw_only=True)
+    _is_by_sample = True
 
     @property
     def _chance(self) -> float:
         return self.p
 
     def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
-        drawn = self._parameters(rng, grid.channels if self.per_channel else 1, grid)
+        params = self._parameters(rng, grid.channels if self.per_channel else 1, grid)
         if self.p_channel < 1:
-            drawn["channels"] = rng.uniform(grid.channels) < self.p_channel
-        return drawn
+            params["channels"] = rng.uniform(grid.channels) < self.p_channel
+        return params
+
+    @functools.cached_property
+    def _random(self) -> dict[str, Any]:
+        """The arguments that are random parameters without axes, in the order of their fields."""
+        fields = (f for f in dataclasses.fields(self) if type(f.metadata["reader"]) is RandomReader)
+        return {field.name: getattr(self, field.name) for field in fields}
+
+    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
+        return {name: sample(value, rng, columns) for name, value in self._random.items()}
 
     @abc.abstractmethod
-    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams: ...
+    def _stages(self, params: StepParams, shape: Ints) -> Sequence[Stage]:
+        """The stages for images of these sizes. Their kinds are the same whatever was drawn."""
 
-    @abc.abstractmethod
-    def _actions(self, drawn: StepParams, shape: Sequence[int]) -> Sequence[Stage | Filter]:
-        """Always of the same kinds, whatever was drawn."""
+    def _lower(self) -> StageOp:
+        grid = GridInfo(np.ones((1, 3), np.int64))
+        example = self._stages(self._parameters(example_rng(1), 1, grid), grid.shape)
+        kinds = tuple(stage.kind for stage in example)
+        return StageOp(kinds=kinds, stages=self._stages, takes_all_channels=self.p_channel == 1)

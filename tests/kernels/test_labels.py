@@ -6,7 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rpp3d
+from rpp3d import transforms as T
 from rpp3d.arrays.batch import as_batch
+from rpp3d.kernels.elements import fill_pattern
 from rpp3d.kernels.labels import lookup
 
 from support.targets import BFLOAT16
@@ -32,9 +34,13 @@ def replaced(sample, keys, row):
     return [table.get(v, v) for v in map(int, sample.ravel().tolist())]
 
 
+def relabel(x, y, keys, values):
+    lookup.relabeller(batch(y).spec, batch(x).spec, keys, values)(batch(x), batch(y))
+
+
 def check_in_place(target, x, keys, values):
     y = target.put(x)
-    lookup.relabel(batch(y), batch(y), keys, values)
+    relabel(y, y, keys, values)
     for n, got in enumerate(target.get(y)):
         assert got.ravel().tolist() == replaced(x[n], keys, values[n % len(values)])
 
@@ -77,7 +83,7 @@ def test_long_tables_and_large_batches(target, count, keys):
 def test_other_voxels_saturate(target):
     x = draw([-1, 0, 4, 300, 301], "i2")
     y = target.put(np.zeros(x.shape, "u1"))
-    lookup.relabel(batch(target.put(x)), batch(y), (300,), np.array([[3]]))
+    relabel(target.put(x), y, (300,), np.array([[3]]))
     assert np.array_equal(target.get(y), np.where(x == 300, 3, x.clip(0, 255)))
 
 
@@ -85,7 +91,7 @@ def test_other_voxels_saturate(target):
 def test_a_value_that_does_not_fit_is_refused(dtype, value):
     x = np.ones((2, 1, 2, 2, 2), dtype)
     with pytest.raises(rpp3d.Error, match=f"sample 1 is to become {value}"):
-        lookup.relabel(batch(x), batch(x), (1,), np.array([[0], [value]]))
+        relabel(x, x, (1,), np.array([[0], [value]]))
     assert x.all()
 
 
@@ -95,7 +101,8 @@ def test_regions(target, view, count, width):
     regions = ((1, 2, 3), (), *((c % 90, 2, -1) for c in range(count - 2)))
     x = VIEWS[view](draw(range(12), "u1", (2, 1, 3, 3, width)))
     y = target.put(VIEWS[view](np.ones((2, count, 3, 3, width), bool)))
-    lookup.regions(batch(target.put(x)), batch(y), regions)
+    src, dst = batch(target.put(x)), batch(y)
+    lookup.region_finder(dst.spec, src.spec, regions)(src, dst)
     for sample, got in zip(x, target.get(y), strict=True):
         assert np.array_equal(got, [np.isin(sample[0], region) for region in regions])
 
@@ -106,19 +113,23 @@ def test_mask(target, view, width):
     label = VIEWS[view](draw([-1, -1, -2, 0, 1], "i2", (2, 2, 3, 5, width)))
     image = VIEWS[view](draw(range(99), "f4", (2, 10, 3, 5, width)))
     y = target.put(image)
-    lookup.mask(batch(target.put(label)), batch(y), (9, 0, 2), -1.5)
+    src, dst = batch(target.put(label)), batch(y)
+    lookup.masker(dst.spec, src.spec, (9, 0, 2), fill_pattern(-1.5, dst.spec.dtype))(src, dst)
     chosen = np.isin(np.arange(10), (9, 0, 2))[:, None, None, None]
     for seg, before, got in zip(label, image, target.get(y), strict=True):
         assert np.array_equal(got, np.where(chosen & (seg[0] < 0), -1.5, before))
 
 
-def test_bad_arguments_are_refused():
-    label, image = batch(np.zeros((2, 2, 3, 3, 3), "i2")), batch(np.zeros((2, 1, 3, 3, 3), "?"))
-    with pytest.raises(rpp3d.Error, match="channel 1 is to be masked"):
-        lookup.mask(label, image, (1,), 0)
-    with pytest.raises(rpp3d.Error, match="2 channels; regions need one"):
-        lookup.regions(label, image, ((1,),))
-    with pytest.raises(rpp3d.Error, match="sizes must agree"):
-        lookup.relabel(label, image, (), np.zeros((1, 0), int))
-    with pytest.raises(rpp3d.Error, match="named twice"):
-        lookup.relabel(label, label, (1, 1), np.zeros((1, 2), int))
+@pytest.mark.parametrize(
+    ("step", "words"),
+    [
+        (lambda: T.MaskImage([1]), "MaskImage: channels holds 1, and the image has 1"),
+        (lambda: T.MaskImage(key="seg"), "no label named 'seg'"),
+        (lambda: T.Regions([1]), "Regions: the label has 2 channels"),
+        (lambda: T.RemapLabels([(1, 2), (1, 3)]), "two new values"),
+    ],
+)
+def test_bad_arguments_are_refused(step, words):
+    given = {"label": np.zeros((2, 2, 3, 3, 3), "i2"), "image": np.zeros((2, 1, 3, 3, 3), "f4")}
+    with pytest.raises(rpp3d.Error, match=words):
+        rpp3d.Pipeline([step()])(given)

@@ -9,7 +9,7 @@ from rpp3d.kernels.elements import fill_pattern
 from rpp3d.kernels.passes import Epilogue
 from rpp3d.kernels.pointwise import stages
 from rpp3d.kernels.reduce.statistics import MOMENTS_BYTES
-from rpp3d.kernels.warp.warp import Warp
+from rpp3d.kernels.warp.warp import Elastic, Warp, WarpArgs
 
 from support.warp_reference import positions, sample, turn
 
@@ -41,7 +41,7 @@ def test_labels_in_a_box_with_a_fill_that_the_source_cannot_hold(target, border)
     given, out = target.put(x), target.put(np.zeros((4, 1, *RESULT), "i2"))
     src, dst = as_batch(given, "NCDHW"), as_batch(out, "NCDHW")
     warp = Warp(src.spec, dst.spec, "label", border, fill_pattern(-1, dst.spec.dtype), None)
-    warp((src, dst), warp.template, MATRICES, EXACT, box)
+    warp.run(src, dst, WarpArgs(MATRICES, EXACT, box))
     got = target.get(out)
     for n in range(2):
         part = x[n, 0, 1:8, 2:11, 3:23].astype("i2")
@@ -65,12 +65,12 @@ def test_an_elastic_warp_with_a_chain_and_moments(target):
     warp = Warp(
         src.spec, dst.spec, "linear", "hard", fill_pattern(5, dst.spec.dtype), epilogue, GRID
     )
-    moments = target.put(np.zeros((4, warp.blocks, warp.lanes, MOMENTS_BYTES // 8)))
-    lanes = warp.template.copy()
-    lanes["src"] = lanes["src"].reshape(4, 2)[:, ::-1].ravel()
-    lanes["on"], lanes["p"], lanes["measure"] = [1, 0] * 4, (2, 3), 1
-    buffers = (src, dst, as_batch(moments, "NCDHW"))
-    warp(buffers, lanes, MATRICES, EXACT, elastic=(bends, to_grid, points.astype("f4")))
+    moments = target.put(np.zeros((4, warp.blocks[0], warp.planes.lanes, MOMENTS_BYTES // 8)))
+    columns = {"lane.src": warp.planes.offsets(src.spec, src.starts())[:, ::-1]}
+    for name, value in {"on": [[1, 0]], "p": [[[2, 3]]], "measure": [[1]]}.items():
+        columns[f"lane.{name}"] = np.array(value)
+    args = WarpArgs(MATRICES, EXACT, elastic=Elastic(bends, to_grid, points))
+    warp((src, dst, as_batch(moments, "NCDHW")), columns, None, args)
     got = target.get(out)
     for n in range(4):
         at = positions(MATRICES[n], RESULT) + bends[n] * spline(points[n], to_grid[n])

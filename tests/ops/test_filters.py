@@ -11,9 +11,9 @@ from rpp3d.arrays.batch import as_batch
 from rpp3d.kernels.filter import wide_blur
 from rpp3d.kernels.filter.blur import MAX_RADIUS, Blur
 from rpp3d.kernels.filter.low_resolution import LowResolution
-from rpp3d.kernels.passes import Epilogue
+from rpp3d.kernels.passes import Epilogue, no_stages
 from rpp3d.kernels.pointwise import stages
-from rpp3d.ops import filters
+from rpp3d.program.chain import plan_chain
 
 from support import needs
 from support.contract import Contract, Op
@@ -141,9 +141,9 @@ def little_room(monkeypatch):
     """Wide blurs take the thinnest slabs, of one bundle at a time."""
     monkeypatch.setattr(wide_blur, "GPU_TEMPORARY_BYTES", 1)
     monkeypatch.setattr(wide_blur, "CPU_TEMPORARY_BYTES", 1)
-    filters._plan.cache_clear()
+    plan_chain.cache_clear()
     yield
-    filters._plan.cache_clear()
+    plan_chain.cache_clear()
 
 
 def test_a_wide_blur_in_slabs(target, layout, little_room):
@@ -255,10 +255,10 @@ def test_bad_arguments(name, arguments, message):
 
 def test_a_pass_refuses_a_radius_that_it_was_not_planned_for():
     x, out = (as_batch(uniform(4, 4, 4), "NCDHW") for _ in range(2))
-    blur = Blur(x.spec, out.spec, None, 3, "reflect")
+    blur = Blur(x.spec, out.spec, no_stages(x.spec, out.spec), 3, "reflect")
     for radius in (-1, 4):
         with pytest.raises(rpp3d.Error, match=f"radius is {radius}"):
-            blur((x, out), np.zeros(1, blur.lane_type), np.ones((1, 3)), np.array([[1, radius, 1]]))
+            blur((x, out), {}, None, np.ones((1, 3)), np.array([[1, radius, 1]]))
 
 
 @pytest.mark.parametrize("radius", [3, 9, None], ids=["blur", "wide-blur", "low_resolution"])
@@ -273,19 +273,22 @@ def test_a_pass_mirrors_applies_its_chain_and_measures(target, layout, radius, l
     src, dst = (as_batch(target.put(in_layout(a, layout)), layout) for a in arrays)
     moments = as_batch(target.put(np.zeros((1, 400, 6))), "NCDHW")
     chain = [stages.scale_shift(2, 0), stages.gaussian_noise(np.array([5], np.uint64), 0.1, 0)]
-    epilogue = Epilogue(stages.chain_macros([stage.kind for stage in chain], "f32"), 48)
+    epilogue = Epilogue(
+        stages.chain_macros([stage.kind for stage in chain], "f32"), 48, partial=True
+    )
     if radius is None:
         run, parameters = LowResolution(src.spec, dst.spec, epilogue), (SCALE,)
     else:
         run = Blur(src.spec, dst.spec, epilogue, radius, "reflect")
         parameters = (SIGMA, np.full((3, 3), radius))
-    lanes = np.zeros(3, run.lane_type)
-    lanes["src"] = lanes["dst"] = planes * dst.spec.strides[0, 0]
-    lanes["plane"] = lanes["channel"] = planes
-    lanes["mirror"] = [sum(1 << axis for axis in axes) for axes in mirrors]
-    lanes["on"], lanes["measure"] = [1, 3, 0], [2, 1, 0]
-    lanes["p"] = stages.parameter_table(chain)[0]
-    run((src, dst, moments), lanes, *parameters)
+    lanes = {
+        "mirror": [sum(1 << axis for axis in axes) for axes in mirrors],
+        "on": [1, 3, 0],
+        "measure": [2, 1, 0],
+        "p": [[np.ravel(value)[0] for stage in chain for value in stage.values]],
+    }
+    columns = {f"lane.{name}": np.array(values)[:, None] for name, values in lanes.items()}
+    run((src, dst, moments), columns, planes, *parameters)
 
     got = np.moveaxis(target.get(dst.value), layout.index("C"), 1)[0]
     noise = rpp3d.gaussian_noise(np.zeros_like(x), 0.1, seed=[5])[0]
@@ -297,9 +300,9 @@ def test_a_pass_mirrors_applies_its_chain_and_measures(target, layout, radius, l
         close(got[plane], np.flip(expected, mirrors[job]), 1e-4)
     rows = target.get(moments.value)[0]
     assert not rows[0].any()
-    assert not rows[1 + 2 * run.blocks :].any()
+    assert not rows[1 + 2 * run.blocks[0] :].any()
     for job, values in enumerate((got[3][got[3] != 0].astype("f8"), got[0].astype("f8"))):
-        blocks = rows[1 + job * run.blocks :][: run.blocks]
+        blocks = rows[1 + job * run.blocks[0] :][: run.blocks[0]]
         count, pivot, total, squares, low, high = blocks[blocks[:, 0] > 0].T
         assert (count.sum(), low.min(), high.max()) == (values.size, values.min(), values.max())
         close((total + count * pivot).sum(), values.sum())

@@ -187,7 +187,8 @@ def test_explain_warns_of_a_statistic_before_a_crop():
         ([FLIP, T.Normalize()], {}, 2),
         ([FLIP, T.Normalize()], {"dtype": "float16"}, 3),
         ([T.GaussianBlur(1)], {}, 1),
-        ([T.GaussianBlur(5)], {}, 3),
+        ([T.GaussianBlur(5)], {}, 2),
+        ([T.GaussianBlur(50)], {}, 3),
     ],
 )
 def test_explain_counts_the_passes(steps, options, passes):

@@ -10,14 +10,14 @@ from rpp3d.kernels.copy.gather import copy_if_overlapping, gather
 
 
 @cached_on_spec
-def _is_usable(spec: Spec) -> bool:
+def is_usable(spec: Spec) -> bool:
     alignment = alignment_of(spec.alignment, spec.strides * (spec.shape > 1))
     return alignment >= spec.dtype.size or not is_gpu(spec.allocator)
 
 
 def readable(x: Batch) -> Batch:
     """The input, or an aligned copy of it."""
-    if _is_usable(x.spec):
+    if is_usable(x.spec):
         return x
     copy = empty_like(x)
     gather(x, copy)
@@ -28,7 +28,7 @@ def run_aligned(src: Batch, dst: Batch, run: Callable[[Batch, Batch], None]) -> 
     """Calls `run(src, dst)`, through an aligned copy of either where it needs one."""
     if dst.spec.is_empty:
         return
-    target = dst if _is_usable(dst.spec) else empty_like(dst)
+    target = dst if is_usable(dst.spec) else empty_like(dst)
     run(readable(src), target)
     if target is not dst:
         gather(target, dst)

@@ -8,11 +8,12 @@ from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import Spec, alignment_of
 from rpp3d.backends.kernel import MAX_THREADS
 from rpp3d.backends.launch import block_threads, is_gpu
-from rpp3d.backends.tables import Table
+from rpp3d.backends.tables import Columns
 from rpp3d.errors import ArgumentError
+from rpp3d.geometry.parameters import Ints
 from rpp3d.kernels.copy.gather import BORDERS
-from rpp3d.kernels.filter.boxes import Box, Columns, bundle_size, column_box
-from rpp3d.kernels.filter.filter_pass import FilterPass, measures, real_type
+from rpp3d.kernels.filter.boxes import Box, ColumnNeeds, bundle_size, column_box
+from rpp3d.kernels.filter.filter_pass import FilterPass, real_type
 from rpp3d.kernels.filter.wide_blur import MAX_RADIUS as MAX_RADIUS
 from rpp3d.kernels.filter.wide_blur import WideBlur
 from rpp3d.kernels.passes import Epilogue
@@ -39,15 +40,13 @@ def radius_class(radius: int) -> int:
 
 
 class Blur:
-    """A `Pass`. It takes each lane's sigma and radius, both as (lanes, 3)."""
-
-    lanes = 1
+    """A `PlaneKernel` that takes each job's sigma and radius along D, H and W."""
 
     def __init__(
         self,
         src: Spec,
         dst: Spec,
-        epilogue: Epilogue | None,
+        epilogue: Epilogue,
         most_radius: int,
         border: str,
         fill: float = 0,
@@ -62,22 +61,29 @@ class Blur:
             )
         else:
             self._run = WideBlur(src, dst, epilogue, bound, shared)
-        self.blocks, self.lane_type = self._run.blocks, self._run.lane_type
+        run = self._run
+        self.sweeps = run.sweeps if isinstance(run, WideBlur) else ()
+        self.planes, self.blocks, self.launches = run.planes, run.blocks, run.launches
 
-    def __call__(self, buffers: tuple[Batch, ...], lanes: Table, sigma: Any, radius: Any) -> None:
+    def __call__(
+        self,
+        buffers: tuple[Batch, ...],
+        columns: Columns,
+        rows: Ints | None,
+        sigma: Any,
+        radius: Any,
+    ) -> None:
         radius = np.asarray(radius, np.int64)
         if radius.view(np.uint64).max() > self._most_radius:  # negative ones become huge
             wrong = radius[(radius < 0) | (radius > self._most_radius)][0]
             raise ArgumentError(
                 f"the blur's radius is {wrong}; it was planned for 0 to {self._most_radius}"
             )
-        self._run(buffers, lanes, radius, sigma)
+        self._run(buffers, columns | {"extent": radius, "sigma": sigma}, rows)
 
 
-def _fused_box(
-    src: Spec, dst: Spec, epilogue: Epilogue | None, radius: int
-) -> tuple[Box, dict[str, int]]:
-    members = bundle_size(src, dst, epilogue is None)
+def _fused_box(src: Spec, dst: Spec, epilogue: Epilogue, radius: int) -> tuple[Box, dict[str, int]]:
+    members, measures = bundle_size(src, dst, epilogue.partial), epilogue.moments is not None
     if not is_gpu(dst.allocator):
         return CPU_BOX._replace(members=members), {
             "TILE_H": CPU_BOX.height,
@@ -86,16 +92,16 @@ def _fused_box(
     threads, rows = block_threads(dst, "blur", MAX_THREADS), TILE_ROWS[radius]
     width = TILE_WIDTH[radius]
     box = Box(GPU_DEPTHS, rows * threads * 4 // width, width, 1, threads)
-    narrow = real_type(src, dst, epilogue).size == 4
+    narrow = real_type(epilogue).size == 4
     # A tile of float64 leaves no room in shared memory for a block's moments.
-    if members == 1 and (narrow or not measures(epilogue)) and _suits_tiles(dst, box, radius):
+    if members == 1 and (narrow or not measures) and _suits_tiles(dst, box, radius):
         return box, {"ROWS": rows, "TILE_H": box.height, "TILE_W": width}
     tall = narrow and dst.shape[:, 2].max() > 4
     rows = COLUMN_ROWS[radius] if tall else 4
-    wanted = Columns(GPU_DEPTHS, rows, _MAX_COLUMNS_HEIGHT, margin=radius)
-    if members > 1 and epilogue is not None:  # which takes too many registers for two full blocks
+    wanted = ColumnNeeds(GPU_DEPTHS, rows, _MAX_COLUMNS_HEIGHT, margin=radius)
+    if members > 1 and (epilogue.macros["CHAIN"] or measures):  # too many registers for full blocks
         wanted = wanted._replace(max_threads=MAX_THREADS // 2)
-    return column_box("blur", dst, wanted, members, measures(epilogue)), {"ROWS": rows}
+    return column_box("blur", dst, wanted, members, measures), {"ROWS": rows}
 
 
 def _suits_tiles(dst: Spec, box: Box, radius: int) -> bool:

@@ -20,7 +20,7 @@ class Box(NamedTuple):
     margin: int = 0
 
 
-class Columns(NamedTuple):
+class ColumnNeeds(NamedTuple):
     """What a GPU kernel asks of its box, if each of its threads has a `Seat`."""
 
     depths: tuple[int, ...]
@@ -37,7 +37,7 @@ def is_ragged(src: Spec, dst: Spec) -> bool:
     return any(len(table) > 1 for table in (dst.shape, src.strides, dst.strides))
 
 
-def bundle_size(src: Spec, dst: Spec, all_planes: bool) -> int:
+def bundle_size(src: Spec, dst: Spec, partial: bool) -> int:
     """How many planes a block takes together. Those of unlike samples must not meet."""
     if not (channels_lie_last(src) or channels_lie_last(dst)):
         return 1
@@ -45,10 +45,10 @@ def bundle_size(src: Spec, dst: Spec, all_planes: bool) -> int:
     if not is_ragged(src, dst):
         count = int(channels[0])
         return -(-count // -(-count // MAX_MEMBERS))
-    return max(n for n in range(1, MAX_MEMBERS + 1 if all_planes else 2) if not any(channels % n))
+    return max(n for n in range(1, 2 if partial else MAX_MEMBERS + 1) if not any(channels % n))
 
 
-def column_box(family: str, dst: Spec, wanted: Columns, members: int, measures: bool) -> Box:
+def column_box(family: str, dst: Spec, wanted: ColumnNeeds, members: int, measures: bool) -> Box:
     """The box that leaves the fewest threads idle."""
     least = (wanted.width_step + 2 * wanted.margin) * members
     threads, wavefront = (block_threads(dst, family, work) for work in (wanted.max_threads, 1))
@@ -62,7 +62,7 @@ def column_box(family: str, dst: Spec, wanted: Columns, members: int, measures: 
 def _best_box(
     height: int,
     width: int,
-    wanted: Columns,
+    wanted: ColumnNeeds,
     members: int,
     most_threads: int,
     wavefront: int,

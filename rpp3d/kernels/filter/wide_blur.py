@@ -12,11 +12,12 @@ import numpy as np
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import Spec
 from rpp3d.backends.launch import is_gpu
-from rpp3d.backends.tables import Table
+from rpp3d.backends.tables import Columns
 from rpp3d.geometry.layouts import MAX_EXTENT
-from rpp3d.kernels.filter.boxes import Box, Columns, bundle_size, column_box, is_ragged
-from rpp3d.kernels.filter.filter_pass import FilterPass, measures, real_type
-from rpp3d.kernels.passes import Epilogue
+from rpp3d.geometry.parameters import Ints
+from rpp3d.kernels.filter.boxes import Box, ColumnNeeds, bundle_size, column_box, is_ragged
+from rpp3d.kernels.filter.filter_pass import FilterPass, real_type
+from rpp3d.kernels.passes import Epilogue, no_stages
 from rpp3d.kernels.scratch import scratch
 
 MAX_RADIUS = 512
@@ -32,28 +33,30 @@ _CPU_ROW_BYTES = 512
 
 
 class WideBlur:
-    """Takes the same calls as a `FilterPass`, for radii up to `reach`."""
+    """A wide blur takes the same calls as a `FilterPass`, for radii up to `reach`."""
 
     def __init__(
-        self, src: Spec, dst: Spec, epilogue: Epilogue | None, reach: int, shared: dict[str, Any]
+        self, src: Spec, dst: Spec, epilogue: Epilogue, reach: int, shared: dict[str, Any]
     ) -> None:
-        self._gpu, self._real = is_gpu(dst.allocator), real_type(src, dst, epilogue)
+        self._gpu, self._real = is_gpu(dst.allocator), real_type(epilogue)
         self._dst, self._shared, self._rows = dst, shared, 32 // self._real.size
-        members = bundle_size(src, dst, epilogue is None)
+        members = bundle_size(src, dst, epilogue.partial)
         self._members = members if members * (2 * reach + 2) <= _WEIGHTS else 1
         between = self._cut_slabs()
 
-        d_as_h = _d_as_h(src, between)
-        self._passes = [self._pass(*d_as_h, None, (reach, 0), (MAX_EXTENT, self._slab))]
+        d_as_h, plain = _d_as_h(src, between), no_stages(between, between)
+        self._passes = [self._pass(*d_as_h, plain, (reach, 0), (MAX_EXTENT, self._slab))]
         # A pass that blurs two axes blurs one of them in the margin of the other too.
-        box, part = self._box(dst, reach, measures(epilogue)), (self._slab, MAX_EXTENT)
+        box, part = self._box(dst, reach, epilogue.moments is not None), (self._slab, MAX_EXTENT)
         both = 2 * reach <= (box.width if self._gpu else box.height // 2)
         if not both:
-            self._passes.append(self._pass(between, between, None, (reach, 0), part))
+            self._passes.append(self._pass(between, between, plain, (reach, 0), part))
         last = self._pass(between, dst, epilogue, (reach * both, reach), part)
         self._passes.append(last)
-        self.lane_type = last.lane_type
+        self.sweeps = ("along D", "along H and W") if both else ("along D", "along H", "along W")
+        self.planes = last.planes
         self.blocks = last.blocks * max(-(-self._depth // self._slab), 1)
+        self.launches = [launch for run in self._passes for launch in run.launches]
 
     def _cut_slabs(self) -> Spec:
         """Chooses the slabs, and how many planes go together. Returns the spec between passes."""
@@ -77,7 +80,7 @@ class WideBlur:
     def _box(self, dst: Spec, reach_w: int, measured: bool) -> Box:
         if not self._gpu:
             return Box(CPU_DEPTHS, _MAX_HEIGHT, _CPU_ROW_BYTES // self._real.size, self._members)
-        wanted = Columns(GPU_DEPTHS, self._rows, _MAX_HEIGHT)
+        wanted = ColumnNeeds(GPU_DEPTHS, self._rows, _MAX_HEIGHT)
         if reach_w:
             wanted = wanted._replace(overlap=reach_w, width_step=self._rows)
         else:
@@ -88,21 +91,22 @@ class WideBlur:
         self,
         src: Spec,
         dst: Spec,
-        epilogue: Epilogue | None,
+        epilogue: Epilogue,
         reach: tuple[int, int],
         part: tuple[int, int],
     ) -> FilterPass:
         made = replace(dst, shape=np.minimum(dst.shape, (MAX_EXTENT, *part, MAX_EXTENT)))
-        box = self._box(made, reach[1], measures(epilogue))
+        box = self._box(made, reach[1], epilogue.moments is not None)
         macros = {"ROWS": self._rows} if self._gpu else {"TILE_H": box.height, "TILE_W": box.width}
         shared = {**self._shared, "reach": reach}
         return FilterPass(
             "blur_axis", src, dst, epilogue, box, shared, part, RADIUS=MAX_RADIUS, **macros
         )
 
-    def __call__(self, buffers: tuple[Batch, ...], lanes: Table, radius: Any, sigma: Any) -> None:
-        count = len(lanes) + -len(lanes) % self._members
-        together, (first, *later) = min(self._together, count), self._passes
+    def __call__(self, buffers: tuple[Batch, ...], columns: Columns, rows: Ints | None) -> None:
+        planes = len(self.blocks if rows is None else rows)
+        count = planes + -planes % self._members
+        together, later = min(self._together, count), self._passes[1:]
         half = together * self._plane_bytes
         temporary = scratch(self._dst, len(later) * half)
         numbers = np.arange(count)
@@ -110,11 +114,18 @@ class WideBlur:
         offsets = position * self._plane_bytes
         if self._beside > 1:
             offsets -= position % self._beside * (self._plane_bytes - self._real.size)
-        offsets[len(lanes) :] = offsets[len(lanes) - 1]  # idle members read what has been written
-        strides = self._slice_strides[lanes["plane"] if len(self._slice_strides) > 1 else 0]
+        offsets[planes:] = offsets[planes - 1]  # idle members read what has been written
+        strides = self._slice_strides
+        if len(strides) > 1 and rows is not None:
+            strides = strides[rows]
 
-        steps = [first.jobs(lanes, radius[:, :1], sigma[:, :1], together)]
-        steps += [run.jobs(lanes, radius, sigma, together) for run in later]
+        widths = {name: columns[name] for name in ("extent", "sigma")}
+        along_d = {name: values[:, :1] for name, values in widths.items()}
+        along_d |= {name: columns[name] for name in columns.keys() & {"lane.src"}}
+        given = along_d, *[widths] * (len(later) - 1), columns
+        steps = [
+            run.jobs(own, rows, together) for run, own in zip(self._passes, given, strict=True)
+        ]
         for launch, jobs in steps if together < count else ():
             jobs["first_block"] = launch.jobs["first_block"][position]
         # Buffers that a launch does not address by number follow, as lanes may lead into them.
@@ -128,8 +139,8 @@ class WideBlur:
             for number, (writer, reader) in enumerate(pairwise(tables)):
                 reader["part"] = part
                 start = offsets + (number * half - d * strides)
-                writer["lane"]["dst"] = reader["lane"]["src"] = start
-            tables[-1]["first_moments"] = numbers * self.blocks + slab * later[-1].blocks
+                writer["lane"]["dst"] = reader["lane"]["src"] = start[:, None]
+            tables[-1]["first_moments"] = numbers * self.blocks[0] + slab * later[-1].blocks[0]
             for begin in range(0, count, together):
                 for (launch, jobs), own in zip(steps, used, strict=True):
                     launch(*own, jobs=jobs[begin : begin + together])

@@ -1,6 +1,6 @@
 """Plans one pass of pointwise.hip."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,14 +8,14 @@ from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import Spec, alignment_of
 from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu
-from rpp3d.backends.tables import Table, as_bytes, reciprocal
+from rpp3d.backends.tables import Columns, reciprocal
 from rpp3d.geometry.parameters import Ints
 from rpp3d.kernels.elements import ctype
 from rpp3d.kernels.memory_order import voxel_step
 from rpp3d.kernels.passes import Epilogue
 from rpp3d.kernels.planes import Planes
 
-_MAX_LANES = 8
+MAX_LANES = 8
 
 
 class Walk(NamedTuple):
@@ -28,26 +28,22 @@ class Walk(NamedTuple):
 
 
 class Pointwise:
-    """The chain alone, as a `Pass`."""
+    """The stages alone, as a `PlaneKernel`. Unless it is to `write`, it only measures."""
+
+    sweeps: tuple[str, ...] = ()
 
     def __init__(
         self, src: Spec, dst: Spec, epilogue: Epilogue, walk: Walk, write: bool = True
     ) -> None:
-        self._launch, blocks = pointwise_pass(
-            src, dst, walk, epilogue.macros, {}, write, epilogue.moments
-        )
-        self._launch.load()
-        self.lanes, self.blocks = walk.planes.lanes, int(blocks[0])
-        self.template = self._launch.table()["lane"].ravel()
+        self._launch, self.blocks = _plan(src, dst, epilogue, walk, write)
+        self.planes, self.launches = walk.planes, [self._launch]
 
-    def __call__(self, buffers: tuple[Batch, ...], lanes: Table) -> None:
-        jobs = self._launch.table(len(lanes) // self.lanes)
-        as_bytes(jobs["lane"])[...] = as_bytes(lanes).reshape(-1, self.lanes)
-        self._launch(*buffers, jobs=jobs)
+    def __call__(self, buffers: tuple[Batch, ...], columns: Columns, rows: Ints | None) -> None:
+        self._launch.launch_with(columns, *buffers, rows=rows)
 
 
 def choose_walk(
-    src: Spec, dst: Spec, by_channel: bool, coordinates: bool, most_lanes: int = _MAX_LANES
+    src: Spec, dst: Spec, by_channel: bool, coordinates: bool, most_lanes: int = MAX_LANES
 ) -> Walk:
     """Unless channels must be told apart, a dense sample is taken as a single plane."""
     shape, channels = dst.shape, int(dst.shape[0, 0])
@@ -68,16 +64,9 @@ def choose_walk(
     return Walk(Planes(dst, lanes), voxels, (steps[0], steps[1]), coordinates)
 
 
-def pointwise_pass(
-    src: Spec,
-    dst: Spec,
-    walk: Walk,
-    chain: dict[str, int | str],
-    lane: dict[str, Any],
-    write: bool,
-    moments: int | None,
-) -> tuple[Launch, Ints]:
-    """One launch, and its blocks by job. It measures if told where to leave the `moments`."""
+def _plan(src: Spec, dst: Spec, epilogue: Epilogue, walk: Walk, write: bool) -> tuple[Launch, Ints]:
+    """The launch, and its blocks by job."""
+    chain, moments = epilogue.macros, epilogue.moments
     planes, lanes = walk.planes, walk.planes.lanes
     packed, gathered, threads = 1, False, 0
     if is_gpu(dst.allocator):
@@ -112,13 +101,13 @@ def pointwise_pass(
         "src_stride": src.strides[:, 1:],
         "dst_stride": dst.strides[:, 1:],
     }
-    jobs = planes.table(program, src, dst, fields)
-    for name, value in lane.items():
-        jobs["lane"][name] = value
+    jobs = epilogue.fill_in(planes.table(program, src, dst, fields))
     src_step, dst_step = walk.steps or (0, 0)
     shared = {"moments": moments or 0, "src_step": src_step, "dst_step": dst_step}
     shared["block_voxels"] = block_voxels
     blocks = -(-jobs["voxels"] // block_voxels)
+    if epilogue.partial:
+        blocks[:] = blocks.max()
     return Launch(dst.allocator, program, shared, jobs, blocks, threads), blocks
 
 

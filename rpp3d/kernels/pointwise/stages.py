@@ -3,25 +3,50 @@
 A parameter is a number, or an array that broadcasts to (N, C).
 """
 
+import enum
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rpp3d.geometry.parameters import Ints
 from rpp3d.seeds import Keys, mix
 
 Values = float | NDArray[Any]
 
 
+class Statistic(enum.IntEnum):
+    """Which statistics a stage reads. The numbers are those of chain.h."""
+
+    NONE = 0
+    OF_INPUT = 1
+    AND_OF_STAGE_BEFORE = 2
+
+
+class Position(enum.IntEnum):
+    """How much a stage reads of where its voxel lies."""
+
+    NONE = 0
+    NUMBER = 1
+    COORDINATES = 2
+
+
 class Kind(NamedTuple):
-    """What a kernel must know of a stage when it is compiled."""
+    """What must be known of a stage when its kernels are compiled."""
 
     function: str
     parameters: int
-    statistics: int = 0  # 1: reads those of its input; 2: also those that the stage before read
+    statistics: Statistic = Statistic.NONE
     nonzero: bool = False  # whether zeros are left out of those statistics
-    position: int = 0  # 1: reads a voxel's number; 2: its coordinates
+    position: Position = Position.NONE
+    # For a stage that reads neighbours, and so has a kernel of its own: its class and settings.
+    stencil: tuple[Any, ...] = ()
+
+    @property
+    def is_barrier(self) -> bool:
+        """Whether the stage needs all of a plane finished before it can begin."""
+        return bool(self.statistics or self.stencil)
 
 
 class Stage(NamedTuple):
@@ -29,21 +54,27 @@ class Stage(NamedTuple):
     values: tuple[Values, ...]
 
 
-def _stage(function: str, *values: Values, **traits: Any) -> Stage:
+def stage(function: str, *values: Values, **traits: Any) -> Stage:
+    """The function of this name in stages.h, with its parameters. `traits` are those of a Kind."""
     return Stage(Kind(function, len(values), **traits), values)
 
 
-MAGNITUDE, LOG, LOG1P = _stage("magnitude"), _stage("logarithm"), _stage("logarithm_1p")
+def stencil(planner: Any, settings: tuple[Any, ...], *values: NDArray[Any]) -> Stage:
+    """A `PlaneKernel` as a stage. Its values broadcast to (N, C, 3), for D, H and W."""
+    return Stage(Kind("", 0, stencil=(planner, *settings)), values)
+
+
+MAGNITUDE, LOG, LOG1P = stage("magnitude"), stage("logarithm"), stage("logarithm_1p")
 # Follows a stage that reads statistics, and gives back the mean and std that it was given.
-RESTORE_STATISTICS = _stage("restore_statistics", statistics=2)
+RESTORE_STATISTICS = stage("restore_statistics", statistics=Statistic.AND_OF_STAGE_BEFORE)
 
 
 def scale_shift(scale: Values, shift: Values) -> Stage:
-    return _stage("scale_shift", scale, shift)
+    return stage("scale_shift", scale, shift)
 
 
 def clip(low: Values, high: Values) -> Stage:
-    return _stage("clip", low, high)
+    return stage("clip", low, high)
 
 
 def standardize(mean: Values | None, std: Values | None, nonzero: bool) -> Stage:
@@ -53,41 +84,47 @@ def standardize(mean: Values | None, std: Values | None, nonzero: bool) -> Stage
     rough = np.ldexp(np.trunc(fraction * 2**24), exponent - 24)  # float32 holds this part exactly
     rest = given - rough
     per_std = np.nan if std is None else 1 / std
-    measures = mean is None or std is None
-    return _stage(
-        "standardize", rough, rest, per_std, nonzero, statistics=int(measures), nonzero=nonzero
-    )
+    measured = Statistic.OF_INPUT if mean is None or std is None else Statistic.NONE
+    return stage("standardize", rough, rest, per_std, nonzero, statistics=measured, nonzero=nonzero)
 
 
 def contrast(factor: Values) -> Stage:
-    return _stage("contrast", factor, statistics=1)
+    return stage("contrast", factor, statistics=Statistic.OF_INPUT)
 
 
 def gamma(exponent: Values, invert: Values) -> Stage:
-    return _stage("gamma_curve", exponent, invert, statistics=1)
+    return stage("gamma_curve", exponent, invert, statistics=Statistic.OF_INPUT)
 
 
 def gaussian_noise(seeds: Keys, std: Values, mean: Values) -> Stage:
     """`seeds` is (N,)."""
-    return _stage("gaussian_noise", *_seed_pieces(seeds), std, mean, position=1)
+    return stage("gaussian_noise", *_seed_pieces(seeds), std, mean, position=Position.NUMBER)
 
 
 def rician_noise(seeds: Keys, std: Values) -> Stage:
-    return _stage("rician_noise", *_seed_pieces(seeds), std, position=1)
+    return stage("rician_noise", *_seed_pieces(seeds), std, position=Position.NUMBER)
 
 
 BIAS_TERMS = 20
 
 
-def bias_field(shape: Sequence[int], coefficients: NDArray[Any]) -> Stage:
-    """`coefficients` has BIAS_TERMS along its last axis."""
-    steps = [2 / max(size - 1, 1) for size in shape]
-    return _stage("bias_field", *steps, *np.moveaxis(coefficients, -1, 0), position=2)
+def bias_field(shape: Ints, coefficients: NDArray[Any]) -> Stage:
+    """`shape` has one row or N, and `coefficients` has BIAS_TERMS along its last axis."""
+    steps = 2 / np.maximum(shape.T[:, :, None] - 1, 1)
+    return stage(
+        "bias_field", *steps, *np.moveaxis(coefficients, -1, 0), position=Position.COORDINATES
+    )
 
 
 def cutout(start: NDArray[Any], size: NDArray[Any], fill: Values) -> Stage:
     """`start` and `size` have D, H and W along their last axis."""
-    return _stage("cutout", *np.moveaxis(start, -1, 0), *np.moveaxis(size, -1, 0), fill, position=2)
+    return stage(
+        "cutout",
+        *np.moveaxis(start, -1, 0),
+        *np.moveaxis(size, -1, 0),
+        fill,
+        position=Position.COORDINATES,
+    )
 
 
 _PIECE_SHIFTS, _PIECE_MASK = np.array([0, 22, 44], np.uint64)[:, None, None], np.uint64(2**22 - 1)
@@ -102,8 +139,8 @@ def chain_macros(kinds: Sequence[Kind], real: str, included: int = -1) -> dict[s
     """For chain.h. Only the stages with a bit in `included` are compiled."""
     calls, first = [], 0
     for number, kind in enumerate(kinds):
-        if included >> number & 1:
-            calls.append(f"STAGE({number},{kind.function},{first},{kind.statistics})")
+        if included >> number & 1 and not kind.stencil:
+            calls.append(f"STAGE({number},{kind.function},{first},{int(kind.statistics)})")
         first += kind.parameters
     return {
         "REAL": real,
@@ -111,14 +148,3 @@ def chain_macros(kinds: Sequence[Kind], real: str, included: int = -1) -> dict[s
         "PARAMETERS": max(first, 1),
         "SLOTS": len(kinds),
     }
-
-
-def parameter_table(stages: Sequence[Stage]) -> NDArray[np.float64]:
-    """All parameters, as an array that broadcasts to (N, C, PARAMETERS)."""
-    values = [value for stage in stages for value in stage.values]
-    shapes = [(1, 1, *value.shape)[-2:] for value in values if isinstance(value, np.ndarray)]
-    count, channels = map(max, zip((1, 1), (1, 1), *shapes, strict=True))
-    table = np.zeros((count, channels, max(len(values), 1)))
-    for column, value in enumerate(values):
-        table[:, :, column] = value
-    return table

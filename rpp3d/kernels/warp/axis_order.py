@@ -4,20 +4,16 @@ On a GPU the warp takes them on, as its tiles can be read in one order and writt
 The CPU's loops run along rows, so there the source is copied into the result's order first.
 """
 
-from typing import Any
-
-import numpy as np
-
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.results import empty_like
 from rpp3d.arrays.spec import Spec, cached_on_spec
 from rpp3d.backends.launch import is_gpu
-from rpp3d.backends.tables import Table
+from rpp3d.backends.tables import Columns
 from rpp3d.geometry.parameters import Ints
 from rpp3d.kernels.copy.gather import Padding, gather
 from rpp3d.kernels.memory_order import channels_lie_last, fastest_axis
 from rpp3d.kernels.passes import Epilogue
-from rpp3d.kernels.warp.warp import Warp
+from rpp3d.kernels.warp.warp import Warp, shifted_by
 
 _FEWEST_VOXELS = 2**16  # below this, the order makes no difference worth another kernel
 _MOST_READ = 16  # a result that is smaller yet is quicker made than the source is copied
@@ -47,25 +43,25 @@ def c_order_pays(src: Spec, dst: Spec) -> bool:
     return bool(read <= _MOST_READ * made)
 
 
-class TransposingPointwise(Warp):
-    """The chain alone, as a `Pass` over all planes."""
+class TransposingPointwise:
+    """The stages alone, as a `PlaneKernel` over all planes."""
+
+    sweeps: tuple[str, ...] = ()
 
     def __init__(self, src: Spec, dst: Spec, epilogue: Epilogue) -> None:
-        super().__init__(src, dst, "exact", "edge", 0, epilogue)
-        self._identity = np.eye(3, 4)[None].repeat(dst.count, 0), np.ones(dst.count, bool)
+        warp = self._warp = Warp(src, dst, "exact", "edge", 0, epilogue)
+        self.planes, self.blocks, self.launches = warp.planes, warp.blocks, warp.launches
+        self._identity = shifted_by(0, dst.count)
 
-    def __call__(self, buffers: tuple[Batch, ...], lanes: Table, *_: Any, **__: Any) -> None:
-        super().__call__(buffers, lanes, *self._identity)
+    def __call__(self, buffers: tuple[Batch, ...], columns: Columns, rows: None) -> None:
+        self._warp(buffers, columns, rows, self._identity)
 
 
 def transposing_crop(src: Batch, dst: Batch, start: Ints, padding: Padding) -> None:
     """As `gather`, with a shift along D, H and W alone."""
-    warp, count = _padded_warp(dst.spec, src.spec, padding), dst.spec.count
-    matrices = np.eye(3, 4)[None].repeat(count, 0)
-    matrices[:, :, 3] = start
-    warp((src, dst), warp.located(src, dst), matrices, np.ones(count, bool))
+    _padded_warp(dst.spec, src.spec, padding).run(src, dst, shifted_by(start, dst.spec.count))
 
 
 @cached_on_spec
 def _padded_warp(dst: Spec, src: Spec, padding: Padding) -> Warp:
-    return Warp(src, dst, "exact", padding.border, padding.fill, None)
+    return Warp(src, dst, "exact", padding.border, padding.fill)

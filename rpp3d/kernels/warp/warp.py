@@ -1,31 +1,61 @@
 """Plans and runs warp.hip: one resample of each plane, with a chain of stages after it."""
 
+from typing import NamedTuple
+
 import numpy as np
-from numpy.typing import NDArray
 
 from rpp3d.arrays.batch import Batch
-from rpp3d.arrays.spec import Spec, alignment_of
+from rpp3d.arrays.spec import Spec, alignment_of, cached_on_spec
 from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import Launch, is_gpu
-from rpp3d.backends.tables import Columns, Table, as_bytes, fill_in, reciprocal
-from rpp3d.geometry.parameters import Floats, Ints
+from rpp3d.backends.tables import Columns, reciprocal
+from rpp3d.errors import ArgumentError
+from rpp3d.geometry.layouts import SPATIAL
+from rpp3d.geometry.parameters import Flags, Floats, Ints
 from rpp3d.kernels.copy.gather import BORDERS
-from rpp3d.kernels.elements import arithmetic_type, ctype
-from rpp3d.kernels.passes import Epilogue
+from rpp3d.kernels.elements import ctype
+from rpp3d.kernels.passes import Epilogue, no_stages
 from rpp3d.kernels.planes import Planes
-from rpp3d.kernels.pointwise.stages import chain_macros
 from rpp3d.kernels.scratch import uploaded
 from rpp3d.kernels.warp.tiles import tiling
 
 INTERPOLATIONS = ("nearest", "linear", "cubic", "label")
 _BORDERS = (*BORDERS, "hard")  # as numbered in warp_sample.h
 
-Flags = NDArray[np.bool_]
-Elastic = tuple[Flags, Floats, Floats]
+
+class Elastic(NamedTuple):
+    """A uniform cubic B-spline for each sample, which is added to the index of the source."""
+
+    bends: Flags  # whether the sample has one
+    to_grid: Floats  # (N,3,4), from an index of the result to the grid
+    points: Floats  # (N,D,H,W,3)
+
+
+class WarpArgs(NamedTuple):
+    """The values of one call of a warp. Each has a row for each sample."""
+
+    matrices: Floats  # (N,3,4), from an index of the result to one of the source
+    exact: Flags  # whether the matrix is whole numbers
+    box: Ints | None = None  # the start and size of the part of the source that counts
+    elastic: Elastic | None = None
+    field: Ints | None = None  # where in buffer 3 the sample's displacements begin
+
+    def of(self, rows: slice) -> "WarpArgs":
+        """The values of some samples, for a warp without a field."""
+        box = None if self.box is None else self.box[rows]
+        elastic = self.elastic and Elastic._make(part[rows] for part in self.elastic)
+        return WarpArgs(self.matrices[rows], self.exact[rows], box, elastic)
+
+
+def shifted_by(start: Ints | int, count: int) -> WarpArgs:
+    """The values with which voxel o of the result is voxel o + start of the source."""
+    matrices = np.eye(3, 4)[None].repeat(count, 0)
+    matrices[:, :, 3] = start
+    return WarpArgs(matrices, np.ones(count, bool))
 
 
 class Warp:
-    """A `Pass` whose src and dst may differ in size and dtype. Every call has all the planes.
+    """A `PlaneKernel` whose src and dst may differ in size. Every call has all the planes.
 
     The interpolation may also be "exact", if every map will be whole numbers.
     `fill` is a `fill_pattern` of dst's dtype. The border "hard" gives the fill beyond the outer
@@ -36,6 +66,8 @@ class Warp:
     other channels than their own.
     """
 
+    sweeps: tuple[str, ...] = ()
+
     def __init__(
         self,
         src: Spec,
@@ -43,18 +75,17 @@ class Warp:
         interpolation: str,
         border: str,
         fill: int,
-        epilogue: Epilogue | None,
+        epilogue: Epilogue | None = None,
         grid: tuple[int, int, int] | None = None,
         *,
         field: Spec | None = None,
         scaled: bool = False,
         shuffled: bool = False,
     ) -> None:
-        chain, moments = epilogue or Epilogue(
-            chain_macros((), ctype(arithmetic_type(src.dtype, dst.dtype)))
-        )
+        epilogue = epilogue or no_stages(src, dst)
+        chain, moments = epilogue.macros, epilogue.moments
         cut = tiling(src, dst, interpolation, moments is not None, int(chain["PARAMETERS"]))
-        self.lanes, self.planes, self._dst = cut.lanes, Planes(dst, cut.lanes), dst
+        self.planes, self._dst = Planes(dst, cut.lanes), dst
         src_stride, dst_stride = (s.strides[:, 1:] * (s.shape[:, 1:] > 1) for s in (src, dst))
         reach = max(int((abs(s.strides) * s.shape)[:, 1:].sum(axis=1).max()) for s in (src, dst))
         program = kernel(
@@ -62,9 +93,9 @@ class Warp:
             SRC=ctype(src.dtype),
             DST=ctype(dst.dtype),
             INTERPOLATION="NEAREST" if interpolation == "exact" else interpolation.upper(),
-            JOINED=not shuffled and _can_join(src, self.lanes),
+            JOINED=not shuffled and _can_join(src, cut.lanes),
             EXACT=interpolation == "exact",
-            LANES=self.lanes,
+            LANES=cut.lanes,
             OFFSET="i64" if reach >= 2**31 else "i32",
             ADJACENT=is_gpu(dst.allocator) and (src.strides[:, 3] == src.dtype.size).all(),
             ELASTIC=grid is not None,
@@ -89,58 +120,34 @@ class Warp:
             fields["points"] = np.arange(dst.count) * 16 * int(np.prod(grid))
         if field is not None:
             fields["field_stride"] = field.strides
-        jobs = self.planes.table(program, src, dst, fields)
+        jobs = epilogue.fill_in(self.planes.table(program, src, dst, fields))
         shared = {"moments": moments or 0, "border": _BORDERS.index(border), "grid": grid or 0}
         shared["fill"] = fill
         blocks = self.planes.by_job(tiles.prod(axis=1))
-        self.blocks = int(blocks.max())
-        self.template: Table = jobs["lane"].copy().reshape(-1)
-        # The sample of each job, which needs no look-up if all samples have as many jobs.
-        alike = (dst.shape[:, 0] == dst.shape[0, 0]).all()
-        self._samples = None if alike else self.planes.sample[:, 0]
+        self.blocks = np.broadcast_to(blocks, len(jobs))
         self._launch = Launch(
             dst.allocator, program, shared | cut.shared, jobs, blocks, cut.threads
         )
-        self._launch.load()
+        self.launches = [self._launch]
 
-    def located(self, src: Batch, dst: Batch) -> Table:
-        """The template, with the offsets that the specs do not know."""
-        return self.planes.locate(self.template, src, dst)
+    def run(self, src: Batch, dst: Batch, args: WarpArgs) -> None:
+        """Makes the call of a warp that has no stages and no field."""
+        self((src, dst), self.planes.located(src, dst), None, args)
 
     def __call__(
-        self,
-        buffers: tuple[Batch, ...],
-        lanes: Table,
-        matrices: Floats,
-        exact: Flags,
-        box: Ints | None = None,
-        elastic: Elastic | None = None,
-        *,
-        field_offsets: Ints | None = None,
+        self, buffers: tuple[Batch, ...], columns: Columns, rows: None, args: WarpArgs
     ) -> None:
-        """All arguments after `lanes` have a row for each sample.
-
-        `matrices` are (3, 4), from an index of dst to one of src, and `exact` says which are whole
-        numbers. `box` is the start and size of the part of src that counts as the volume.
-        `elastic` is whether a sample bends, a (3, 4) map from an index of dst to the grid, and the
-        control points (D, H, W, 3), whose uniform cubic B-spline is added to the index of src.
-        """
-        columns: Columns = {"matrix": matrices, "exact": exact}
-        if box is not None:
-            columns["box"] = box
-        if field_offsets is not None:
-            columns["field"] = field_offsets
-        if elastic is not None and elastic[0].any():
-            columns["bends"], columns["to_grid"] = elastic[:2]
-            buffers = (*(*buffers, buffers[1])[:3], self._uploaded(elastic[2]))
-        if self._samples is not None:
-            columns = {name: rows[self._samples] for name, rows in columns.items()}
-        if lanes is self.template:
-            self._launch.launch_with(columns, *buffers)
-            return
-        fill_in(jobs := self._launch.table(), columns)
-        as_bytes(jobs["lane"])[...] = as_bytes(lanes).reshape(-1, self.lanes)
-        self._launch(*buffers, jobs=jobs)
+        own: Columns = {"matrix": args.matrices, "exact": args.exact}
+        if args.box is not None:
+            own["box"] = args.box
+        if args.field is not None:
+            own["field"] = args.field
+        if args.elastic is not None and args.elastic.bends.any():
+            own["bends"], own["to_grid"], points = args.elastic
+            buffers = (*(*buffers, buffers[1])[:3], self._uploaded(points), *buffers[3:])
+        if not self.planes.are_alike:  # otherwise all samples have as many jobs
+            own = {name: values[self.planes.sample[:, 0]] for name, values in own.items()}
+        self._launch.launch_with(columns | own, *buffers)
 
     def _uploaded(self, points: Floats) -> Batch:
         """The control points on the device, each padded to 16 bytes."""
@@ -156,3 +163,19 @@ def _can_join(src: Spec, lanes: int) -> bool:
     return bool(
         is_gpu(src.allocator) and side_by_side and alignment_of(src.alignment, between) % size == 0
     )
+
+
+@cached_on_spec
+def resized(dst: Spec, src: Spec, nearest: bool) -> WarpArgs:
+    """The values with which a warp resizes, with voxel centres aligned."""
+    old, new = (np.broadcast_to(spec.shape[:, 1:], (dst.count, 3)) for spec in (src, dst))
+    lacking = (old == 0) & dst.shape.all(axis=1, keepdims=True)
+    if lacking.any():
+        sample, axis = np.argwhere(lacking)[0]
+        raise ArgumentError(
+            f"sample {sample} is empty along {SPATIAL[axis]}, so it cannot be resized; pad it first"
+        )
+    ratio = np.divide(old, np.maximum(new, 1), dtype=np.float32 if nearest else np.float64)
+    matrices = ratio[:, :, None] * np.eye(3, 4)
+    matrices[:, :, 3] = (ratio - 1) / 2
+    return WarpArgs(matrices, (old == new).all(axis=1))

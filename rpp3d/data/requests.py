@@ -1,0 +1,98 @@
+"""Draws several batches before any is read, and says what to read for each and how to run it."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rpp3d.data.cases import Case, Needs
+from rpp3d.pipeline.engine import Engine
+from rpp3d.pipeline.foreground import from_tables
+from rpp3d.pipeline.pipeline import Pipeline
+from rpp3d.program.drawn import DrawnBatch, GridInfo, folded
+from rpp3d.program.regions import input_regions
+from rpp3d.seeds import Keys
+
+_GRAIN = 16  # of staging shapes: each new one costs a plan
+
+
+class BatchRequest(NamedTuple):
+    """One batch: what to read, where to put it, and what then to run."""
+
+    cases: list[Case]
+    starts: list[list[int]]
+    sizes: list[list[int]]
+    staging: tuple[int, ...] | None  # D, H, W of one array for all samples; None for a list
+    run: Callable[[Mapping[str, Any]], dict[str, Any]]
+
+
+class Requester:
+    def __init__(self, pipeline: Pipeline) -> None:
+        steps, options = pipeline.steps, pipeline.options
+        self._on_whole = self._on_boxes = Engine(steps, options)
+        self.roles, self.channels_last = self._on_whole.roles, options["layout"] == "NDHWC"
+        # With its statistics given, a leading step needs no voxel but its own.
+        self._given = steps[0]._with_given_statistics() if steps else None
+        if self._given:
+            self._on_boxes = Engine([self._given.step, *steps[1:]], options)
+        self._largest = np.ones(3, np.int64)
+        crops = [self._on_whole.nodes[index].step for index in self._on_whole.sampler.measuring]
+        components = frozenset(crop.components for crop in crops)  # type: ignore[attr-defined]
+        self.needs = Needs(components, self._given and self._given.nonzero)
+
+    def requests(
+        self, cases: list[Case], keys: Keys, count: int, alike: bool
+    ) -> list[BatchRequest]:
+        """For batches of `count` ready cases. `alike` says that all cases have one shape."""
+        engine, calls = self._on_boxes, len(cases) // count
+        drawn = _draw(engine, cases, keys)
+        if self._given and cases[0].images and drawn.params[0]:
+            mean, std = np.stack([case.statistics for case in cases], axis=1)
+            drawn.params[0].update({n: {"mean": mean, "std": std}[n] for n in self._given.names})
+        block = engine.runner.block(drawn, calls)
+        if not (regions := block and input_regions(block, alike)):
+            if calls == 1:
+                return [self._whole(cases, keys, alike)]
+            # One case that is thinner than a crop should not cost the other batches their boxes.
+            batches = [slice(n, n + count) for n in range(0, len(cases), count)]
+            return [self.requests(cases[rows], keys[rows], count, alike)[0] for rows in batches]
+        shape = -(-regions.size.max(axis=0).clip(1) // _GRAIN) * _GRAIN
+        if not regions.reads_all:  # the spare voxels are never touched
+            shape = self._largest = np.maximum(self._largest, shape)
+        starts, sizes, staging = (
+            regions.start.tolist(),
+            regions.size.tolist(),
+            tuple(shape.tolist()),
+        )
+
+        def run(call: int, batch: Mapping[str, Any]) -> Any:
+            return engine.run_block(engine.read(batch), regions.block, call)
+
+        return [
+            BatchRequest(
+                cases[rows], starts[rows], sizes[rows], staging, functools.partial(run, call)
+            )
+            for call, rows in enumerate(regions.block.by_call())
+        ]
+
+    def _whole(self, cases: list[Case], keys: Keys, alike: bool) -> BatchRequest:
+        engine, drawn = self._on_whole, _draw(self._on_whole, cases, keys)
+        return BatchRequest(
+            cases,
+            [[0, 0, 0]] * len(cases),
+            [list(case.shape) for case in cases],
+            cases[0].shape if alike else None,
+            lambda batch: engine.run(engine.read(batch), drawn),
+        )
+
+
+def _draw(engine: Engine, cases: list[Case], keys: Keys) -> DrawnBatch:
+    first, spacing, order = cases[0], None, None
+    if first.spacing is not None:
+        spacing = np.array([case.spacing for case in cases])
+        order = np.array([case.orientation for case in cases])
+    shapes = folded(np.array([case.shape for case in cases], np.int64))
+    channels = sum(first.scans[key].shape[0] for key in first.images) or 1
+    source = from_tables(lambda step, sample, components: cases[sample].foreground(components))
+    return engine.sampler.draw(keys, GridInfo(shapes, spacing, order, channels), source)

@@ -1,0 +1,116 @@
+"""What was drawn for a batch, in the form that a Program runs with."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rpp3d.geometry.parameters import Floats, Ints
+
+T = TypeVar("T")
+# What a step drew, by name. Each array has a row for each sample, and "on" marks those it is for.
+StepParams = dict[str, NDArray[Any]]
+IDENTITY = np.eye(4)[None]
+
+
+class GridInfo(NamedTuple):
+    """The batch as a step finds it. The arrays have one row, or one for each sample."""
+
+    shape: Ints
+    spacing: Floats | None = None
+    orientation: Ints | None = None  # the axis along which each of LR, AP and SI runs
+    channels: int = 1  # of all the images that the step works on
+    # For some samples, two uniform numbers for each, and a count of components or None: a voxel of
+    # a class as (1,3), or the first and last of a component's box as (2,3), or None if it has none.
+    foreground: Callable[[list[int], Floats, int | None], list[Floats | None]] | None = None
+
+
+class Move(NamedTuple):
+    """A map from the indices after a step to those before it."""
+
+    matrix: Floats  # (1,4,4) or (N,4,4)
+    shape: Ints
+    spacing: Floats | None
+    is_whole: bool = True  # whether the matrix is sure to hold only whole numbers
+
+
+def axis_map(scale: Any, offset: Any) -> Floats:
+    """The maps index · scale + offset. The offset has a row for each."""
+    matrix = IDENTITY.repeat(len(offset), 0)
+    if scale is not None:
+        matrix.reshape(-1, 16)[:, :15:5] = scale
+    matrix[:, :3, 3] = offset
+    return matrix
+
+
+def compose(moves: Iterable[Move | None]) -> Floats:
+    """(1,4,4) or (N,4,4), from after the last of these moves to before the first."""
+    matrices = [move.matrix for move in moves if move]
+    return functools.reduce(np.matmul, matrices) if matrices else IDENTITY
+
+
+def folded(shapes: Ints) -> Ints:
+    """One row for all samples if they are alike."""
+    if len(shapes) == 1 or np.count_nonzero(shapes != shapes[:1]):
+        return shapes
+    return shapes[:1] if len(shapes) else np.ones((1, 3), np.int64)
+
+
+class DrawnBatch(NamedTuple):
+    """For each step: what it drew, the batch before it, and where it moved the voxels."""
+
+    samples: int
+    params: list[StepParams]  # empty for a step that applies to no sample
+    grids: list[GridInfo]  # and one more, after the last
+    moves: list[Move | None]
+
+    def of(self, rows: slice) -> "DrawnBatch":
+        """The part that is for some of the samples."""
+
+        def part(values: Any) -> Any:
+            return values[rows] if isinstance(values, np.ndarray) and len(values) > 1 else values
+
+        return DrawnBatch(
+            len(range(self.samples)[rows]),
+            [{name: v[rows] for name, v in params.items()} for params in self.params],
+            [GridInfo(folded(part(g.shape)), *map(part, g[1:])) for g in self.grids],
+            [move and Move._make(map(part, move)) for move in self.moves],
+        )
+
+
+class Outline(NamedTuple):
+    """All that decides a Program, but for the specs of its inputs."""
+
+    fused: tuple[Any, ...]  # the groups, and the ops that run alone between them
+    sizes: tuple[bytes | None, ...]  # for each of those that resamples: its result's, one row or N
+    is_windowed: bool = False  # whether the inputs hold only the boxes that the first map reads
+
+    def sizes_from(self, position: int) -> list[Ints]:
+        return [np.frombuffer(key, np.int64).reshape(-1, 3) for key in self.sizes[position:] if key]
+
+
+class DrawBlock:
+    """The draw for `calls` calls, whose samples follow each other, and the tables made from it.
+
+    For a small batch, drawing and making tables cost more than launching, and hardly more for a
+    hundred samples than for two. So calls are drawn together wherever their keys are known ahead.
+    """
+
+    def __init__(self, drawn: DrawnBatch, calls: int, outline: Outline) -> None:
+        self.drawn, self.calls = drawn, calls
+        self.outline = outline
+        self.tables: dict[Hashable, Any] = {}
+
+    def once(self, key: Hashable, make: Callable[["DrawBlock"], T]) -> T:
+        """What `make` gives for this block, which is worked out by the first call that asks."""
+        if key not in self.tables:
+            self.tables[key] = make(self)
+        table: T = self.tables[key]
+        return table
+
+    def by_call(self) -> list[slice]:
+        """The samples of each call."""
+        count = self.drawn.samples // self.calls
+        return [slice(n * count, (n + 1) * count) for n in range(self.calls)]

@@ -1,0 +1,220 @@
+"""A spatial map and the stages that ride on it, and the passes that they make over each volume."""
+
+import functools
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rpp3d.arrays.batch import Batch
+from rpp3d.arrays.results import Blueprint
+from rpp3d.arrays.spec import Spec, with_channels
+from rpp3d.errors import within
+from rpp3d.geometry.layouts import SPATIAL
+from rpp3d.geometry.parameters import Flags, Ints, integers
+from rpp3d.kernels.copy.gather import Padding, gather
+from rpp3d.kernels.elements import fill_pattern
+from rpp3d.kernels.labels.lookup import relabeller
+from rpp3d.kernels.pointwise.stages import Stage
+from rpp3d.kernels.warp.axis_order import axis_order_differs, c_order_pays
+from rpp3d.kernels.warp.warp import WarpArgs
+from rpp3d.program.buffers import result_like
+from rpp3d.program.chain import Chain, ChainValues, plan_chain
+from rpp3d.program.drawn import DrawBlock
+from rpp3d.program.explain import chain_words, map_words, sized
+from rpp3d.program.maps import SpatialMap, exchanges, label_swaps, mirrored
+from rpp3d.program.ops import ResampleOp, StageOp, Swaps, keys_with
+from rpp3d.program.planner import C_ORDER, Planner, State
+from rpp3d.program.roles import IMAGE, LABEL
+from rpp3d.program.schedule import ChainForm
+
+_AXIS_BITS = np.array([1, 2, 4])
+
+
+class _Rider(NamedTuple):
+    """An op in the chain of one image."""
+
+    op: StageOp
+    first: int  # the number of its first stage
+    bits: Ints  # of its stages
+    channels: slice | None  # the image's part of the op's parameters, if there are other images
+
+    @property
+    def is_optional(self) -> bool:
+        return not (self.op.is_certain and self.op.takes_all_channels)
+
+
+@dataclass(eq=False)
+class Group:
+    """A map, then ops on intensities. Flips that came after those are part of the map."""
+
+    spatial_map: SpatialMap | None
+    stage_ops: list[StageOp] = field(default_factory=list)
+    late_flips: list[ResampleOp] = field(default_factory=list)
+
+    def recomputes(self, key: str) -> bool:
+        return bool(self.spatial_map) or any(op.computes(key) for op in self.stage_ops)
+
+    def plan(self, planner: Planner) -> None:
+        for key, slot in planner.slots.items():
+            riders = self._riders(key, planner)
+            if riders or self.spatial_map:
+                with within(str(key)):
+                    self._plan_volume(key, riders, planner)
+            if slot.role is LABEL and self.spatial_map and (swaps := label_swaps(self.spatial_map)):
+                planner.write(key, ["swap labels"], None, functools.partial(_swap_labels, swaps))
+
+    def _riders(self, key: str, planner: Planner) -> list[_Rider]:
+        riders, first = [], 0
+        for op in self.stage_ops:
+            if key in (keys := op.inputs(planner.roles)):
+                channels = _channels_of(key, keys, planner) if len(keys) > 1 else None
+                riders.append(
+                    _Rider(op, first, np.array(2 ** len(op.kinds) - 1 << first), channels)
+                )
+                first += len(op.kinds)
+        return riders
+
+    def _plan_volume(self, key: str, riders: list[_Rider], planner: Planner) -> None:
+        slot, spatial_map = planner.slots[key], self.spatial_map
+        images = keys_with(IMAGE, planner.roles)
+        form = ChainForm(
+            tuple(kind for rider in riders for kind in rider.op.kinds),
+            warp=(None,) * bool(spatial_map),
+            optional=sum(int(rider.bits) for rider in riders if rider.is_optional),
+            mirrored=bool(self.late_flips and riders),
+            first_channel=_channels_of(key, images, planner).start if riders else 0,
+        )
+        fill = spatial_map.fills[slot.role] if spatial_map else 0
+        result = self._result(key, form, fill, planner)
+        src, dst = slot.spec, result.spec
+        if slot.role is LABEL and fill < 0:
+            planner.slots[key] = slot._replace(negatives=(*slot.negatives, int(fill)))
+        if dst.is_empty:
+            planner.write(key, [], result, lambda *_: None)
+            return
+        if spatial_map:
+            pattern = fill_pattern(fill, dst.dtype)
+            if not riders and self._plan_gather(key, spatial_map, result, pattern, planner):
+                return
+            how = spatial_map.interpolation and slot.role.interpolation(spatial_map.interpolation)
+            form = form._replace(
+                warp=(how or "exact", spatial_map.kernel_border, pattern, spatial_map.grid)
+            )
+        chain = plan_chain(dst, src, form)
+        bind = functools.partial(self._bind, chain, riders, dst)
+
+        def launch(src: Batch, dst: Batch, state: State) -> None:
+            block, call = state.block, state.call
+            warp = [warp_args(spatial_map, block)[call]] if spatial_map else []
+            chain(src, dst, block.once(bind, bind), call, *warp)
+
+        owners = [rider.op.name for rider in riders for _ in rider.op.kinds]
+        planner.write(key, chain_words(chain, spatial_map, owners, dst, planner), result, launch)
+
+    def _result(self, key: str, form: ChainForm, fill: float, planner: Planner) -> Blueprint:
+        slot, spatial_map = planner.slots[key], self.spatial_map
+        dtype = slot.role.resampled_dtype(slot.spec.dtype, fill)
+        if slot.role is IMAGE:
+            later = planner.outline.fused[planner.position + 1 :]
+            # Passes after the head read the result back, which must not be rounded before them.
+            if not (form.schedule.barriers or any(item.recomputes(key) for item in later)):
+                dtype = slot.final
+            elif spatial_map and spatial_map.is_exact and not form.kinds:
+                dtype = slot.spec.dtype
+        if not spatial_map:
+            return result_like(slot.spec, dtype)
+        own, *others = planner.outline.sizes_from(planner.position)
+        # A list becomes a batch at a step that fixes the size, if no later one unfixes it.
+        stacks = spatial_map.fixes_size and all(len(sizes) == 1 for sizes in others)
+        is_list = len(own) > 1 or (planner.may_be_list and slot.spec.is_list and not stacks)
+        return result_like(slot.spec, dtype, own, is_list=is_list)
+
+    def _plan_gather(
+        self, key: str, spatial_map: SpatialMap, result: Blueprint, fill: int, planner: Planner
+    ) -> bool:
+        """Plans a plain copy, if the map is only flips and shifts by whole voxels."""
+        src, dst, border = planner.slots[key].spec, result.spec, spatial_map.border
+        is_first = not any(planner.outline.sizes[: planner.position])
+        if (
+            not spatial_map.is_exact
+            or any(op.swaps_axes for op in spatial_map.ops)
+            or src.dtype != dst.dtype
+            # A padding copy knows no border but that of the whole array, and no other axis order.
+            or spatial_map.boxed
+            or (border and planner.outline.is_windowed and is_first)
+            or (border and axis_order_differs(src, dst) and not c_order_pays(src, dst))
+        ):
+            return False
+        if border and c_order_pays(src, dst):
+            planner.copy(key, C_ORDER)
+        padding = Padding(border, fill) if border else None
+        shifted = SPATIAL if border or (src.shape != dst.shape).any() else ""
+        last = src.shape[:, 1:] - 1
+
+        def boxes(block: DrawBlock) -> list[tuple[Flags, Ints | None]]:
+            found = []
+            for args in warp_args(spatial_map, block):
+                flags, shift = args.matrices.diagonal(0, 1, 2) < 0, None
+                if shifted:
+                    offset = args.matrices[:, :, 3].astype(np.int64)
+                    start = integers(np.where(flags, last - offset, offset), "the shift of a crop")
+                    shift = with_channels(0, start)
+                found.append((flags, shift))
+            return found
+
+        def launch(src: Batch, dst: Batch, state: State) -> None:
+            flags, shift = state.block.once(boxes, boxes)[state.call]
+            gather(src, dst, mirror=flags, shift=shift, shifted=shifted, padding=padding)
+
+        planner.write(key, [sized(map_words(spatial_map, "exact"), dst, planner)], result, launch)
+        return True
+
+    def _bind(self, chain: Chain, riders: list[_Rider], dst: Spec, block: DrawBlock) -> ChainValues:
+        stages: list[tuple[int, Stage]] = []
+        bits: Any = None
+        drawn, mirror = block.drawn, None
+        if not chain.form.is_fixed:
+            bits = np.empty((drawn.samples, dst.shape[0, 0]), np.int64)
+            bits.fill(2 ** len(chain.form.kinds) - 1 - chain.form.optional)
+        for rider in riders:
+            if not (params := drawn.params[rider.op.index]):
+                continue
+            if rider.channels:
+                params = {
+                    name: v[:, rider.channels] if v.ndim > 1 and v.shape[1] > 1 else v
+                    for name, v in params.items()
+                }
+            stages += enumerate(rider.op.stages(params, dst.shape[:, 1:]), rider.first)
+            if rider.is_optional:
+                on = params["on"][:, None]
+                bits |= (on & params["channels"] if "channels" in params else on) * rider.bits
+        if chain.form.mirrored:
+            flags = functools.reduce(
+                np.logical_xor, [mirrored(drawn, op) for op in self.late_flips]
+            )
+            mirror = flags.dot(_AXIS_BITS)
+        return chain.bind(stages, block.calls, bits, mirror)
+
+
+def warp_args(spatial_map: SpatialMap, block: DrawBlock) -> list[WarpArgs]:
+    """The map's values for each call of a block, which all volumes share."""
+    if (first := spatial_map.ops[0]) not in block.tables:
+        args = spatial_map.warp_args(block.drawn)
+        block.tables[first] = list(map(args.of, block.by_call())) if block.calls > 1 else [args]
+    found: list[WarpArgs] = block.tables[first]
+    return found
+
+
+def _channels_of(key: str, keys: list[str], planner: Planner) -> slice:
+    """Where the channels of one image lie among those of several."""
+    counts = [int(planner.slots[own].spec.shape[0, 0]) for own in keys[: keys.index(key) + 1]]
+    return slice(sum(counts[:-1]), sum(counts))
+
+
+def _swap_labels(swaps: dict[ResampleOp, Swaps], label: Batch, _: Batch, state: State) -> None:
+    block = state.block
+    keys, values = block.once(tuple(swaps), lambda _: exchanges(block.drawn, swaps))
+    count = label.spec.count
+    own = values[state.call * count : (state.call + 1) * count]
+    relabeller(label.spec, label.spec, keys, own)(label, label)

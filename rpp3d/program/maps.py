@@ -1,0 +1,178 @@
+"""Spatial ops that are one map onto their input, and that map's numbers for a draw."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rpp3d.errors import ArgumentError
+from rpp3d.geometry.anatomy import ANATOMICAL
+from rpp3d.geometry.parameters import Flags, Floats, Ints
+from rpp3d.kernels.warp.warp import Elastic, WarpArgs
+from rpp3d.program.drawn import DrawnBatch, axis_map, compose
+from rpp3d.program.ops import ResampleOp, Swaps
+from rpp3d.program.roles import ROLES, Role, fill_for
+
+_INTERPOLATIONS = ("nearest", "linear", "cubic")
+_LARGEST_WHOLE = np.array([1, 1, 1, 2**29])
+
+
+@dataclass(eq=False)
+class SpatialMap:
+    ops: list[ResampleOp] = field(default_factory=list)
+    border: str | None = None  # of the ops that may read outside
+    fills: dict[Role, float] = field(default_factory=lambda: dict.fromkeys(ROLES.values(), 0))
+    interpolation: str | None = None  # the highest that an op asks for
+    padded: bool = False  # whether an op has made a border that later ones must see
+    boxed: list[int] = field(default_factory=list)  # the ops that pad what a crop has left
+
+    @property
+    def is_exact(self) -> bool:
+        return self.interpolation is None
+
+    @property
+    def is_stretched(self) -> bool:
+        return any(op.stretches for op in self.ops)
+
+    @property
+    def fixes_size(self) -> bool:
+        return any(op.fixes_size for op in self.ops)
+
+    @property
+    def grid(self) -> tuple[int, int, int] | None:
+        return next((op.grid for op in self.ops if op.grid), None)
+
+    @property
+    def kernel_border(self) -> str:
+        """Stretching clamps within the volume's outermost voxels, whatever lies beyond them."""
+        return "hard" if self.is_stretched and self.border == "constant" else self.border or "edge"
+
+    @property
+    def _is_cut(self) -> bool:
+        return any(op.fixes_size and op.is_exact for op in self.ops)
+
+    def accepts(self, op: ResampleOp, reads_outside: bool) -> bool:
+        """Whether the op can join, with each border still meaning what it would in order."""
+        if op.stretches:
+            return not self.padded and self.border in (None, "constant", "edge")
+        if op.grid and self.grid:
+            return False
+        if not reads_outside:
+            return True
+        if op.is_exact and not self.is_exact:
+            # Only where the result so far ends at the input's faces can the warp pad it.
+            only_stretched = all(own.is_exact or own.stretches for own in self.ops)
+            if not only_stretched or self._is_cut or self.interpolation == "cubic":
+                return False
+            if op.border != "constant":
+                return False
+        if self.border is None:
+            return not self.is_stretched or op.border in ("constant", "edge")
+        if op.border == "constant":
+            return self.border == "constant" and _fills(op) == self.fills
+        return op.border == self.border and not self.padded and not op.is_exact
+
+    def add(self, op: ResampleOp, reads_outside: bool) -> None:
+        if reads_outside:
+            self.border, self.fills = op.border, _fills(op)
+            self.padded |= op.is_exact
+            if op.is_exact and self._is_cut:
+                self.boxed.append(len(self.ops))
+        if op.interpolation:
+            both = self.interpolation or "nearest", op.interpolation
+            self.interpolation = max(both, key=_INTERPOLATIONS.index)
+        self.ops.append(op)
+
+    def matrices(self, drawn: DrawnBatch, begin: int = 0, end: int | None = None) -> Floats:
+        """(N,4,4), from after the last of some ops to before the first."""
+        matrices = compose([drawn.moves[op.index] for op in self.ops[begin:end]])
+        return matrices if len(matrices) == drawn.samples else matrices.repeat(drawn.samples, 0)
+
+    def warp_args(self, drawn: DrawnBatch) -> WarpArgs:
+        matrices, elastic = self.matrices(drawn)[:, :3], None
+        if all(move.is_whole for op in self.ops if (move := drawn.moves[op.index])):
+            exact = np.ones(len(matrices), bool)
+        else:
+            matrices, exact = snapped(matrices)[:2]
+        for position, op in enumerate(self.ops):
+            if op.grid and drawn.params[op.index]:
+                elastic = self._elastic(position, drawn)
+                exact = exact & ~elastic.bends
+        return WarpArgs(matrices, exact, self.box(drawn), elastic)
+
+    def box(self, drawn: DrawnBatch) -> Ints | None:
+        """The start and size of the part of the input that is not hidden by padding."""
+        if not self.boxed:
+            return None
+        end = np.broadcast_to(drawn.grids[self.ops[0].index].shape, (drawn.samples, 3))
+        begin = 0 * end
+        for position in self.boxed:
+            op = self.ops[position]
+            if params := drawn.params[op.index]:
+                shape, before = drawn.grids[op.index].shape, self.matrices(drawn, 0, position)
+                first = before[:, :3, 3].astype(np.int64)
+                last = first + (before[:, :3, :3] @ (shape - 1)[:, :, None])[:, :, 0].astype(
+                    np.int64
+                )
+                pads = (params["on"] & op.outside(shape))[:, None]
+                begin = np.where(pads, np.minimum(first, last).clip(begin, end), begin)
+                end = np.where(pads, (np.maximum(first, last) + 1).clip(begin, end), end)
+        return np.stack([begin, end - begin], axis=1)
+
+    def _elastic(self, position: int, drawn: DrawnBatch) -> Elastic:
+        op = self.ops[position]
+        params, shape = drawn.params[op.index], drawn.grids[op.index].shape
+        cells = (np.array(op.grid) - 3) / np.maximum(shape - 1, 1)
+        to_grid = axis_map(cells, 0 * cells) @ self.matrices(drawn, position)
+        # The points move the op's own input, in which nothing moves along an axis of one voxel.
+        to_source = self.matrices(drawn, 0, position)[:, :3, :3] * (shape > 1)[:, None]
+        points = params["points"].reshape(drawn.samples, -1, 3) @ to_source.swapaxes(1, 2)
+        return Elastic(params["on"], to_grid[:, :3], points.reshape(params["points"].shape))
+
+
+def _fills(op: ResampleOp) -> dict[Role, float]:
+    return {
+        role: fill_for(op.fill if op.border == "constant" else 0, role) for role in ROLES.values()
+    }
+
+
+def snapped(matrices: Floats) -> WarpArgs:
+    """Maps that are whole numbers but for rounding, as a quarter turn is, become exactly so."""
+    whole = np.rint(matrices)
+    # The second term rules out whole numbers so large that an index might leave 32 bits.
+    exact = (abs(matrices - whole) + (abs(whole) > _LARGEST_WHOLE)).max(axis=(1, 2)) < 1e-9
+    return WarpArgs(np.where(exact[:, None, None], whole, matrices), exact)
+
+
+def mirrored(drawn: DrawnBatch, op: ResampleOp) -> Flags:
+    """(N,3): along which axes a flip mirrored each sample."""
+    params = drawn.params[op.index]
+    if not params:
+        return np.zeros((drawn.samples, 3), bool)
+    return params["flags"] if op.is_certain else params["flags"] & params["on"][:, None]
+
+
+def exchanges(drawn: DrawnBatch, flips: Mapping[ResampleOp, Swaps]) -> tuple[tuple[int, ...], Ints]:
+    """The numbers that these flips exchange, and (N,K): what each has become in each sample."""
+    all_pairs = (pair for swaps in flips.values() for pairs in swaps.values() for pair in pairs)
+    keys = sorted({number for pair in all_pairs for number in pair})
+    values = np.tile(np.array(keys, np.int64), (drawn.samples, 1))
+    for op, swaps in flips.items():
+        flags, params = mirrored(drawn, op), drawn.params[op.index]
+        for letter, pairs in swaps.items():
+            other = dict(pairs) | {b: a for a, b in pairs}
+            partners = np.array([other.get(key, key) for key in keys])
+            if letter not in ANATOMICAL:
+                rows = flags[:, "DHW".index(letter)]
+            elif "sides" in params:
+                rows = params["sides"][:, ANATOMICAL.index(letter)] & params["on"]
+            elif flags.any():
+                raise ArgumentError(f"a swap names {letter}, and the flip was along D, H or W")
+            else:
+                continue
+            values[rows] = partners[np.searchsorted(keys, values[rows])]
+    return tuple(keys), values
+
+
+def label_swaps(spatial_map: SpatialMap) -> dict[ResampleOp, Swaps]:
+    return {op: op.swap_labels for op in spatial_map.ops if op.swap_labels}

@@ -1,0 +1,151 @@
+"""The ops that steps lower to. An op is the same whatever is drawn, and works on named volumes.
+
+Those that fuse are here. The ones that run alone are in label_ops.py and call_ops.py.
+"""
+
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rpp3d.errors import within
+from rpp3d.geometry.parameters import Flags, Ints
+from rpp3d.kernels.pointwise.stages import Kind, Stage
+from rpp3d.program.drawn import GridInfo, Move, StepParams
+from rpp3d.program.planner import Planner
+from rpp3d.program.roles import IMAGE, Fill, Role
+
+Swaps = Mapping[str, Any]  # from an axis's letter to the pairs that a flip along it exchanges
+
+
+class Value(NamedTuple):
+    """What is known of a named volume before anything is drawn."""
+
+    role: Role
+    channels: int
+    like: str | None  # the input whose form it keeps, which may lack a channel axis
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Op:
+    """`name`, `index` and `is_certain` are those of its step, and the pipeline fills them in."""
+
+    name: str = ""
+    index: int = 0  # where its parameters are in a DrawnBatch
+    is_certain: bool = True  # whether it applies to every sample
+
+    @property
+    def is_local(self) -> bool:
+        """Whether a voxel of its result needs only the values of that voxel, and not its place."""
+        return False
+
+    @property
+    def is_invertible(self) -> bool:
+        """Whether `invert` can undo all that it does to the places of voxels."""
+        return True
+
+    def inputs(self, roles: Mapping[str, Role]) -> list[str]:
+        """The keys that it works on, of those that there are."""
+        return list(roles)
+
+    def outputs(self, values: Mapping[str, Value]) -> dict[str, Value]:
+        """The volumes that it adds, or gives other channels."""
+        return {}
+
+    def computes(self, key: str) -> bool:
+        """Whether it gives an image of this name new values, which integers could not hold."""
+        return False
+
+    def recomputes(self, key: str) -> bool:
+        return self.computes(key)
+
+    def plan(self, planner: Planner) -> None:
+        """Adds its passes to a Program, if it is one of the ops that run alone."""
+        raise NotImplementedError
+
+
+def roles_of(values: Mapping[str, Any]) -> dict[str, Role]:
+    return {key: value.role for key, value in values.items()}
+
+
+def keys_with(role: Role, roles: Mapping[str, Role]) -> list[str]:
+    return sorted((key for key in roles if roles[key] is role), key=str)
+
+
+class Frame(enum.Enum):
+    """What a spatial step does to the affine of a Volume."""
+
+    FOLLOWS = enum.auto()  # it changes, so that the anatomy stays where it was
+    STAYS = enum.auto()  # the anatomy is meant to move
+    CENTRED = enum.auto()  # likewise, but for a cut to size about the centre
+    RESPACED = enum.auto()  # it follows, and its voxels get the size that the step made
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ResampleOp(Op):
+    """Reads every volume at mapped positions."""
+
+    move: Callable[[StepParams, GridInfo], Move]
+    # For volumes of some sizes: whether it may read beyond each. If it is exact, it then pads.
+    reads_outside: Callable[[Ints], Flags] | bool = False
+    border: str = "constant"
+    fill: Fill = 0
+    interpolation: str | None = None  # of images; None if it only ever moves whole voxels
+    frame: Frame = Frame.FOLLOWS
+    fixes_size: bool = False
+    stretches: bool = False  # whether it keeps the faces of the volume where they are
+    swaps_axes: bool = False
+    is_flip: bool = False  # if so, its parameter "flags" says along which axes
+    swap_labels: Swaps | None = None
+    grid: tuple[int, int, int] | None = None  # of a spline, whose parameter is "points"
+
+    @property
+    def is_exact(self) -> bool:
+        return self.interpolation is None
+
+    @property
+    def is_invertible(self) -> bool:
+        return self.grid is None
+
+    def outside(self, shape: Ints) -> Flags:
+        """For each row of sizes, whether it may read beyond a volume of that size."""
+        given = self.reads_outside
+        return given(shape) if callable(given) else np.full(len(shape), given)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StageOp(Op):
+    """Takes the images through stages: pointwise ones, ones that reduce first, and stencils."""
+
+    kinds: tuple[Kind, ...]
+    stages: Callable[[StepParams, Ints], Sequence[Stage]]  # for images of these sizes
+    takes_all_channels: bool = True  # if not, its parameter "channels" says which
+    commutes_with_flip: bool = True  # given that its stages count positions from the far end
+
+    @property
+    def is_local(self) -> bool:
+        return not any(kind.is_barrier or kind.position for kind in self.kinds)
+
+    def inputs(self, roles: Mapping[str, Role]) -> list[str]:
+        """The images, in the order in which its parameters count their channels."""
+        return keys_with(IMAGE, roles)
+
+    def computes(self, key: str) -> bool:
+        return True
+
+
+def follow(
+    ops: Sequence[Op], values: Mapping[str, Value]
+) -> tuple[dict[int, int], dict[str, Value]]:
+    """How many channels each StageOp works on, by its index; and the volumes after all ops."""
+    channels, values = {}, dict(values)
+    for op in ops:
+        with within(op.name):
+            if isinstance(op, StageOp):
+                channels[op.index] = sum(
+                    values[key].channels for key in op.inputs(roles_of(values))
+                )
+            values |= op.outputs(values)
+    return channels, values

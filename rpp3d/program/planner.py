@@ -1,0 +1,171 @@
+"""A Program, and the bookkeeping with which fused ops plan their passes into one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rpp3d.arrays.batch import Batch
+from rpp3d.arrays.results import Blueprint, allocate
+from rpp3d.arrays.spec import Spec, cached_on_spec
+from rpp3d.geometry.dtypes import DType
+from rpp3d.kernels.copy.aligned import is_usable
+from rpp3d.kernels.copy.gather import gather
+from rpp3d.kernels.labels.lookup import relabeller
+from rpp3d.program.buffers import result_like
+from rpp3d.program.chain import plan_chain
+from rpp3d.program.drawn import DrawBlock, Outline
+from rpp3d.program.roles import LABEL, Role
+from rpp3d.program.schedule import ChainForm
+
+
+class Slot(NamedTuple):
+    """What is known of a named volume at some point of a Program."""
+
+    role: Role
+    spec: Spec
+    final: DType  # the dtype in which it leaves the pipeline
+    is_own: bool = False  # whether it may be changed, which the user's input may not
+    negatives: tuple[int, ...] = ()  # values that a label got only to mark the outside
+
+
+class State:
+    """The volumes of one call, as the passes so far have left them."""
+
+    __slots__ = ("batches", "block", "call", "scales")
+
+    def __init__(self, batches: dict[str, Batch], block: DrawBlock, call: int) -> None:
+        self.batches, self.block, self.call = batches, block, call
+        self.scales: dict[str, list[Batch]] = {}
+
+
+class Pass(NamedTuple):
+    run: Callable[[State], None]
+    words: Sequence[tuple[str, str]]  # for `explain`: a key and a line for each sweep over memory
+
+
+class Program(NamedTuple):
+    """Passes that are planned for some specs. A call only fills in values and launches.
+
+    The specs that outside code gives back are not known ahead, so a Program ends with such a call,
+    whose pass goes on with another. `rest` then gives the one for when the specs stay as they are.
+    """
+
+    passes: list[Pass]
+    rest: Callable[[], "Program"] | None = None
+
+    def run(self, state: State) -> None:
+        for run, _ in self.passes:
+            run(state)
+
+
+Slots = tuple[tuple[str, Slot], ...]
+Launcher = Callable[[Batch, Batch, State], None]
+
+
+class Planner:
+    """Follows the specs of the named volumes through the fused ops, and collects their passes."""
+
+    def __init__(self, outline: Outline, position: int, slots: Slots, may_be_list: bool) -> None:
+        self.outline, self.position, self.may_be_list = outline, position, may_be_list
+        self.slots = dict(slots)
+        self.passes: list[Pass] = []
+        self.rest: Callable[[], Program] | None = None
+
+    @property
+    def roles(self) -> dict[str, Role]:
+        return {key: slot.role for key, slot in self.slots.items()}
+
+    def program(self) -> Program:
+        for key, slot in self.slots.items():
+            if not is_usable(slot.spec):
+                self.copy(key, "copy to aligned memory")
+        while self.position < len(self.outline.fused):
+            self.outline.fused[self.position].plan(self)
+            if self.rest:
+                return Program(self.passes, self.rest)
+            self.position += 1
+        self.convert_to_final()
+        return Program(self.passes)
+
+    def after_call(self, slots: Mapping[str, Slot]) -> Program:
+        """The Program of the ops after the present one, for the volumes that a call has left."""
+        return plan_program(slots, self.outline, self.position + 1, self.may_be_list)
+
+    def write(
+        self,
+        key: str,
+        words: Sequence[str],
+        result: Blueprint | None,
+        launch: Launcher,
+        source: str | None = None,
+    ) -> None:
+        """Adds a pass that writes a key anew, or without a `result` in place, from `source`."""
+        read = source or key
+
+        def run(state: State) -> None:
+            batches = state.batches
+            dst = allocate(result) if result else batches[key]
+            if not dst.spec.is_empty:
+                launch(batches[read], dst, state)
+            batches[key] = dst
+
+        if result:
+            self.slots[key] = self.slots[key]._replace(spec=result.spec, is_own=True)
+        is_empty = self.slots[key].spec.is_empty
+        self.passes.append(Pass(run, [] if is_empty else [(key, line) for line in words]))
+
+    def copy(self, key: str, words: str) -> None:
+        spec = self.slots[key].spec
+        self.write(
+            key, [words], result_like(spec, spec.dtype), lambda src, dst, _: gather(src, dst)
+        )
+
+    def own(self, key: str) -> None:
+        """Sees to it that a volume may be changed in place."""
+        if not self.slots[key].is_own:
+            self.copy(key, "copy, to leave the input as it is")
+
+    def convert(self, key: str, dtype: DType) -> None:
+        slot = self.slots[key]
+        if slot.spec.dtype == dtype:
+            return
+        result, words = result_like(slot.spec, dtype), [f"convert to {dtype}"]
+        if slot.role is LABEL:
+            # A negative fill saturates to 0 in an unsigned type, but as a bool it would be true.
+            zeros = dict.fromkeys(slot.negatives if dtype.name == "bool" else (), 0)
+            self.relabel(key, words[0], result, zeros)
+        elif result.spec.is_empty:
+            self.write(key, words, result, lambda *_: None)
+        else:
+            chain = plan_chain(result.spec, slot.spec, ChainForm((), by_channel=False))
+            values, words = chain.bind([]), [C_ORDER] * chain.copies_first + words
+            self.write(key, words, result, lambda src, dst, _: chain(src, dst, values))
+
+    def relabel(
+        self, key: str, words: str, result: Blueprint | None, mapping: Mapping[int, int]
+    ) -> None:
+        src, values = self.slots[key].spec, np.array([list(mapping.values())], np.int64)
+        dst = result.spec if result else src
+        look_up: Any = src.is_empty or relabeller(dst, src, tuple(mapping), values)
+        self.write(key, [words], result, lambda src, dst, _: look_up(src, dst))
+
+    def convert_to_final(self) -> None:
+        for key, slot in self.slots.items():
+            self.convert(key, slot.final)
+
+
+C_ORDER = "copy into C order"
+
+
+def plan_program(
+    slots: Mapping[str, Slot], outline: Outline, position: int, may_be_list: bool
+) -> Program:
+    """The Program of the fused ops from `position` on."""
+    first = next(iter(slots.values())).spec
+    return _cached(first, outline, position, tuple(slots.items()), may_be_list)
+
+
+@cached_on_spec
+def _cached(_: Spec, outline: Outline, position: int, slots: Slots, may_be_list: bool) -> Program:
+    return Planner(outline, position, slots, may_be_list).program()

@@ -1,0 +1,73 @@
+"""The box of each input that a draw reads, so that a loader need fetch no more."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rpp3d.geometry.parameters import Ints
+from rpp3d.kernels.warp.warp import WarpArgs
+from rpp3d.program.drawn import DrawBlock
+from rpp3d.program.group import Group
+
+_FOLDING = ("reflect", "symmetric", "wrap")
+
+
+class InputRegions(NamedTuple):
+    start: Ints  # (N,3)
+    size: Ints
+    block: DrawBlock  # for inputs that hold those boxes at their origins, in arrays of any size
+    reads_all: bool  # whether ops before the first map go over all of such an array
+
+
+def input_regions(block: DrawBlock, are_alike: bool) -> InputRegions | None:
+    """The boxes, or None if the ops need whole volumes or give results of different sizes.
+
+    Only a map that fixes the size makes one array of inputs that `are_alike` does not hold for.
+    """
+    outline = block.outline
+    for position, item in enumerate(outline.fused):  # noqa: B007
+        if isinstance(item, Group) and (spatial_map := item.spatial_map):
+            break
+        if not all(op.is_local for op in (item.stage_ops if isinstance(item, Group) else [item])):
+            return None
+    else:
+        return None
+    sizes = outline.sizes_from(0)
+    if any(len(own) > 1 for own in sizes) or not (are_alike or spatial_map.fixes_size):
+        return None
+    drawn = block.drawn
+    shapes = np.broadcast_to(drawn.grids[0].shape, (drawn.samples, 3))
+    start, size, args = _boxes(
+        spatial_map.warp_args(drawn), spatial_map.border, shapes, sizes[0][0]
+    )
+    windowed = DrawBlock(drawn, block.calls, outline._replace(is_windowed=True))
+    windowed.tables[spatial_map.ops[0]] = list(map(args.of, block.by_call()))
+    return InputRegions(start, size, windowed, position > 0)
+
+
+def _boxes(
+    args: WarpArgs, border: str | None, shapes: Ints, result: Ints
+) -> tuple[Ints, Ints, WarpArgs]:
+    """Each box's start and size, and the same map onto only that box.
+
+    A box ends either where the volume does or beyond the last voxel that is read, so a border at
+    its faces gives what one at the volume's would.
+    """
+    matrices, exact, box, elastic, _ = args
+    begin, end = (0 * shapes, shapes) if box is None else (box[:, 0], box.sum(axis=1))
+    reach = matrices[:, :, :3] * (result - 1)
+    low = matrices[:, :, 3] + np.minimum(reach, 0).sum(axis=2)
+    high = matrices[:, :, 3] + np.maximum(reach, 0).sum(axis=2)
+    if elastic is not None:  # a B-spline stays within its control points
+        bend = abs(elastic.points).max(axis=(1, 2, 3)) * elastic.bends[:, None]
+        low, high = low - bend, high + bend
+    taps = 2 * ~exact[:, None]  # a cubic's, on either side
+    low, high = np.floor(low) - taps, np.ceil(high) + taps + 1
+    if border in _FOLDING:
+        folds = (low < begin) | (high > end)
+        low, high = np.where(folds, begin, low), np.where(folds, end, high)
+    start = low.clip(begin, np.maximum(end - 1, begin)).astype(np.int64)
+    size = np.minimum(np.maximum(high, start + 1), end).astype(np.int64) - start
+    moved = matrices.copy()
+    moved[:, :, 3] -= start
+    return start, size, WarpArgs(moved, exact, np.stack([0 * size, size], 1), elastic)
