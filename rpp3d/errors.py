@@ -1,6 +1,9 @@
 """The errors that rpp3d raises. Each is also the built-in error that fits its cause."""
 
+import sys
+import warnings
 from collections.abc import Iterable
+from typing import Any
 
 
 class Error(Exception):
@@ -25,6 +28,15 @@ class BackendError(Error, RuntimeError):
 
 class OutOfMemoryError(BackendError, MemoryError):
     """The host has no room for an array."""
+
+
+def warn(message: str) -> None:
+    """Gives a UserWarning that points at the first line outside rpp3d."""
+    frame: Any = sys._getframe()
+    level = 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "rpp3d":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> str:

@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from rpp3d.backends import checking, cpu
+from rpp3d.backends import checking, cpu, launch
 
 from support import needs, targets
 
@@ -37,3 +37,16 @@ def target(request):
 @pytest.fixture(params=["NCDHW", "NDHWC"])
 def layout(request):
     return request.param
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The family and number of jobs of each launch."""
+    seen, real = [], launch.Launch.__call__
+
+    def record(self, *buffers, jobs=None, **options):
+        seen.append((self.kernel.family, len(self.jobs if jobs is None else jobs)))
+        real(self, *buffers, jobs=jobs, **options)
+
+    monkeypatch.setattr(launch.Launch, "__call__", record)
+    return seen

@@ -56,6 +56,7 @@ def usual_kernels():
     batch = _batch(allocator, 4)
     rpp3d.presets.nnunet(16, crop="center")(batch)
     steps = [T.RandomElastic(1), T.RicianNoise(1), T.BiasField(), T.Cutout(2)]
+    steps.append(T.Pointwise(lambda x, a: np.where(x > a, np.tanh(x) ** a, x % 2), a=(1, 2)))
     rpp3d.Pipeline(steps)(batch["image"])
     return list(dict.fromkeys(common_kernels(gpu=True) + [ln.kernel for ln in allocator.launches]))
 

@@ -78,6 +78,18 @@ DEVICE void store_streaming(u64 address, i64x2 bits) { __builtin_ia32_movntdq((i
 DEVICE void end_streaming() { __builtin_ia32_sfence(); }
 #endif
 
+// Relaxed atomics on words of 32 or 64 bits in device memory. Kernels use those of atomics.h.
+#if defined(__CUDACC_RTC__)
+template <class T> DEVICE T atomic_compare_exchange(u64 address, T expected, T value) { return atomicCAS(GLOBAL(T, address), expected, value); }
+template <class T> DEVICE T atomic_fetch_add(u64 address, T amount) { return atomicAdd(GLOBAL(T, address), amount); }
+#else
+template <class T> DEVICE T atomic_compare_exchange(u64 address, T expected, T value) {
+  __atomic_compare_exchange_n(GLOBAL(T, address), &expected, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+  return expected;
+}
+template <class T> DEVICE T atomic_fetch_add(u64 address, T amount) { return __atomic_fetch_add(GLOBAL(T, address), amount, __ATOMIC_RELAXED); }
+#endif
+
 // The upper half of a 128-bit product.
 DEVICE u64 multiply_high(u64 a, u64 b) {
 #if defined(__CUDACC_RTC__)

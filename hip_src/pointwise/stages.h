@@ -11,6 +11,11 @@ typedef u64 Index;
 typedef u32 Index;
 #endif
 
+// The axis along which the values lie that a thread takes through a chain together.
+#ifndef LINE_AXIS
+#define LINE_AXIS 2
+#endif
+
 struct Voxel {
   i32 at[3];
   Index flat;  // its number in the order D, H, W
@@ -67,17 +72,23 @@ DEVICE Real rician_noise(Real x, const Stage& s, const Voxel& voxel) {
 }
 
 // Times e to a cubic of the coordinates, which run from -1 to 1. Its terms are ordered by the power
-// of D, then H, then W.
+// of D, then H, then W. With LINE_AXIS outermost, the values of a line share all but three products.
 DEVICE Real bias_field(Real x, const Stage& s, const Voxel& voxel) {
-  Real d = voxel.at[0] * s.p[0] - 1, h = voxel.at[1] * s.p[1] - 1, w = voxel.at[2] * s.p[2] - 1;
-  Real sum = 0, d_power = 1;
-  int term = 3;
-  UNROLL for (int i = 0; i < 4; ++i, d_power *= d) {
-    Real h_power = d_power;
-    UNROLL for (int j = 0; i + j < 4; ++j, h_power *= h) {
-      Real power = h_power;
-      UNROLL for (int k = 0; i + j + k < 4; ++k, power *= w) sum += s.p[term++] * power;
+  constexpr int A = LINE_AXIS, B = (A + 1) % 3, C = (A + 2) % 3;
+  const Real a = voxel.at[A] * s.p[A] - 1, b = voxel.at[B] * s.p[B] - 1, c = voxel.at[C] * s.p[C] - 1;
+  Real sum = 0;
+  UNROLL for (int i = 3; i >= 0; --i) {
+    Real of_a = 0;
+    UNROLL for (int j = 3 - i; j >= 0; --j) {
+      Real of_b = 0;
+      UNROLL for (int k = 3 - i - j; k >= 0; --k) {
+        const int d = A == 0 ? i : B == 0 ? j : k, h = A == 1 ? i : B == 1 ? j : k, w = i + j + k - d - h;
+        const Real term = s.p[3 + d * (d * d - 15 * d + 74) / 6 + h * (9 - 2 * d - h) / 2 + w];
+        of_b = i + j + k == 3 ? term : of_b * c + term;
+      }
+      of_a = i + j == 3 ? of_b : of_a * b + of_b;
     }
+    sum = i == 3 ? of_a : sum * a + of_a;
   }
   return x * exponential(sum);
 }
@@ -87,3 +98,21 @@ DEVICE Real cutout(Real x, const Stage& s, const Voxel& voxel) {
   UNROLL for (int k = 0; k < 3; ++k) inside &= (u32)(voxel.at[k] - (i32)s.p[k]) < (u32)s.p[3 + k];
   return inside ? s.p[6] : x;
 }
+
+// What the stages that are traced from users' functions call, beside maths.h. See tracing.py.
+#define REAL_MATH(name, ...) (sizeof(Real) == 4 ? (Real)MATH(name##f)(__VA_ARGS__) : (Real)MATH(name)(__VA_ARGS__))
+
+DEVICE Real largest_real() { return sizeof(Real) == 4 ? (Real)0x1.fffffep127 : (Real)0x1.fffffffffffffp1023; }
+
+// These two are Python's % and //.
+DEVICE Real floored_remainder(Real a, Real b) {
+  const Real rest = REAL_MATH(fmod, a, b);
+  return (rest != 0) & ((rest < 0) != (b < 0)) ? rest + b : rest;
+}
+
+DEVICE Real floored_quotient(Real a, Real b) {
+  const Real rest = REAL_MATH(fmod, a, b);
+  return b == 0 ? a / b : round_even((a - rest) / b) - ((rest != 0) & ((rest < 0) != (b < 0)));
+}
+
+DEVICE Real log_of_sum(Real a, Real b) { return most(a, b) + log_one_plus(a == b ? 1 : exponential(-absolute(a - b))); }

@@ -25,8 +25,7 @@ struct Shared {
   u32 tile_bits[3];  // the sides of a block's results, as powers of two
   // On a GPU:
   u32 thread_bit[8];  // where each bit of a thread's number moves it: ten bits each for D, H, W
-  i32 step[3];        // from one of its results to the next, along one axis
-  i32 steps, step_bits, direction;
+  i32 steps, step_bits;  // its results lie 2^step_bits apart along LINE_AXIS
   u32 skew;  // staged results have a gap after every 2^skew
 };
 

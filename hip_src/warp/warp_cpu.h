@@ -82,19 +82,9 @@ DEVICE void place_row(const Launch& launch, const Shared& shared, const Job& job
   for (int a = 0; a < 3; ++a) EACH_VALUE x[a][k] += displacement(launch, job, a, d, h, w + k);
 #elif ELASTIC
   if (!job.bends) return;
-  // A row that runs along the grid's W stays in one cell of D and H, which is then summed only once.
-  const bool along = job.to_grid[0][2] == 0 && job.to_grid[1][2] == 0;
-  const Cell deep = cell_at(shared, job, 0, d, h, w), high = cell_at(shared, job, 1, d, h, w);
-  Point columns[32];
-  for (int c = 0; along && c < shared.grid[2]; ++c) columns[c] = column_at(launch, shared, job, deep, high, c);
+  Spline spline(job);
   EACH_VALUE {
-    Point by = {};
-    if (along) {
-      const Cell wide = cell_at(shared, job, 2, d, h, w + k);
-      UNROLL for (int j = 0; j < 4; ++j) add_scaled(by, wide.weight[j], columns[wide.first + j]);
-    } else {
-      by = bend(launch, shared, job, d, h, w + k);
-    }
+    const Point by = spline.at(launch, shared, job, d, h, w + k);
     UNROLL for (int a = 0; a < 3; ++a) x[a][k] += by.at[a];
   }
 #endif

@@ -4,6 +4,7 @@
 //
 //   STAGED  0: threads store their own results. Otherwise those pass through shared memory, to be
 //           stored in the order of dst: 1 for lanes apart, 2 for lanes side by side.
+//   LINE_AXIS  the axis that the box steps along
 //   JOINED  whether one aligned load takes a voxel of all lanes
 //   TAKEN, BLENDED  results of a lane that a thread makes at a time: from one voxel, and from several
 #pragma once
@@ -15,7 +16,9 @@ struct Line {
   Offset dst, dst_step;  // within a plane, or in cells if STAGED
 
   DEVICE Triple at(const Shared& shared, i32 k) const {
-    return {{first.at[0] + k * shared.step[0], first.at[1] + k * shared.step[1], first.at[2] + k * shared.step[2]}};
+    Triple voxel = first;
+    voxel.at[LINE_AXIS] += k << shared.step_bits;
+    return voxel;
   }
 };
 
@@ -35,27 +38,44 @@ DEVICE Line line_of(const Shared& shared, const Job& job, const Triple& origin) 
   UNROLL for (int a = 0; a < 3; ++a) {
     line.first.at[a] = origin.at[a] + within[a];
     const i32 left = job.size[a] - line.first.at[a];
-    if (left <= 0 || shared.step[a]) line.count = least(line.count, left <= 0 ? 0 : ((left - 1) >> shared.step_bits) + 1);
+    if (left <= 0 || a == LINE_AXIS) line.count = least(line.count, left <= 0 ? 0 : ((left - 1) >> shared.step_bits) + 1);
   }
   line.dst = STAGED ? cell_of(shared, within) : offset_of(line.first.at, job.dst_stride);
-  line.dst_step = STAGED ? cell_of(shared, shared.step) : offset_of(shared.step, job.dst_stride);
+  const Triple step = Line{}.at(shared, 1);
+  line.dst_step = STAGED ? cell_of(shared, step.at) : offset_of(step.at, job.dst_stride);
   return line;
 }
 
-DEVICE Position position_of(const Launch& launch, const Shared& shared, const Job& job, const Triple& voxel) {
-  const i32 d = voxel.at[0], h = voxel.at[1], w = voxel.at[2];
-  Position x;
-  UNROLL for (int a = 0; a < 3; ++a) x.at[a] = affine(job, a, d, h, w);
-#if DISPLACED
-  UNROLL for (int a = 0; a < 3; ++a) x.at[a] += displacement(launch, job, a, d, h, w);
-#elif ELASTIC
-  if (job.bends) {
-    const Point by = bend(launch, shared, job, d, h, w);
-    UNROLL for (int a = 0; a < 3; ++a) x.at[a] += by.at[a];
-  }
+// The positions in the source of a line's results. They are best asked for in order.
+struct Path {
+  Position start;
+#if ELASTIC
+  Spline spline;
+
+  DEVICE Path(const Job& job, const Line& line) : spline(job) {
+#else
+  DEVICE Path(const Job& job, const Line& line) {
 #endif
-  return x;
-}
+    UNROLL for (int a = 0; a < 3; ++a) start.at[a] = affine(job, a, line.first.at[0], line.first.at[1], line.first.at[2]);
+  }
+
+  DEVICE Position at(const Launch& launch, const Shared& shared, const Job& job, const Line& line, i32 k) {
+    const Triple voxel = line.at(shared, least(k, line.count - 1));
+    const i32 d = voxel.at[0], h = voxel.at[1], w = voxel.at[2];
+    Position x;
+    UNROLL for (int a = 0; a < 3; ++a)
+      x.at[a] = SCALED ? affine(job, a, d, h, w) : start.at[a] + job.matrix[a][LINE_AXIS] * (k << shared.step_bits);
+#if DISPLACED
+    UNROLL for (int a = 0; a < 3; ++a) x.at[a] = affine(job, a, d, h, w) + displacement(launch, job, a, d, h, w);
+#elif ELASTIC
+    if (job.bends) {
+      const Point by = spline.at(launch, shared, job, d, h, w);
+      UNROLL for (int a = 0; a < 3; ++a) x.at[a] += by.at[a];
+    }
+#endif
+    return x;
+  }
+};
 
 // Takes a lane's values, from step `begin` of the line on, through its chain; measures and stores them.
 template <int SIZE, class T>
@@ -97,7 +117,7 @@ DEVICE Lanes load_lanes(const Address (&box)[LANES], i64 offset) {
 // One load for each result.
 DEVICE void take_line(const Launch& launch, const Shared& shared, const Job& job, const Address (&box)[LANES],
                       Sums<Real> (&sums)[LANES], const Line& line) {
-  constexpr int SIZE = ELASTIC ? 1 : TAKEN;
+  constexpr int SIZE = TAKEN;
   constexpr Offset FILLED = (Offset)(1ull << (8 * sizeof(Offset) - 1));
   const bool exact = INTERPOLATION != NEAREST || is_exact(job);
   Triple first = {}, pace = {};
@@ -106,11 +126,12 @@ DEVICE void take_line(const Launch& launch, const Shared& shared, const Job& job
     const WholeMap map(job);
     first = map(line.first);
     UNROLL for (int a = 0; a < 3; ++a) {
-      UNROLL for (int k = 0; k < 3; ++k) pace.at[a] = pace.at[a] + map.entry[a][k] * shared.step[k];
+      pace.at[a] = map.entry[a][LINE_AXIS] << shared.step_bits;
       inside &= most<u32>(first.at[a], first.at[a] + (u32)(line.count - 1) * pace.at[a]) < (u32)job.box[1][a];
     }
   }
   const Offset start = offset_of(first.at, job.src_stride), step = offset_of(pace.at, job.src_stride);
+  Path path(job, line);
   for (i32 begin = 0; begin < line.count; begin += SIZE) {
     Offset taps[SIZE] = {};
     if (inside) {
@@ -121,7 +142,7 @@ DEVICE void take_line(const Launch& launch, const Shared& shared, const Job& job
         Triple index;
         UNROLL for (int a = 0; a < 3; ++a) index.at[a] = first.at[a] + (u32)k * pace.at[a];
         if (!exact) {
-          const Position x = position_of(launch, shared, job, line.at(shared, k));
+          const Position x = path.at(launch, shared, job, line, k);
           UNROLL for (int a = 0; a < 3; ++a) index.at[a] = nearest_index(x.at[a], job.box[0][a], job.box[1][a], shared.border);
         }
         UNROLL for (int j = 1; j < SIZE; ++j) taps[j - 1] = taps[j];
@@ -189,23 +210,16 @@ DEVICE void interpolate_inner(const Job& job, const Address (&box)[LANES], const
 template <class T>
 DEVICE void interpolate_line(const Launch& launch, const Shared& shared, const Job& job, const Address (&box)[LANES],
                              Sums<Real> (&sums)[LANES], const Line& line) {
-  constexpr int SIZE = ELASTIC ? 1 : BLENDED;
-  constexpr bool STRAIGHT = !DISPLACED && !ELASTIC;
-  Position start = {};
-  if (STRAIGHT) start = position_of(launch, shared, job, line.first);
+  constexpr int SIZE = BLENDED;
+  Path path(job, line);
   i32 room[3];
   UNROLL for (int a = 0; a < 3; ++a) room[a] = least(job.box[1][a], NEAR - job.box[0][a]);
-  auto position = [&](i32 k) {
-    if (!STRAIGHT) return position_of(launch, shared, job, line.at(shared, least(k, line.count - 1)));
-    Position x;
-    UNROLL for (int a = 0; a < 3; ++a) x.at[a] = start.at[a] + job.matrix[a][shared.direction] * (k << shared.step_bits);
-    return x;
-  };
   for (i32 begin = 0; begin < line.count; begin += SIZE) {
     Split x[SIZE][3];
+    Position positions[SIZE];
     bool done[SIZE], any = false;
     EACH_VALUE {
-      const Position at = position(begin + k);
+      const Position at = positions[k] = path.at(launch, shared, job, line, begin + k);
       done[k] = true;
       UNROLL for (int a = 0; a < 3; ++a) {
         x[k][a] = split_near(at.at[a]);
@@ -220,7 +234,10 @@ DEVICE void interpolate_line(const Launch& launch, const Shared& shared, const J
     EACH_VALUE left |= (u32)(!done[k] & (begin + k < line.count)) << k;
     ROLLED for (i32 next = 0; left; ++next, left >>= 1) {
       if (!(left & 1)) continue;
-      const Position at = position(begin + next);
+      Position at = positions[0];
+      // A straight line's positions cost less to work out again than to keep in registers.
+      if (!ELASTIC) at = path.at(launch, shared, job, line, begin + next);
+      else EACH_VALUE UNROLL for (int a = 0; a < 3; ++a) at.at[a] = choose(k == next, positions[k].at[a], at.at[a]);
       Split far[3];
       UNROLL for (int a = 0; a < 3; ++a) far[a] = split(bounded(at.at[a]), job.box[0][a]);
       T results[LANES];

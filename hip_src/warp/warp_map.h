@@ -6,6 +6,9 @@ struct Position {
   f64 at[3];
 };
 
+// Both are read first, so no compiler makes a branch or an indexed array of it.
+template <class T> DEVICE T choose(bool first, T a, T b) { return first ? a : b; }
+
 DEVICE bool is_exact(const Job& job) {
 #if ELASTIC
   if (job.bends) return false;
@@ -84,25 +87,51 @@ DEVICE f32 next_weight(Cell& cell) {
   return weight;
 }
 
-// The spline over D and H, in one column of the control points.
-DEVICE Point column_at(const Launch& launch, const Shared& shared, const Job& job, Cell d, const Cell& h, i32 column) {
+// The spline over the two other axes, in one layer of the control points across `axis`.
+DEVICE Point layer_at(const Launch& launch, const Shared& shared, const Job& job, int axis, Cell outer, const Cell& inner, i32 layer) {
+  const u32 wide = sizeof(Point), high = shared.grid[2] * wide, deep = shared.grid[1] * high;
+  const u32 across = axis == 0 ? deep : axis == 1 ? high : wide, outer_step = axis == 0 ? high : deep, inner_step = axis == 2 ? high : wide;
+  u32 offset = layer * across + outer.first * outer_step + inner.first * inner_step;
   Point sum = {};
-  ROLLED for (int i = 0; i < 4; ++i) {
+  ROLLED for (int i = 0; i < 4; ++i, offset += outer_step) {
     Point part = {};
-    UNROLL for (int j = 0; j < 4; ++j) {
-      u32 index = ((d.first + i) * shared.grid[1] + h.first + j) * shared.grid[2] + column;
-      add_scaled(part, h.weight[j], load<Point>(launch.buffer[3] + job.points + index * (u32)sizeof(Point)));
-    }
-    add_scaled(sum, next_weight(d), part);
+    UNROLL for (int j = 0; j < 4; ++j) add_scaled(part, inner.weight[j], load<Point>(launch.buffer[3] + job.points + (offset + j * inner_step)));
+    add_scaled(sum, next_weight(outer), part);
   }
   return sum;
 }
 
-DEVICE Point bend(const Launch& launch, const Shared& shared, const Job& job, i32 d, i32 h, i32 w) {
-  const Cell deep = cell_at(shared, job, 0, d, h, w), high = cell_at(shared, job, 1, d, h, w);
-  Cell wide = cell_at(shared, job, 2, d, h, w);
-  Point sum = {};
-  ROLLED for (int k = 0; k < 4; ++k) add_scaled(sum, next_weight(wide), column_at(launch, shared, job, deep, high, wide.first + k));
-  return sum;
-}
+// The spline at the voxels of a line along LINE_AXIS. Where that line runs along an axis of the grid,
+// as it does unless a turn follows the elastic step, its voxels share the sums over the two other
+// axes. Four such layers are kept, which leaves a voxel twelve products in place of 192.
+struct Spline {
+  i32 axis, first = -8;
+  bool is_along;
+  Point layers[4] = {};
+
+  DEVICE Spline(const Job& job) {
+    const bool deep = job.to_grid[0][LINE_AXIS] != 0, high = job.to_grid[1][LINE_AXIS] != 0, wide = job.to_grid[2][LINE_AXIS] != 0;
+    axis = wide ? 2 : high, is_along = deep + high + wide < 2;
+  }
+
+  DEVICE Point at(const Launch& launch, const Shared& shared, const Job& job, i32 d, i32 h, i32 w) {
+    const Cell cell = cell_at(shared, job, axis, d, h, w);
+    if (!is_along || (u32)(cell.first - first + 4) > 8) first = cell.first - 4;
+    if (first != cell.first) {
+      const Cell outer = cell_at(shared, job, axis == 0, d, h, w), inner = cell_at(shared, job, axis == 2 ? 1 : 2, d, h, w);
+      const bool up = cell.first > first;
+      ROLLED while (first != cell.first) {
+        first += up ? 1 : -1;
+        const Point next = layer_at(launch, shared, job, axis, outer, inner, up ? first + 3 : first);
+        UNROLL for (int a = 0; a < (RPP3D_CPU ? 4 : 3); ++a) {
+          const f32 old[6] = {next.at[a], layers[0].at[a], layers[1].at[a], layers[2].at[a], layers[3].at[a], next.at[a]};
+          UNROLL for (int k = 0; k < 4; ++k) layers[k].at[a] = choose(up, old[k + 2], old[k]);
+        }
+      }
+    }
+    Point sum = {};
+    UNROLL for (int k = 0; k < 4; ++k) add_scaled(sum, cell.weight[k], layers[k]);
+    return sum;
+  }
+};
 #endif

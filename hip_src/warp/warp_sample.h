@@ -31,11 +31,17 @@ struct Split {
   Real part;
 };
 
+// A position so near to half-way between two voxels counts as half-way, and takes the later one. The
+// same map rounds a little otherwise when it is shifted to a box, or fused in another order. This is
+// also how near float32 parts, by which labels vote, become one half.
+constexpr f64 TIE = 0x1p-26;
+
 // Has a meaning only within the limits of `bounded`.
 DEVICE Split split(f64 x, i32 start) {
-  if (INTERPOLATION == NEAREST) return {(i32)round_down(x + 0.5) - start, 0};
+  if (INTERPOLATION == NEAREST) return {(i32)round_down(x + (0.5 + TIE)) - start, 0};
   f64 shifted = x + 0x1.8p52;  // leaves the nearest integer in the low bits
   Real rest = (Real)(x - (shifted - 0x1.8p52));
+  if (INTERPOLATION == LABEL && sizeof(Real) == 8 && absolute(absolute(rest) - (Real)0.5) < TIE) rest = rest < 0 ? -0.5 : 0.5;
   bool below = rest + 1 < 1;
   return {(i32)((u32)bit_cast<u64>(shifted) - below - start), below ? rest + 1 : most<Real>(rest, 0)};
 }
@@ -50,7 +56,7 @@ DEVICE bool is_outside(const Split& x, i32 n, i32 border) {
 }
 
 DEVICE i32 nearest_index(f64 x, i32 start, i32 n, i32 border) {
-  return split(bounded(x), start).index - ((border == HARD) & (n > 0) & (x - start == n - 0.5));
+  return split(bounded(x), start).index - ((border == HARD) & (n > 0) & (absolute(x - start - (n - 0.5)) < TIE));
 }
 
 // Where one voxel lies, unless it is the fill.
@@ -113,9 +119,6 @@ template <class T> DEVICE bool all_agree(const T (&x)[8]) {
   UNROLL for (int k = 1; k < 8; ++k) differences |= bit_cast<Raw>(x[k]) ^ bit_cast<Raw>(x[0]);
   return differences == 0;
 }
-
-// Both are read first, so no compiler makes a branch or an indexed array of it.
-template <class T> DEVICE T choose(bool first, T a, T b) { return first ? a : b; }
 
 // The label with the most weight. Of those that tie, the nearest voxel's, or else the smallest.
 template <class T> DEVICE T vote(const T (&x)[8], Real d, Real h, Real w) {

@@ -32,16 +32,24 @@ def row(values: Any, sample: int) -> Any:
     return array[sample] if array.ndim == 2 else array
 
 
-def takes_volumes(rule: Rule | None = None) -> Callable[[F], F]:
-    """Without a rule the affine is kept, so that what moves in the array moves in the world."""
+def takes_volumes(rule: Rule | None = None, moves_only: bool = False) -> Callable[[F], F]:
+    """Without a rule the affine is kept, so that what moves in the array moves in the world.
+
+    A label stays one through an op that `moves_only`, or that interpolates, by default by a vote.
+    """
 
     def decorate(op: F) -> F:
         @functools.wraps(op)
         def call(x: Any, *arguments: Any, **options: Any) -> Any:
             if holds_volumes(x):
                 bound = inspect.signature(op).bind(x, *arguments, **options)
+                is_label = (x if isinstance(x, Volume) else x[0]).is_label
+                can_vote = "interpolation" in bound.signature.parameters
+                if is_label and can_vote and not bound.arguments.get("antialias"):
+                    bound.arguments.setdefault("interpolation", "label")
                 bound.apply_defaults()
-                return _call(op, rule, dict(bound.arguments))
+                keeps = moves_only or bound.arguments.get("interpolation") in ("label", "nearest")
+                return _call(op, rule, dict(bound.arguments), keeps)
             return op(x, *arguments, **options)
 
         return cast(F, call)
@@ -49,7 +57,9 @@ def takes_volumes(rule: Rule | None = None) -> Callable[[F], F]:
     return decorate
 
 
-def _call(op: Callable[..., Any], rule: Rule | None, arguments: dict[str, Any]) -> Any:
+def _call(
+    op: Callable[..., Any], rule: Rule | None, arguments: dict[str, Any], keeps_labels: bool
+) -> Any:
     if arguments["layout"] != "NCDHW":
         raise ArgumentError("a Volume has the axes C, D, H, W, so it takes no other layout")
     x, out = arguments["x"], arguments["out"]
@@ -63,5 +73,5 @@ def _call(op: Callable[..., Any], rule: Rule | None, arguments: dict[str, Any]) 
         result = results if isinstance(x, Volume) else results[n]
         before, after = (np.array(array.shape[1:]) for array in (volume.data, result))
         affine = volume.affine @ rule(arguments, n, before, after) if rule else volume.affine
-        wrapped.append(Volume(result, affine))
+        wrapped.append(Volume(result, affine, is_label=volume.is_label and keeps_labels))
     return wrapped[0] if isinstance(x, Volume) else wrapped

@@ -17,12 +17,15 @@ class Volume:
 
     `affine` is (4,4), from an index (d, h, w) to millimetres towards the right, the front and the
     head (RAS). By default W runs to the right, H to the front and D to the head, 1 mm a voxel.
+
+    A Volume that `is_label` is resampled by a vote, where it comes without a key to say so.
     """
 
     data: Any
     affine: NDArray[np.float64]
+    is_label: bool = False
 
-    def __init__(self, data: Any, affine: Any = None) -> None:
+    def __init__(self, data: Any, affine: Any = None, *, is_label: bool = False) -> None:
         inspect(data, "data")
         if len(data.shape) not in (3, 4):
             raise ArgumentError(f"data has shape {tuple(data.shape)}; expected C, D, H, W")
@@ -36,6 +39,7 @@ class Volume:
             )
         matrix.flags.writeable = False
         vars(self).update(data=data if len(data.shape) == 4 else data[None], affine=matrix)
+        vars(self).update(is_label=bool(is_label))
 
     def __repr__(self) -> str:
         data = self.data
@@ -47,10 +51,10 @@ class Volume:
         return tuple(np.linalg.norm(self.affine[:3, :3], axis=0).tolist())
 
 
-def trusted_volume(data: Any, affine: NDArray[Any]) -> Volume:
+def trusted_volume(data: Any, affine: NDArray[Any], is_label: bool) -> Volume:
     """A Volume of a result and a float64 affine that rpp3d has made, which need no checks."""
     volume, affine.flags.writeable = object.__new__(Volume), False
-    vars(volume).update(data=data, affine=affine)
+    vars(volume).update(data=data, affine=affine, is_label=is_label)
     return volume
 
 

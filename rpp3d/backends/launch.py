@@ -33,6 +33,15 @@ def is_gpu(allocator: Allocator) -> bool:
     return not allocator.device.kind.endswith("cpu")
 
 
+def is_capturing(allocator: Allocator) -> bool:
+    """Whether work on the current stream goes into a graph. The default stream's never does."""
+    if not (stream := allocator.stream()):
+        return False
+    backend: Any = registry.backend(allocator.device)
+    with backend.current():
+        return bool(backend.is_capturing(stream))
+
+
 def block_threads(spec: Spec, family: str, work: int) -> int:
     """Whole wavefronts, and no more of them than a job with work for `work` threads can fill.
 

@@ -15,7 +15,7 @@ from rpp3d.errors import ArgumentError, within
 from rpp3d.io.formats import writing
 from rpp3d.optional import need
 from rpp3d.pipeline.sampler import flatten
-from rpp3d.transforms import Normalize
+from rpp3d.program.ops import StageOp
 
 _SOFT_TISSUE = (-160.0, 240.0)  # Hounsfield units
 _MOST_VOXELS = 1 << 20  # that a window is estimated from
@@ -50,7 +50,8 @@ def preview(
     columns = [("original", views(image, sample.get("label"), channel, shared))]
     backend = recipe.choose_backend(backend)
     sample = recipe.to_device(sample, backend)
-    normalizes = any(isinstance(node.step, Normalize) for node in flatten(pipe.steps))
+    ops = [node.op for node in flatten(pipe.steps) if isinstance(node.op, StageOp)]
+    normalizes = any(kind.function == "standardize" for op in ops for kind in op.kinds)
     for copy in range(copies):
         made, _ = recipe.make_copy(pipe, sample, case.name, copy, backend)
         shown = grey_window(made["image"].data[channel]) if normalizes else shared

@@ -17,7 +17,8 @@ from rpp3d.io.grid import check_same_grid
 from rpp3d.io.source import open_source
 from rpp3d.pipeline.draw import Draw
 from rpp3d.pipeline.pipeline import Pipeline
-from rpp3d.transforms.labels import DeepSupervision
+from rpp3d.pipeline.sampler import flatten
+from rpp3d.program.label_ops import ScalesOp
 
 Sample = dict[str, Volume]
 
@@ -34,7 +35,7 @@ def choose_pipeline(
     else:
         with within("--patch-size"):
             pipeline = getattr(presets, preset)(patch_size)
-    if any(isinstance(step, DeepSupervision) for step in pipeline.steps):
+    if any(isinstance(node.op, ScalesOp) for node in flatten(pipeline.steps)):
         raise ArgumentError(f"{file}: DeepSupervision gives several labels a sample; remove it")
     # Files are read with their channels first, and as an image and a label.
     record = {k: v for k, v in pipeline.to_dict().items() if k not in ("layout", "roles")}

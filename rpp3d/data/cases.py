@@ -1,12 +1,15 @@
 """The user's cases, checked against each other, and what is found out once for each."""
 
+import hashlib
+import numbers
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rpp3d.arrays.batch import as_batch
 from rpp3d.data.devices import Host
 from rpp3d.data.scans import Files, Scan
 from rpp3d.errors import ArgumentError, ArgumentTypeError, within
@@ -14,26 +17,40 @@ from rpp3d.geometry.anatomy import orientation
 from rpp3d.geometry.parameters import Floats
 from rpp3d.io.grid import check_same_grid
 from rpp3d.io.space import upright
-from rpp3d.ops.foreground import Locations
+from rpp3d.ops.foreground import Locations, find_foreground
+from rpp3d.pipeline.inputs import not_a_volume
+from rpp3d.program.drawn import DrawnBatch
+from rpp3d.program.measure import Measurement
 from rpp3d.program.roles import IMAGE, LABEL, Role
+from rpp3d.transforms.step import GivenStatistics
+
+
+class Search(NamedTuple):
+    """What a foreground crop looks for, and the look-ups that the labels go through before it."""
+
+    components: int | None
+    measurement: Measurement | None
 
 
 class Needs(NamedTuple):
     """What a pipeline asks of every case."""
 
-    components: frozenset[int | None]  # of each foreground crop
-    nonzero: bool | None  # of a leading Normalize that measures, if there is one
+    searches: dict[int, Search]  # by the index of the step
+    statistics: GivenStatistics | None  # of a leading step that would measure them
 
 
 class Case:
     def __init__(
         self, given: Mapping[str, Any], name: str, roles: Mapping[str, Role | None], files: Files
     ) -> None:
-        self.scans = {
-            key: Scan(value, f"{name}[{key!r}]", roles[key] is LABEL, files)
-            for key, value in given.items()
-            if roles.get(key)
-        }
+        self.scans: dict[str, Scan] = {}
+        for key, value in given.items():
+            if roles.get(key) and isinstance(value, numbers.Number):
+                raise ArgumentTypeError(
+                    f"{name}[{key!r}] is the number {value}. {not_a_volume(key)}"
+                )
+            if roles.get(key):
+                self.scans[key] = Scan(value, f"{name}[{key!r}]", roles[key] is LABEL, files)
         self.others = {key: value for key, value in given.items() if key not in self.scans}
         for key, value in self.others.items():
             if key not in roles and _is_volume(value):
@@ -44,8 +61,8 @@ class Case:
         if not self.scans:
             raise ArgumentError(f"{name} has the keys {list(given)}; name one 'image'")
         self.images = sorted((key for key in self.scans if roles[key] is IMAGE), key=str)
-        labels = [key for key in self.scans if roles[key] is LABEL]
-        self.label = "label" if "label" in labels else min(labels, default=None)
+        self._labels = sorted((key for key in self.scans if roles[key] is LABEL), key=str)
+        self._searches: dict[Search, tuple[Callable[[], Locations], str | None]] = {}
         keys = dict.fromkeys([*self.images, *self.scans])
         first, *rest = scans = [self.scans[key] for key in keys]
         for scan in rest:
@@ -78,10 +95,13 @@ class Case:
                 return
             for scan in self.scans.values():
                 scan.open()
-            for components in needs.components:
-                self.foreground(components)
-            if needs.nonzero is not None and self.images:
-                parts = [self.scans[key].statistics(needs.nonzero) for key in self.images]
+            for search in needs.searches.values():
+                self._searches.setdefault(search, self._plan_search(search, device))
+                self.foreground(search)
+            if (given := needs.statistics) and self.images:
+                parts = [
+                    self.scans[key].statistics(given.nonzero) for key in given.keys or self.images
+                ]
                 self.statistics = np.concatenate(parts, axis=1)
             if self.stays:
                 self.resident = {
@@ -90,10 +110,38 @@ class Case:
                 }
             self.is_ready = True
 
-    def foreground(self, components: int | None) -> Locations:
-        if self.label is None:
+    def _plan_search(
+        self, search: Search, device: Host
+    ) -> tuple[Callable[[], Locations], str | None]:
+        """The function that searches, and the name of its entry in the cache if it has one."""
+        if not self._labels:
             raise ArgumentError("a foreground crop needs a label in each case")
-        return self.scans[self.label].foreground(components)
+        (components, measurement), scan = search, self._label
+        scans = {key: self.scans[key] for key in self._labels}
+        entry = f"components{components}" if components else "foreground"
+        entry += "-of-channels" * (scan.shape[0] > 1)
+        if measurement is None:
+            return lambda: find_foreground(scan.whole(), components=components), entry
+
+        def after_look_ups() -> Any:
+            batches = {
+                k: as_batch(device.keep(s.slab(0, s.shape[1]))[None], "NCDHW")
+                for k, s in scans.items()
+            }
+            roles, drawn = tuple((key, LABEL) for key in scans), DrawnBatch(1, [], [], [])
+            return find_foreground(
+                measurement.label(roles, batches, drawn, ()).value, components=components
+            )[0]
+
+        digest = hashlib.blake2b(repr(measurement.ops).encode(), digest_size=8).hexdigest()
+        return after_look_ups, f"{entry}-after-{digest}" if len(scans) == 1 else None
+
+    @property
+    def _label(self) -> Scan:
+        return self.scans["label" if "label" in self._labels else self._labels[0]]
+
+    def foreground(self, search: Search) -> Locations:
+        return self._label.foreground(search, *self._searches[search])
 
 
 def _is_volume(value: Any) -> bool:

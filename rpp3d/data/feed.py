@@ -121,7 +121,7 @@ class Feed:
         if self._requester.channels_last:
             turn = device.channels_last
             batch = {k: turn(v) if request.staging else [*map(turn, v)] for k, v in batch.items()}
-        return request.run(batch) | {k: [case.others[k] for case in cases] for k in cases[0].others}
+        return request.run(batch | {k: [case.others[k] for case in cases] for k in cases[0].others})
 
 
 def _box(start: list[int], size: list[int]) -> tuple[slice, slice, slice]:

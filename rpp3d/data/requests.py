@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpp3d.data.cases import Case, Needs
+from rpp3d.data.cases import Case, Needs, Search
 from rpp3d.pipeline.engine import Engine
 from rpp3d.pipeline.foreground import from_tables
 from rpp3d.pipeline.pipeline import Pipeline
 from rpp3d.program.drawn import DrawnBatch, GridInfo, folded
+from rpp3d.program.ops import Value, channel_counts, follow
 from rpp3d.program.regions import input_regions
 from rpp3d.seeds import Keys
 
@@ -37,16 +38,24 @@ class Requester:
         if self._given:
             self._on_boxes = Engine([self._given.step, *steps[1:]], options)
         self._largest = np.ones(3, np.int64)
-        crops = [self._on_whole.nodes[index].step for index in self._on_whole.sampler.measuring]
-        components = frozenset(crop.components for crop in crops)  # type: ignore[attr-defined]
-        self.needs = Needs(components, self._given and self._given.nonzero)
+        # After outside code, only the patch's own whole volumes show where the foreground is.
+        measurements = self._on_whole.measurements
+        self._searches_late = any(measurement.since for measurement in measurements.values())
+        searches = {}
+        for index, measurement in () if self._searches_late else measurements.items():
+            crop: Any = self._on_whole.nodes[index].step
+            searches[index] = Search(crop.components, measurement if measurement.ops else None)
+        self.needs = Needs(searches, self._given)
 
     def requests(
         self, cases: list[Case], keys: Keys, count: int, alike: bool
     ) -> list[BatchRequest]:
         """For batches of `count` ready cases. `alike` says that all cases have one shape."""
         engine, calls = self._on_boxes, len(cases) // count
-        drawn = _draw(engine, cases, keys)
+        batches = [slice(n, n + count) for n in range(0, len(cases), count)]
+        if self._searches_late:
+            return [self._whole(cases[rows], keys[rows], alike) for rows in batches]
+        drawn = self._draw(engine, cases, keys)
         if self._given and cases[0].images and drawn.params[0]:
             mean, std = np.stack([case.statistics for case in cases], axis=1)
             drawn.params[0].update({n: {"mean": mean, "std": std}[n] for n in self._given.names})
@@ -55,7 +64,6 @@ class Requester:
             if calls == 1:
                 return [self._whole(cases, keys, alike)]
             # One case that is thinner than a crop should not cost the other batches their boxes.
-            batches = [slice(n, n + count) for n in range(0, len(cases), count)]
             return [self.requests(cases[rows], keys[rows], count, alike)[0] for rows in batches]
         shape = -(-regions.size.max(axis=0).clip(1) // _GRAIN) * _GRAIN
         if not regions.reads_all:  # the spare voxels are never touched
@@ -67,32 +75,41 @@ class Requester:
         )
 
         def run(call: int, batch: Mapping[str, Any]) -> Any:
-            return engine.run_block(engine.read(batch), regions.block, call)
+            return engine.run(engine.read(batch), regions.block, call)
 
         return [
             BatchRequest(
                 cases[rows], starts[rows], sizes[rows], staging, functools.partial(run, call)
             )
-            for call, rows in enumerate(regions.block.by_call())
+            for call, rows in enumerate(batches)
         ]
 
     def _whole(self, cases: list[Case], keys: Keys, alike: bool) -> BatchRequest:
-        engine, drawn = self._on_whole, _draw(self._on_whole, cases, keys)
+        engine = self._on_whole
+        drawn = None if self._searches_late else self._draw(engine, cases, keys)
+
+        def run(batch: Mapping[str, Any]) -> Any:
+            inputs = engine.read(batch)
+            return engine.run(inputs, drawn or engine.draw(inputs, keys, _grid(cases)))
+
+        sizes = [list(case.shape) for case in cases]
         return BatchRequest(
-            cases,
-            [[0, 0, 0]] * len(cases),
-            [list(case.shape) for case in cases],
-            cases[0].shape if alike else None,
-            lambda batch: engine.run(engine.read(batch), drawn),
+            cases, [[0, 0, 0]] * len(cases), sizes, cases[0].shape if alike else None, run
         )
 
+    def _draw(self, engine: Engine, cases: list[Case], keys: Keys) -> DrawnBatch:
+        roles: Any = self.roles
+        values = {
+            key: Value(roles[key], scan.shape[0], key) for key, scan in cases[0].scans.items()
+        }
+        channels = channel_counts(follow(engine.ops, values)[0])
+        source = from_tables(lambda step, n: cases[n].foreground(self.needs.searches[step]))
+        return engine.sampler.draw(keys, _grid(cases), channels, source)
 
-def _draw(engine: Engine, cases: list[Case], keys: Keys) -> DrawnBatch:
-    first, spacing, order = cases[0], None, None
-    if first.spacing is not None:
-        spacing = np.array([case.spacing for case in cases])
-        order = np.array([case.orientation for case in cases])
+
+def _grid(cases: list[Case]) -> GridInfo:
     shapes = folded(np.array([case.shape for case in cases], np.int64))
-    channels = sum(first.scans[key].shape[0] for key in first.images) or 1
-    source = from_tables(lambda step, sample, components: cases[sample].foreground(components))
-    return engine.sampler.draw(keys, GridInfo(shapes, spacing, order, channels), source)
+    if cases[0].spacing is None:
+        return GridInfo(shapes)
+    spacing, order = zip(*((case.spacing, case.orientation) for case in cases), strict=True)
+    return GridInfo(shapes, np.array(spacing), np.array(order))

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from rpp3d.errors import ArgumentError, ArgumentTypeError, Error
 from rpp3d.geometry.dtypes import as_dtype
 from rpp3d.geometry.parameters import Floats, Ints
 from rpp3d.io.source import WHOLE, Box, Source, open_source
-from rpp3d.ops.foreground import Locations, find_foreground
+from rpp3d.ops.foreground import Locations
 
 _OPEN_FILES = 128  # of each of the two kinds; a mapping holds a descriptor
 _SLAB_VOXELS = 1 << 21
@@ -29,7 +29,24 @@ class Files:
 
     def __init__(self, store: Store) -> None:
         self.voxels = functools.lru_cache(_OPEN_FILES)(functools.partial(_voxels, store))
-        self.locations = functools.lru_cache(_OPEN_FILES)(functools.partial(_locations, store))
+        self._store = store
+        self._tables = functools.lru_cache(_OPEN_FILES)(_no_table_yet)
+
+    def locations(self, source: Source, entry: str, search: Callable[[], Locations]) -> Ints:
+        """Rows of a class and one of its voxels or boxes, in the order of the classes."""
+
+        def table() -> Ints:
+            found = search()
+            rows = [np.insert(found[value], 0, value, axis=1) for value in sorted(found)]
+            return np.concatenate(rows or [np.zeros((0, 4), np.int64)])
+
+        if not (held := self._tables(source, entry)):
+            held.append(self._store.get(source.path, entry, table))
+        return held[0]
+
+
+def _no_table_yet(source: Source, entry: str) -> list[Ints]:
+    return []
 
 
 def _voxels(store: Store, source: Source) -> Any:
@@ -44,25 +61,11 @@ def _voxels(store: Store, source: Source) -> Any:
     return source if mapped is None else mapped
 
 
-def _locations(store: Store, source: Source, components: int | None) -> Ints:
-    """Rows of a class and one of its voxels or boxes, in the order of the classes."""
-
-    def search() -> Ints:
-        voxels = _voxels(store, source)
-        label = source.read_box(WHOLE) if voxels is source else voxels
-        found = find_foreground(label, components=components)
-        rows = [np.insert(found[value], 0, value, axis=1) for value in sorted(found)]
-        return np.concatenate([np.zeros((0, 7 if components else 4), np.int64), *rows])
-
-    what = f"components{components}" if components else "foreground"
-    return store.get(source.path, what, search)
-
-
 class Scan:
     def __init__(self, value: Any, argument: str, label: bool, files: Files) -> None:
         self._files, self.name = files, argument
         self._source: Source | None = None
-        self._found: dict[int | None, Any] = {}
+        self._found: dict[Hashable, Any] = {}
         self.placed: Source | Volume | None = None  # if it says where its voxels lie
         self.shape: tuple[int, ...]
         if isinstance(value, str | os.PathLike):
@@ -124,19 +127,30 @@ class Scan:
         self.read((slice(start, stop), slice(0, height), slice(0, width)), out)
         return out
 
-    def foreground(self, components: int | None) -> Locations:
-        """A file's locations stay on disk, and only each class's rows in that table are kept."""
+    def whole(self) -> NDArray[Any]:
+        """All voxels, which are mapped and not read where the file allows."""
+        voxels = self.open()
+        return voxels if isinstance(voxels, np.ndarray) else self.slab(0, self.shape[1])
+
+    def foreground(
+        self, key: Hashable, search: Callable[[], Locations], entry: str | None
+    ) -> Locations:
+        """What the search finds, which runs only once for a key.
+
+        A file's locations stay on disk under the name `entry`, if there is one, and only each
+        class's rows in that table are kept.
+        """
         with self._named():
-            if self._source is None:
-                if components not in self._found:
-                    self._found[components] = find_foreground(self._array, components=components)
-                found: Locations = self._found[components]
+            if self._source is None or entry is None:
+                if key not in self._found:
+                    self._found[key] = search()
+                found: Locations = self._found[key]
                 return found
-            table = self._files.locations(self._source, components)
-        if components not in self._found:
+            table = self._files.locations(self._source, entry, search)
+        if key not in self._found:
             columns = np.unique(table[:, 0], return_index=True, return_counts=True)
-            self._found[components] = np.stack(columns, axis=1).tolist()
-        return {value: table[n : n + count, 1:] for value, n, count in self._found[components]}
+            self._found[key] = np.stack(columns, axis=1).tolist()
+        return {value: table[n : n + count, 1:] for value, n, count in self._found[key]}
 
     def statistics(self, nonzero: bool) -> Floats:
         """(2, C): the means, and the deviations, with infinity for a constant channel."""

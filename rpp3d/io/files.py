@@ -16,14 +16,14 @@ from rpp3d.io.stored import Array
 def read(path: PathLike, *, label: bool = False, orient: str | None = None) -> Volume:
     """A local file as a Volume with a new NumPy array (C, D, H, W) in the host's byte order.
 
-    Scaled values become float32. With `label`, the values are exact integers. `orient="RAS"`
-    swaps and reverses axes so that W runs to the right, H to the front and D to the head, and
-    the anatomy stays where it is.
+    Scaled values become float32. With `label`, the values are exact integers, and the Volume
+    `is_label`. `orient="RAS"` swaps and reverses axes so that W runs to the right, H to the front
+    and D to the head, and the anatomy stays where it is.
     """
     if orient is not None and not (isinstance(orient, str) and orient.upper() == "RAS"):
         raise ArgumentError(f"orient is {orient!r}; expected 'RAS', or None for the file's order")
     source = open_source(path, label=label)
-    volume = Volume(source.read_box(WHOLE), source.affine)
+    volume = Volume(source.read_box(WHOLE), source.affine, is_label=source.label)
     return volume if orient is None else _to_ras(volume)
 
 
@@ -37,7 +37,9 @@ def _to_ras(volume: Volume) -> Volume:
             affine[:, 3] += affine[:, axis] * (data.shape[1 + axis] - 1)
             affine[:, axis] *= -1
     return Volume(
-        data if data.flags.c_contiguous and min(data.strides) > 0 else data.copy(), affine
+        data if data.flags.c_contiguous and min(data.strides) > 0 else data.copy(),
+        affine,
+        is_label=volume.is_label,
     )
 
 

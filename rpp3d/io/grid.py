@@ -1,16 +1,11 @@
 """Whether two volumes have each voxel in the same place."""
 
-import itertools
-
-import numpy as np
-
 from rpp3d.arrays.volume import Volume
 from rpp3d.errors import ArgumentError
+from rpp3d.geometry.grids import GRID_TOLERANCE, grid_distance
 from rpp3d.io.formats import PathLike
 from rpp3d.io.source import Source, open_source
 from rpp3d.io.stored import Array
-
-_TOLERANCE = 0.02  # voxels; a qform's float32 quaternion misses a far corner by nearly this
 
 
 def check_same_grid(a: PathLike | Volume | Source, b: PathLike | Volume | Source) -> None:
@@ -27,9 +22,7 @@ def check_same_grid(a: PathLike | Volume | Source, b: PathLike | Volume | Source
         )
     if affine is None or other is None:
         return
-    corners = np.array([*itertools.product(*((-0.5, n - 0.5) for n in size), (1,))]).T
-    distance = abs(np.linalg.solve(affine, other @ corners) - corners).max()
-    if distance > _TOLERANCE:
+    if (distance := grid_distance(affine, other, size)) > GRID_TOLERANCE:
         raise ArgumentError(
             f"{fault}: its affine is {other[:3].tolist()}, not {affine[:3].tolist()}, which is "
             f"up to {distance:.3g} voxels off; resample it to that grid, or correct its header"

@@ -13,9 +13,17 @@ def scratch(like: Spec, size: int) -> Batch:
     return Batch(like, address + -address % 16, None, array)
 
 
-def uploaded(like: Spec, data: bytes) -> Batch:
-    """Scratch memory that holds these bytes, for work that follows on the current stream."""
-    memory, allocator = scratch(like, len(data)), like.allocator
+def uploaded(like: Spec, data: bytes, size: int = 0) -> Batch:
+    """Scratch memory of at least `size` that begins with these bytes, on the current stream."""
+    memory, allocator = scratch(like, max(len(data), size)), like.allocator
     if not isinstance(allocator, MetaAllocator):
         registry.backend(allocator.device).upload(data, memory.base, allocator.stream())
     return memory
+
+
+def downloaded(memory: Batch, size: int) -> bytes:
+    """The first bytes of scratch memory, once all work on the current stream has run."""
+    allocator = memory.spec.allocator
+    if isinstance(allocator, MetaAllocator):
+        return bytes(size)
+    return registry.backend(allocator.device).download(memory.base, size, allocator.stream())

@@ -30,7 +30,7 @@ def concat(arrays: Any, axis: Any, *, layout: str = "NCDHW", out: Any = None) ->
         joined = concat(
             unwrap(arrays, "arrays")[0], axis, out=out.data if isinstance(out, Volume) else out
         )
-        return Volume(joined, arrays[0].affine)
+        return Volume(joined, arrays[0].affine, is_label=all(v.is_label for v in arrays))
     if any(empty := [is_empty_list(item) for item in arrays]):
         if all(empty):
             return empty_result(out, layout)

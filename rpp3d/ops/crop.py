@@ -33,7 +33,7 @@ def _padded_to(arguments: dict[str, Any], sample: int, before: Ints, after: Ints
     return index_map(1, -((after - before) // 2) * (arguments["align"] == "center"))
 
 
-@takes_volumes(_cropped)
+@takes_volumes(_cropped, moves_only=True)
 def crop(
     x: Any,
     start: Any,
@@ -57,7 +57,7 @@ def crop(
     return _box(src, first, rows, border, fill, out, stack=sizes.ndim < 2)
 
 
-@takes_volumes(_padded)
+@takes_volumes(_padded, moves_only=True)
 def pad(
     x: Any,
     before: Any,
@@ -85,7 +85,7 @@ def pad(
     return _box(src, -ahead, size, border, fill, out, channels=channels)
 
 
-@takes_volumes(_padded_to)
+@takes_volumes(_padded_to, moves_only=True)
 def pad_to(
     x: Any,
     shape: Any = None,

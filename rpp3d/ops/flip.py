@@ -23,7 +23,7 @@ def _to_roi(arguments: dict[str, Any], sample: int, before: Ints, after: Ints) -
     return index_map(1, 0 if roi is None else row(roi.start, sample))
 
 
-@takes_volumes(_to_roi)
+@takes_volumes(_to_roi, moves_only=True)
 def flip(
     x: Any,
     axes: Any,

@@ -12,45 +12,48 @@ from rpp3d.arrays.results import allocate, dense_blueprint, empty_result
 from rpp3d.arrays.spec import rows_of
 from rpp3d.backends import registry
 from rpp3d.backends.launch import is_gpu
-from rpp3d.errors import ArgumentError
 from rpp3d.geometry.parameters import Ints, integer
 from rpp3d.kernels.copy.gather import gather
+from rpp3d.kernels.labels.search import GOLDEN, MOST_LOCATIONS, not_whole
 from rpp3d.optional import need
 
 Locations = Mapping[Any, Ints]  # by class: (K,3) voxels, or (K,6) boxes as start and end
 
-_MAX_VOXELS = 10_000
 _SLAB_VOXELS = 1 << 18
 _SMALL = 1 << 16  # classes below this are counted and sorted in linear time
-_GOLDEN = (5**0.5 - 1) / 2
 
 
 def find_foreground(label: Any, *, components: int | None = None, layout: str = "NCDHW") -> Any:
     """Where each class lies: a dict for a sample or volume, a list of dicts for a batch or list.
 
     A dict maps each value above 0 in channel 0 to a (K, 3) array of its voxels (d, h, w). A class
-    of more than 10,000 voxels gives an evenly spread 10,000, always the same. In a bool label,
-    channel c is class c + 1. Classes without a voxel are left out.
+    of more than 10,000 voxels gives an evenly spread 10,000, always the same. If all
+    channels hold only 0 and 1, as a bool label's do, channel c is class c + 1. Classes without a
+    voxel are left out.
 
     With `components=k`, a class has instead the (K, 6) boxes, start and then exclusive end, of its
     k connected components with the largest boxes, the largest first. Voxels connect through faces.
     This needs SciPy.
 
-    The work is done on the host. A label on a GPU is downloaded, which waits for its stream.
+    The tables are made on the host, so a label on a GPU is downloaded. A pipeline that is not given
+    them searches on the label's own device instead, for just the one location that it draws.
     """
     if components is not None:
         components = integer(components, "components", 1)
     if is_empty_list(label):
         return empty_result(None, layout)
     batch = as_batch(label, layout, "label")
-    found = [foreground_of(batch, n, components) for n in range(batch.spec.count)]
+    found = [_of_sample(batch, n, components) for n in range(batch.spec.count)]
     return found if batch.spec.is_list or batch.spec.rank == 5 else found[0]
 
 
-def foreground_of(batch: Batch, sample: int, components: int | None = None) -> dict[int, Ints]:
+def _of_sample(batch: Batch, sample: int, components: int | None = None) -> dict[int, Ints]:
     """What `find_foreground` gives for one sample."""
     found: dict[int, Ints] = {}
-    for channel, volume in enumerate(_on_host(batch, sample)):
+    channels = _on_host(batch, sample)
+    if len(channels) > 1 and not all(map(_is_binary, channels)):
+        channels = channels[:1]
+    for channel, volume in enumerate(channels):
         counts = _count(volume, sample)
         voxels = _boxes(volume, counts, components) if components else _voxels(volume, counts)
         found |= {value + channel: rows for value, rows in voxels.items()}
@@ -58,13 +61,11 @@ def foreground_of(batch: Batch, sample: int, components: int | None = None) -> d
 
 
 def _on_host(batch: Batch, sample: int) -> NDArray[Any]:
-    """The channels that hold classes. On the CPU this is a view, unless they are bfloat16."""
+    """One sample as C, D, H, W. On the CPU this is a view, unless it is bfloat16."""
     spec, index = batch.spec, np.array([sample])
-    shape, strides = rows_of(spec.shape, index).copy(), rows_of(spec.strides, index)
+    shape, strides = rows_of(spec.shape, index), rows_of(spec.strides, index)
     if not shape.all():
         return np.zeros((0, 0, 0, 0))
-    if spec.dtype.name != "bool":
-        shape[0, 0] = 1
     dtype = np.dtype(np.uint16) if spec.dtype.name == "bfloat16" else spec.dtype.numpy()
     if is_gpu(spec.allocator):
         source = batch.take(index).narrow(None, shape)
@@ -97,6 +98,10 @@ def _slabs(volume: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
         yield start * area, volume[start : start + depth].reshape(-1)
 
 
+def _is_binary(volume: NDArray[Any]) -> bool:
+    return volume.dtype == bool or all(((s == 0) | (s == 1)).all() for _, s in _slabs(volume))
+
+
 def _compact(values: NDArray[Any]) -> NDArray[Any]:
     """Positive whole numbers, in the type that sorts quickest."""
     top = int(values.max(initial=0))
@@ -121,10 +126,7 @@ def _count(volume: NDArray[Any], sample: int) -> dict[int, int]:
         if values.dtype.kind == "f":
             wrong = values[(values != np.floor(values)) | np.isinf(values)]
             if len(wrong):
-                raise ArgumentError(
-                    f"sample {sample} of label holds {wrong[0]}; expected whole numbers, "
-                    "so round it first"
-                )
+                raise not_whole(sample, wrong[0])
         for value, count in _tally(_compact(values)):
             counts[value] = counts.get(value, 0) + count
     return dict(sorted(counts.items()))
@@ -132,10 +134,10 @@ def _count(volume: NDArray[Any], sample: int) -> dict[int, int]:
 
 def _spread(count: int) -> Ints:
     """One rank from each of equal stretches. A fixed step could fall in with the rows' length."""
-    if count <= _MAX_VOXELS:
+    if count <= MOST_LOCATIONS:
         return np.arange(count)
-    edges = np.arange(_MAX_VOXELS + 1) * count // _MAX_VOXELS
-    within = np.arange(_MAX_VOXELS) * _GOLDEN % 1 * np.diff(edges)
+    edges = np.arange(MOST_LOCATIONS + 1) * count // MOST_LOCATIONS
+    within = np.arange(MOST_LOCATIONS) * GOLDEN % 1 * np.diff(edges)
     ranks: Ints = edges[:-1] + within.astype(np.int64)
     return ranks
 

@@ -21,7 +21,7 @@ def _permuted(arguments: dict[str, Any], sample: int, before: Ints, after: Ints)
     return np.eye(4)[:, [*map(SPATIAL.index, order), 3]]
 
 
-@takes_volumes(_permuted)
+@takes_volumes(_permuted, moves_only=True)
 def permute(x: Any, order: Any, *, layout: str = "NCDHW", out: Any = None) -> Any:
     """Copies each sample with its spatial axes in another order, bit for bit.
 
@@ -39,7 +39,7 @@ def permute(x: Any, order: Any, *, layout: str = "NCDHW", out: Any = None) -> An
     return dst.value
 
 
-@takes_volumes()
+@takes_volumes(moves_only=True)
 def rot90(x: Any, k: Any = 1, plane: Any = "HW", *, layout: str = "NCDHW", out: Any = None) -> Any:
     """Turns each sample by `k` quarter turns from the first axis of `plane` towards the second.
 

@@ -37,7 +37,7 @@ def avg_pool(
     return _pool(x, window, False, None if dtype is None else as_dtype(dtype), layout, out)
 
 
-@takes_volumes(_pooled)
+@takes_volumes(_pooled, moves_only=True)
 def max_pool(x: Any, window: Window, *, layout: str = "NCDHW", out: Any = None) -> Any:
     """The maximum over each window, as torch's max_pool3d, and exact for every dtype.
 

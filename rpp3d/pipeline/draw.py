@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rpp3d.errors import ArgumentError, Error
+from rpp3d.errors import ArgumentError, ArgumentTypeError, Error
 from rpp3d.geometry.parameters import Floats, Ints, host_array, integer, integers, per_axis
 from rpp3d.program.drawn import StepParams
 from rpp3d.transforms.fields import whole
@@ -18,7 +18,7 @@ _VERSION = 1
 class Draw:
     """Every random value for one batch, from `Pipeline.draw`.
 
-    `steps` has a (type, values) pair for each step, where those within a OneOf follow it. The
+    `steps` has a (type, values) pair for each step, where those within another follow it. The
     values are arrays with a row for each sample; "on" says which samples the step applies to. A
     step that applies to none has no values.
     """
@@ -69,6 +69,14 @@ class Draw:
             raise
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             raise ArgumentError(f"the text is not a draw from Draw.to_json: {error!r}") from None
+
+
+def read_draw(draw: Any) -> Draw:
+    if not isinstance(draw, Draw):
+        raise ArgumentTypeError(
+            f"draw is a {type(draw).__name__}; expected a Draw, before the batch"
+        )
+    return draw
 
 
 def _listed(value: Any) -> Any:

@@ -1,16 +1,30 @@
 """The working parts of a pipeline, which the facade and the loader share."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.dtypes import as_dtype
-from rpp3d.pipeline.inputs import Inputs, as_given, outputs, read_inputs
+from rpp3d.pipeline.foreground import ForegroundSource, from_batch, from_locations, nowhere
+from rpp3d.pipeline.inputs import (
+    Inputs,
+    as_given,
+    changed_values,
+    other_values,
+    outputs,
+    read_inputs,
+)
 from rpp3d.pipeline.sampler import Sampler, flatten
-from rpp3d.pipeline.volumes import reframing, with_volumes
-from rpp3d.program.drawn import DrawBlock, DrawnBatch
+from rpp3d.pipeline.volumes import reframing
+from rpp3d.program.drawn import DrawBlock, DrawnBatch, GridInfo
+from rpp3d.program.measure import Measurement
+from rpp3d.program.ops import Value, follow, roles_of
+from rpp3d.program.planner import Others
 from rpp3d.program.roles import ROLES, Role
 from rpp3d.program.runner import Runner
+from rpp3d.program.sample_call_op import SampleCallOp
+from rpp3d.seeds import Keys
 from rpp3d.transforms.step import MAX_STEPS, Step
 
 
@@ -29,18 +43,36 @@ class Engine:
         self.sampler = Sampler(self.nodes)
         dtype = options["dtype"] and as_dtype(options["dtype"])
         self.runner = Runner(self.ops, options["fuse"], dtype)
+        # This also refuses keys that no batch could have.
+        values = {key: Value(role, 1, key) for key, role in self.roles.items() if role}
+        after = roles_of(follow(self.ops, values)[1])
+        self.result_roles = {**self.roles, **after}
+        self.measurements = {n: Measurement(self.ops, n, after) for n in self.sampler.measuring}
+        self._calls_by_sample = any(isinstance(op, SampleCallOp) for op in self.ops)
 
     def read(self, batch: Any) -> Inputs:
         return read_inputs(batch, self.roles, self.layout, self.ops)
 
-    def run(self, inputs: Inputs, drawn: DrawnBatch) -> Any:
-        """The result of one call, in the form in which its batch was given."""
-        results = as_given(inputs, *self.runner.run_drawn(inputs.form.roles, inputs.batches, drawn))
-        if inputs.frames:
-            results = with_volumes(results, inputs.frames, reframing(self.ops, drawn))
-        return outputs(inputs, results)
+    def _others(self, inputs: Inputs) -> Others:
+        return other_values(inputs) if self._calls_by_sample else ()
 
-    def run_block(self, inputs: Inputs, block: DrawBlock, call: int) -> Any:
-        """As `run`, for one call of a block, on a batch without Volumes."""
-        results = self.runner.run(inputs.form.roles, inputs.batches, block, call)
-        return outputs(inputs, as_given(inputs, *results))
+    def draw(self, inputs: Inputs, keys: Keys, grid: GridInfo, locations: Any = None) -> DrawnBatch:
+        """Draws for a batch that is at hand, and searches it unless `locations` are given."""
+        source: ForegroundSource = nowhere
+        if locations is not None:
+            source = from_locations(locations, len(keys))
+        elif self.measurements:
+            source = from_batch(self.measurements, inputs, self._others(inputs))
+        return self.sampler.draw(keys, grid, inputs.form.step_channels, source)
+
+    def run(self, inputs: Inputs, drawn: DrawnBatch | DrawBlock, call: int = 0) -> Any:
+        """The result of one call, in the form in which its batch was given."""
+        before, roles = self._others(inputs), inputs.form.roles
+        others = [dict(own) for own in before]
+        if isinstance(drawn, DrawBlock):  # whose batches hold no Volumes
+            results, reframe = self.runner.run(roles, inputs.batches, drawn, call, others), None
+        else:
+            results = self.runner.run_drawn(roles, inputs.batches, drawn, others)
+            reframe = functools.partial(reframing, self.ops, drawn)
+        changed = changed_values(before, others, inputs.form.is_single) if others else {}
+        return outputs(inputs, changed | as_given(inputs, *results), reframe)

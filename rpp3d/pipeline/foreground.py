@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from rpp3d.arrays.batch import Batch
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.parameters import Floats, Ints, host_array
-from rpp3d.ops.foreground import foreground_of
+from rpp3d.kernels.labels.search import pick_foreground
+from rpp3d.pipeline.inputs import Inputs
 from rpp3d.program.drawn import DrawnBatch, compose
-from rpp3d.program.ops import keys_with
-from rpp3d.program.roles import LABEL, Role
+from rpp3d.program.measure import Measurement
+from rpp3d.program.planner import Others
 
 # For what has been drawn up to the crop, some samples, two uniform numbers for each and a count of
 # components or None: each sample's voxel (3,) or box (6,) or None, and the step they precede.
@@ -46,13 +46,13 @@ def nowhere(drawn: DrawnBatch, samples: list[int], *_: Any) -> tuple[list[Any], 
     return [None] * len(samples), 0
 
 
-def from_tables(table_of: Callable[[int, int, int | None], Any]) -> ForegroundSource:
-    """`table_of(step, sample, components)` gives what `find_foreground` would."""
+def from_tables(table_of: Callable[[int, int], Any]) -> ForegroundSource:
+    """`table_of(step, sample)` gives what `find_foreground` would."""
 
     def source(
         drawn: DrawnBatch, samples: list[int], numbers: Floats, components: int | None
     ) -> Any:
-        tables = (table_of(len(drawn.params), sample, components) for sample in samples)
+        tables = (table_of(len(drawn.params), sample) for sample in samples)
         return list(map(_pick, tables, numbers.tolist(), samples)), 0
 
     return source
@@ -66,7 +66,7 @@ def from_locations(locations: Any, count: int) -> ForegroundSource:
             f"locations must be a list with an entry for each of {count} samples, as "
             "transforms.find_foreground gives"
         )
-    return from_tables(lambda step, sample, components: locations[sample])
+    return from_tables(lambda step, sample: locations[sample])
 
 
 def _pick(table: Any, numbers: list[float], sample: int) -> Ints | None:
@@ -97,12 +97,16 @@ def _pick(table: Any, numbers: list[float], sample: int) -> Ints | None:
     return location
 
 
-def from_batch(roles: Mapping[str, Role], batches: Mapping[str, Batch]) -> ForegroundSource:
-    def search(step: int, sample: int, components: int | None) -> Any:
-        if not (labels := keys_with(LABEL, roles)):
-            raise ArgumentError("a foreground crop needs a label in the batch, or locations=")
-        return foreground_of(
-            batches["label" if "label" in labels else labels[0]], sample, components
-        )
+def from_batch(
+    measurements: Mapping[int, Measurement], inputs: Inputs, others: Others
+) -> ForegroundSource:
+    """Searches the batch's own label, on its device."""
 
-    return from_tables(search)
+    def source(
+        drawn: DrawnBatch, samples: list[int], numbers: Floats, components: int | None
+    ) -> Any:
+        measurement = measurements[len(drawn.params)]
+        label = measurement.label(inputs.form.roles, inputs.batches, drawn, others)
+        return pick_foreground(label, samples, numbers, components), measurement.since
+
+    return source

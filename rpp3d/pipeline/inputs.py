@@ -1,20 +1,34 @@
 """The user's batch as 5-D arrays or lists of 4-D ones, each with a role; and the way back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, as_batch
 from rpp3d.arrays.spec import Spec, cached_on_spec
-from rpp3d.errors import ArgumentError
-from rpp3d.geometry.parameters import Ints
-from rpp3d.pipeline.volumes import Frames, without_volumes
-from rpp3d.program.ops import Op, Value, follow, keys_with, roles_of
-from rpp3d.program.roles import IMAGE, Role
+from rpp3d.arrays.volume import holds_volumes, unwrap
+from rpp3d.errors import ArgumentError, Error, warn
+from rpp3d.geometry.parameters import Floats, Ints
+from rpp3d.pipeline.volumes import Frames, with_volumes, without_volumes
+from rpp3d.program.ops import (
+    Op,
+    ResampleOp,
+    StageInputs,
+    StageOp,
+    Value,
+    channel_counts,
+    follow,
+    keys_with,
+    roles_of,
+)
+from rpp3d.program.planner import Others
+from rpp3d.program.roles import IMAGE, LABEL, Role
 from rpp3d.program.runner import Roles
+from rpp3d.transforms.fields import is_sequence
 
 _ALL = slice(None)
+_COORDINATES = {"point", "points", "keypoints", "landmarks", "box", "boxes", "bbox", "bboxes"}
 
 
 class InputForm(NamedTuple):
@@ -25,6 +39,7 @@ class InputForm(NamedTuple):
     shape: Ints  # one row of D, H, W, or one for each sample
     channels: int  # of all images together, or 0
     step_channels: dict[int, int]  # of the images that each intensity step works on
+    draw_key: Hashable  # equal for batches that draw alike
     results: dict[str, Value]
     are_arrays: bool  # whether there are samples, and no list of them
     is_single: bool  # whether there was no batch axis
@@ -53,6 +68,8 @@ def read_inputs(
     given: Any, known: Mapping[str, Role | None], layout: str, ops: tuple[Op, ...]
 ) -> Inputs:
     values = given if isinstance(given, Mapping) else {"image": given}
+    if values is not given and holds_volumes(given) and unwrap(given, "image")[1][0].is_label:
+        values, known = {"label": given}, {"label": LABEL}
     values, frames = without_volumes(values, known, layout)
     roles = tuple([(key, role) for key in values if (role := known.get(key))])
     if not roles:
@@ -62,18 +79,49 @@ def read_inputs(
         )
     ranks = tuple([_rank(values[key]) for key, _ in roles])
     single = max(ranks) < 5 and not any(type(values[key]) in (list, tuple) for key, _ in roles)
-    for key, value in values.items() if len(values) > len(roles) else ():
-        if key not in known and _rank(value) >= (3 if single else 4):
-            raise ArgumentError(
-                f"{key!r} is a volume with no role, and would be left behind: pass "
-                f"roles={{{key!r}: ...}} with 'image', 'label', 'map', or None to let it through"
-            )
+    for key in values.keys() - known.keys() if len(values) > len(roles) else ():
+        _check_passes_through(key, _rank(values[key]) + single, ops)
     batches = {}
     for (key, _), rank in zip(roles, ranks, strict=True):
-        value = values[key] if rank == 5 else _widened(values[key], rank, single, layout, key)
-        batches[key] = as_batch(value, layout, key)
+        try:
+            value = values[key] if rank == 5 else _widened(values[key], rank, single, layout, key)
+            batches[key] = as_batch(value, layout, key)
+        except Error as error:
+            if rank >= 3 or not isinstance(given, Mapping):
+                raise
+            raise type(error)(f"{error}. {not_a_volume(key)}") from None
     first, *others = [batch.spec for batch in batches.values()]
     return Inputs(given, batches, _form(first, ops, roles, ranks, single, *others), frames)
+
+
+def not_a_volume(key: str) -> str:
+    return f"If it is no volume, as a class is not, pass roles={{{key!r}: None}} to the pipeline"
+
+
+def _check_passes_through(key: str, rank: int, ops: tuple[Op, ...]) -> None:
+    if rank >= 4:
+        raise ArgumentError(
+            f"{key!r} is a volume with no role, and would be left behind: pass "
+            f"roles={{{key!r}: ...}} with 'image', 'label', 'map', or None to let it through"
+        )
+    if key in _COORDINATES and any(isinstance(op, ResampleOp) for op in ops):
+        warn(
+            f"{key!r} has no role, so it passes through as it is while the volumes move; if that "
+            "is "
+            f"meant, pass roles={{{key!r}: None}} to the pipeline"
+        )
+
+
+def _warn_of_channel_order(ops: tuple[Op, ...], found: StageInputs, given: Collection[str]) -> None:
+    for op in ops:
+        if isinstance(op, StageOp) and op.lists_channels and not op.keys:
+            order = [key for key in found[op.index] if key in given]
+            if order != [key for key in given if key in order]:
+                warn(
+                    f"{op.name} has a value for each channel, and takes the images in alphabetical "
+                    f"order: {', '.join(found[op.index])}. To choose the order, make one image of "
+                    "them with Join, or give the step keys="
+                )
 
 
 def _widened(value: Any, rank: int, single: bool, layout: str, key: str) -> Any:
@@ -123,7 +171,8 @@ def _form(
         key: Value(role, int(spec.shape[0, 0]), key)
         for (key, role), spec in zip(roles, specs, strict=True)
     }
-    step_channels, results = follow(ops, values)
+    found, results = follow(ops, values)
+    _warn_of_channel_order(ops, found, values)
     lacking = {key for key, rank in zip(values, ranks, strict=True) if rank + single == 4}
     bare = frozenset(key for key, value in results.items() if value.like in lacking)
     return InputForm(
@@ -131,7 +180,8 @@ def _form(
         first.count,
         np.ascontiguousarray(shape),
         sum(value.channels for value in values.values() if value.role is IMAGE),
-        step_channels,
+        counts := channel_counts(found),
+        (first.count, shape.tobytes(), *counts.values()),
         results,
         first.count > 0 and not any(spec.is_list for spec in specs),
         single,
@@ -154,14 +204,51 @@ def as_given(
 
 def _narrowed(inputs: Inputs, key: str, value: Any) -> Any:
     form, layout = inputs.form, next(iter(inputs.batches.values())).spec.layout
-    channel = (..., 0) if layout == "NDHWC" else (..., 0, _ALL, _ALL, _ALL)
-    if type(value) in (list, tuple):
-        return [item[channel] for item in value] if key in form.bare else value
-    value = value[channel] if key in form.bare_when_stacked else value
+    axis, channel = (-1, (..., 0)) if layout == "NDHWC" else (-4, (..., 0, _ALL, _ALL, _ALL))
+    if type(value) in (list, tuple):  # outside code may have given it more channels
+        return (
+            [item[channel] for item in value]
+            if key in form.bare and value[0].shape[axis] == 1
+            else value
+        )
+    value = value[channel] if key in form.bare_when_stacked and value.shape[axis] == 1 else value
     return value[0] if form.is_single else value
 
 
-def outputs(inputs: Inputs, results: dict[str, Any]) -> Any:
+def other_values(inputs: Inputs) -> list[dict[str, Any]]:
+    """For each sample, its part of the keys that are not volumes.
+
+    A sequence or an array with an item for each sample is shared out, and all get any other value.
+    """
+    form, given = inputs.form, inputs.given if isinstance(inputs.given, Mapping) else {}
+    samples: list[dict[str, Any]] = [{} for _ in range(form.samples)]
+    for key in (key for key in given if key not in inputs.batches):
+        value = given[key]
+        is_shared_out = not form.is_single and is_sequence(value) and len(value) == form.samples
+        for n, own in enumerate(samples):
+            own[key] = value[n] if is_shared_out else value
+    return samples
+
+
+def changed_values(before: Others, after: Others, is_single: bool) -> dict[str, Any]:
+    """The keys that are no volumes and that outside code has set, as lists by sample."""
+    keys = dict.fromkeys(
+        key
+        for old, new in zip(before, after, strict=True)
+        for key in new
+        if key not in old or new[key] is not old[key]
+    )
+    return {key: after[0][key] if is_single else [own[key] for own in after] for key in keys}
+
+
+def outputs(
+    inputs: Inputs, results: dict[str, Any], reframe: Callable[[], Floats] | None = None
+) -> Any:
+    """The results beside all that passed through. `reframe` gives the map for Volumes' affines."""
+    if inputs.frames and reframe:
+        results = with_volumes(
+            results, inputs.frames, reframe(), inputs.form.results, inputs.batches
+        )
     if isinstance(inputs.given, Mapping):
         return {**inputs.given, **results}
     return results[inputs.form.roles[0][0]]

@@ -8,21 +8,22 @@ from typing import Any, Self
 import numpy as np
 
 from rpp3d.atomic import replacing
-from rpp3d.errors import ArgumentError, ArgumentTypeError, within
+from rpp3d.backends.launch import is_capturing
+from rpp3d.errors import ArgumentError, ArgumentTypeError, BackendError, within
 from rpp3d.geometry.dtypes import as_dtype
 from rpp3d.geometry.layouts import check_layout
 from rpp3d.geometry.parameters import Ints, integer
 from rpp3d.pipeline import storage
-from rpp3d.pipeline.draw import Draw, check_version, read_spacing
+from rpp3d.pipeline.draw import Draw, check_version, read_draw, read_spacing
 from rpp3d.pipeline.engine import Engine
-from rpp3d.pipeline.foreground import from_batch, from_locations
 from rpp3d.pipeline.inputs import InputForm, Inputs, as_given, outputs, read_inputs
 from rpp3d.pipeline.keys import KeySource, call_keys
 from rpp3d.pipeline.lookahead import Lookahead
-from rpp3d.pipeline.volumes import reframing, with_volumes
+from rpp3d.pipeline.volumes import reframing
 from rpp3d.program.drawn import DrawBlock, DrawnBatch, GridInfo
 from rpp3d.program.explain import explain
-from rpp3d.program.roles import ROLES, fill_for
+from rpp3d.program.ops import roles_of
+from rpp3d.program.roles import fill_for
 from rpp3d.transforms import fields
 from rpp3d.transforms.control import read_step
 from rpp3d.transforms.step import Step
@@ -51,18 +52,12 @@ class Pipeline:
             raise ArgumentTypeError(f"steps is {steps!r}; expected a list")
         self._steps = tuple(read_step(step, f"steps[{n}]") for n, step in enumerate(steps))
         check_layout(layout)
-        if not isinstance(roles := roles or {}, Mapping):
-            raise ArgumentTypeError(f"roles is {roles!r}; expected a mapping from key to role")
-        read_role = fields.optional(fields.one_of(ROLES))
         self._options: dict[str, Any] = {
             "seed": None if seed is None else integer(seed, "seed"),
             "layout": layout,
             "dtype": None if dtype is None else as_dtype(dtype).name,
             "fuse": fields.flag(fuse, "fuse"),
-            "roles": {
-                fields.text(k, "a key of roles"): read_role(v, f"roles[{k!r}]")
-                for k, v in roles.items()
-            },
+            "roles": fields.read_roles(roles or {}, "roles"),
         }
         self._engine = Engine(self._steps, self._options)
         self._keys, self._lookahead = KeySource(self._options["seed"]), Lookahead()
@@ -89,10 +84,12 @@ class Pipeline:
 
         With `ids`, integers or strings, a sample's result depends only on the seed, `epoch` and its
         id. `spacing` is a voxel's size along D, H and W. `locations` comes from
-        `transforms.find_foreground`; without it a foreground crop searches the label on the host.
+        `transforms.find_foreground`; without it a foreground crop searches the label on its device.
         """
         engine = self._engine
         inputs = engine.read(batch)
+        if is_capturing(next(iter(inputs.batches.values())).spec.allocator):
+            self._refuse_if_random(inputs, spacing)
         is_known_ahead = ids is None and locations is None and not engine.sampler.measuring
         if is_known_ahead and inputs.form.are_arrays and not inputs.frames:
             return self._run_ahead(inputs, epoch, spacing)
@@ -113,14 +110,16 @@ class Pipeline:
 
     def apply(self, draw: Draw, batch: Any) -> Any:
         """Runs the steps with the values of a draw, on a batch like the one it was drawn for."""
-        drawn, inputs = self._engine.sampler.replay(draw), self._engine.read(batch)
-        _check_shapes(inputs.form, drawn.samples, drawn.grids[0].shape, "was made for")
+        draw, inputs = read_draw(draw), self._engine.read(batch)
+        _check_shapes(inputs.form, len(draw.shapes), draw.shapes, "was made for")
         if inputs.form.channels not in (0, draw.channels):
             raise ArgumentError(
                 f"the draw was made for {draw.channels} image channels, "
                 f"and the batch has {inputs.form.channels}"
             )
-        return self._engine.run(inputs, drawn)
+        return self._engine.run(
+            inputs, self._engine.sampler.replay(draw, inputs.form.step_channels)
+        )
 
     def invert(
         self,
@@ -134,15 +133,13 @@ class Pipeline:
         """Undoes the spatial steps of a draw, with `fill` where voxels were cut.
 
         Labels are swapped back, and so are the channels in `swap_channels={"W": [(1, 2)]}`.
-        Elastic and Lambda steps are refused, or with `skip` left as they are.
+        Elastic, Lambda and Apply steps are refused, or with `skip` left as they are.
         """
         engine = self._engine
         if not skip and (op := next((op for op in engine.ops if not op.is_invertible), None)):
             raise ArgumentError(f"{op.name} cannot be undone; pass skip=True to undo the rest")
-        drawn, inputs = (
-            engine.sampler.replay(draw),
-            read_inputs(batch, engine.roles, engine.layout, ()),
-        )
+        drawn = engine.sampler.replay(read_draw(draw), {})
+        inputs = read_inputs(batch, engine.result_roles, engine.layout, ())
         _check_shapes(inputs.form, drawn.samples, drawn.grids[-1].shape, "leads to")
         swaps, fill = fields.swaps(swap_channels, "swap_channels"), fields.fills(fill, "fill")
         volumes = {
@@ -150,33 +147,34 @@ class Pipeline:
             for key, role in inputs.form.roles
         }
         results = as_given(inputs, volumes, {})
-        if inputs.frames:
-            results = with_volumes(
-                results, inputs.frames, np.linalg.inv(reframing(engine.ops, drawn))
-            )
-        return outputs(inputs, results)
+        return outputs(inputs, results, lambda: np.linalg.inv(reframing(engine.ops, drawn)))
 
     def explain(self, batch: Any, *, spacing: Any = None) -> str:
         """The passes over memory that a call makes if it draws every step. Nothing is run."""
         engine = self._engine
         inputs = engine.read(batch)
-        drawn = engine.sampler.draw(
-            np.zeros(inputs.form.samples, np.uint64), _grid(inputs, spacing)
-        )
+        keys = np.zeros(inputs.form.samples, np.uint64)
+        drawn = engine.sampler.draw(keys, _grid(inputs, spacing), inputs.form.step_channels)
         program = engine.runner.program(
             inputs.form.roles, inputs.batches, engine.runner.outline(drawn)
         )
-        return explain(program, dict(inputs.form.roles))
+        return explain(program, roles_of(inputs.form.results))
+
+    def _refuse_if_random(self, inputs: Inputs, spacing: Any) -> None:
+        sampler = self._engine.sampler
+        if sampler.measuring or sampler.is_random(
+            _grid(inputs, spacing), inputs.form.step_channels
+        ):
+            raise BackendError(
+                "a random pipeline cannot be captured in a graph, as every replay would repeat one "
+                "draw; call it outside the graph, or capture apply(draw, batch) if that is meant"
+            )
 
     def _draw(
         self, inputs: Inputs, ids: Any, epoch: Any, spacing: Any, locations: Any
     ) -> DrawnBatch:
-        count, grid = inputs.form.samples, _grid(inputs, spacing)
-        if locations is None:
-            source = from_batch(dict(inputs.form.roles), inputs.batches)
-        else:
-            source = from_locations(locations, count)
-        return self._engine.sampler.draw(self._keys.keys(count, ids, epoch), grid, source)
+        grid, keys = _grid(inputs, spacing), self._keys.keys(inputs.form.samples, ids, epoch)
+        return self._engine.draw(inputs, keys, grid, locations)
 
     def _run_ahead(self, inputs: Inputs, epoch: Any, spacing: Any) -> Any:
         engine, count, grid = self._engine, inputs.form.samples, _grid(inputs, spacing)
@@ -184,24 +182,17 @@ class Pipeline:
 
         def draw(calls: int) -> DrawnBatch:
             own = rows if rows is None or len(rows) == 1 else np.tile(rows, (calls, 1))
-            return engine.sampler.draw(
-                call_keys(stream, call, calls, count), grid._replace(spacing=own)
-            )
+            keys = call_keys(stream, call, calls, count)
+            return engine.sampler.draw(keys, grid._replace(spacing=own), inputs.form.step_channels)
 
         def draw_block(calls: int) -> DrawBlock | None:
             drawn = draw(calls)
             is_ragged = any(len(grid.shape) > 1 for grid in drawn.grids)
             return None if is_ragged else engine.runner.block(drawn, calls)
 
-        context = (
-            stream,
-            count,
-            grid.channels,
-            grid.shape.tobytes(),
-            rows is None or rows.tobytes(),
-        )
+        context = (stream, inputs.form.draw_key, rows is None or rows.tobytes())
         block, call_index = self._lookahead.find(context, call, count * grid.channels, draw_block)
-        return engine.run_block(inputs, block, call_index) if block else engine.run(inputs, draw(1))
+        return engine.run(inputs, block or draw(1), call_index)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"steps": self._steps, "options": self._options, "keys": self._keys}

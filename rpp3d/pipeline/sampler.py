@@ -1,21 +1,21 @@
 """Draws the values of all steps for a batch, and follows its shape through them."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rpp3d.errors import ArgumentError, ArgumentTypeError, Error
+from rpp3d.errors import ArgumentError, Error
 from rpp3d.geometry.parameters import Flags
 from rpp3d.pipeline.draw import Draw
 from rpp3d.pipeline.foreground import ForegroundSource, locate, nowhere
 from rpp3d.program.drawn import IDENTITY, DrawnBatch, GridInfo, Move, StepParams, folded
-from rpp3d.program.ops import Op, ResampleOp
+from rpp3d.program.ops import Op, ResampleOp, StageOp
 from rpp3d.seeds import Keys
-from rpp3d.transforms.rng import StepRng, counters, example_rng, uniforms
+from rpp3d.transforms.rng import ConstantRng, StepRng, counters, example_rng, uniforms
 from rpp3d.transforms.step import Step
 
 _FIRST_NUMBERS = 24  # of each step, made for all steps at once
@@ -57,8 +57,18 @@ class Sampler:
         self._moves = [node.op.move if isinstance(node.op, ResampleOp) else None for node in nodes]
         self.measuring = [index for index, node in enumerate(nodes) if node.step._measures]
 
-    def draw(self, keys: Keys, grid: GridInfo, source: ForegroundSource = nowhere) -> DrawnBatch:
-        """The values for samples with these keys. `source` says where their foreground is."""
+    def draw(
+        self,
+        keys: Keys,
+        grid: GridInfo,
+        channels: Mapping[int, int],
+        source: ForegroundSource = nowhere,
+    ) -> DrawnBatch:
+        """The values for samples with these keys.
+
+        `channels` has those of the images that each step works on, by its index, and `source` says
+        where the foreground is.
+        """
         first = uniforms(keys, self._counters[:, : None if len(keys) <= _FEW_SAMPLES else 1])
         chosen = first[:, :, 0] < self._chances
         wanted = np.logical_or.reduce(chosen, 1).tolist()
@@ -73,21 +83,39 @@ class Sampler:
                 on = on & parent["on"] & (parent.get("choice", node.branch) == node.branch)
                 if not np.count_nonzero(on):
                     return {}
-            if index in self.measuring:
+            if (own := channels.get(index)) and own != grid.channels:
+                grid = grid._replace(channels=own)
+            elif index in self.measuring:
                 grid = grid._replace(foreground=functools.partial(locate, source, drawn))
             return {"on": on, **node.step._draw(StepRng(keys, index, first[index], 1), grid)}
 
         return self._walk(len(keys), grid, params)
 
-    def replay(self, draw: Draw) -> DrawnBatch:
+    def is_random(self, grid: GridInfo, channels: Mapping[int, int]) -> bool:
+        """Whether two calls could draw differently, which the lowest and highest numbers show."""
+
+        def drawn_with(number: float) -> Draw:
+            def params(index: int, node: Node, grid: GridInfo, _: DrawnBatch) -> StepParams:
+                own = grid._replace(channels=channels.get(index) or 1)
+                if number >= node.step._chance:
+                    return {}
+                return {"on": np.ones(1, bool), **node.step._draw(ConstantRng(number), own)}
+
+            return self.record(self._walk(1, one, params))
+
+        samples = max(len(rows) for rows in grid[:3] if rows is not None)
+        for n in range(samples):
+            one = DrawnBatch(samples, [], [grid], []).of(slice(n, n + 1)).grids[0]
+            if drawn_with(0.0) != drawn_with(1 - 2**-53):
+                return True
+        return False
+
+    def replay(self, draw: Draw, channels: Mapping[int, int]) -> DrawnBatch:
         """Checks a draw that may come from anywhere against what these steps would draw.
 
-        A value may lie outside the step's own range, so that a draw can be edited.
+        A value may lie outside the step's own range, so that a draw can be edited. Steps on images
+        are left out where `channels` has none for them.
         """
-        if not isinstance(draw, Draw):
-            raise ArgumentTypeError(
-                f"draw is a {type(draw).__name__}; expected a Draw, before the batch"
-            )
         names, ours = [name for name, _ in draw.steps], [node.name for node in self._nodes]
         if names != ours:
             raise ArgumentError(f"the draw is of the steps {names}, and the pipeline has {ours}")
@@ -95,9 +123,13 @@ class Sampler:
 
         def params(index: int, node: Node, grid: GridInfo, drawn: DrawnBatch) -> StepParams:
             given = draw.steps[index][1]
-            if not given and not node.is_certain:
+            if not (given or node.is_certain) or (
+                isinstance(node.op, StageOp) and not channels.get(index)
+            ):
                 return {}
-            any_grid = grid._replace(orientation=np.arange(3)[None])
+            any_grid = grid._replace(
+                orientation=np.arange(3)[None], channels=channels.get(index, 1)
+            )
             like = {"on": np.ones(count, bool), **node.step._draw(example_rng(count), any_grid)}
             if given.keys() != like.keys():
                 raise ArgumentError(f"the draw has the values {list(given)}; expected {list(like)}")

@@ -8,7 +8,6 @@ from typing import Any, BinaryIO
 
 from rpp3d import transforms
 from rpp3d.errors import ArgumentError, ArgumentTypeError, unknown, within
-from rpp3d.transforms.control import Lambda
 from rpp3d.transforms.distributions import Distribution, Uniform
 from rpp3d.transforms.settings import Settings
 from rpp3d.transforms.step import MAX_STEPS, Step
@@ -16,6 +15,7 @@ from rpp3d.transforms.step import MAX_STEPS, Step
 _TYPES = {
     name: kind for name in transforms.__all__ if isinstance(kind := getattr(transforms, name), type)
 }
+_WITH_CODE = [name for name, kind in _TYPES.items() if getattr(kind, "_holds_code", False)]
 _MAX_DEPTH = 32
 _MAX_FILE_BYTES = 16 << 20
 # tomllib's time and memory grow with the square of a key's parts.
@@ -29,11 +29,16 @@ DEFAULTS: dict[str, Any] = {
 }
 
 
+def _holds_code(name: str) -> str:
+    return f"{'an' if name[0] in 'AEIOU' else 'a'} {name} holds code, which a file cannot"
+
+
 def to_plain(value: Any) -> Any:
     if isinstance(value, Uniform):
         return [value.low, value.high]
-    if isinstance(value, Lambda):
-        raise ArgumentError("a Lambda holds code, which a file cannot; pickle the pipeline instead")
+    if getattr(value, "_holds_code", False):
+        name = type(value).__name__
+        raise ArgumentError(f"{_holds_code(name)}; pickle the pipeline instead")
     if isinstance(value, Settings):
         if type(value) not in _TYPES.values():
             raise ArgumentError(
@@ -71,15 +76,17 @@ def read_steps(tables: Any, depth: int = 0) -> list[Any]:
 
 def _read(table: Any, base: type, depth: int) -> Any:
     known: dict[str, Any] = {
-        name: kind for name, kind in _TYPES.items() if issubclass(kind, base) and kind is not Lambda
+        name: kind
+        for name, kind in _TYPES.items()
+        if issubclass(kind, base) and name not in _WITH_CODE
     }
     if not isinstance(table, Mapping) or "type" not in table:
         raise ArgumentError(
             f"{table!r} has no key 'type', which must name one of {', '.join(known)}"
         )
     values = dict(table)
-    if (name := values.pop("type")) == "Lambda":
-        raise ArgumentError("a Lambda holds code, which a file cannot; add it in Python")
+    if (name := values.pop("type")) in _WITH_CODE:
+        raise ArgumentError(f"{_holds_code(name)}; add it in Python")
     if not isinstance(name, str) or name not in known:
         raise ArgumentError(unknown("type", name, known))
     fields = dataclasses.fields(known[name])

@@ -1,7 +1,7 @@
 """Volumes in a batch: their data goes through the pipeline, and their affines follow it."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,16 +9,16 @@ import numpy as np
 from rpp3d.arrays.volume import holds_volumes, trusted_volume, unwrap
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.anatomy import orientation
+from rpp3d.geometry.grids import GRID_TOLERANCE, grid_distance
 from rpp3d.geometry.parameters import Floats, Ints
-from rpp3d.program.drawn import IDENTITY, DrawnBatch, axis_map
-from rpp3d.program.ops import Frame, Op, ResampleOp
-from rpp3d.program.roles import Role
-
-_SAME_GRID = 1e-3  # millimetres, which allows for headers in float32
+from rpp3d.program.drawn import IDENTITY, DrawnBatch, GridInfo, axis_map
+from rpp3d.program.ops import Frame, Op, ResampleOp, Value
+from rpp3d.program.roles import LABEL, Role
 
 
 class Frames(NamedTuple):
-    keys: dict[str, bool]  # of the Volumes, and whether each is a list
+    keys: Collection[str]  # of the Volumes
+    is_list: bool
     affines: Floats  # (N,4,4)
     spacing: Floats
     orientation: Ints
@@ -38,16 +38,20 @@ def without_volumes(
     (first, (_, volumes)), *others = found.items()
     affines = np.array([volume.affine for volume in volumes])
     for key, (_, own) in others:
-        if len(own) != len(volumes) or not np.allclose(
-            [v.affine for v in own], affines, 1e-5, _SAME_GRID
-        ):
-            raise ArgumentError(
-                f"{key} and {first} have different affines; they must lie on the same grid"
-            )
+        # Lists of different lengths are refused later, as any such are.
+        for one, other in zip(volumes, own, strict=False):
+            distance = grid_distance(one.affine, other.affine, one.data.shape[1:])
+            if distance > GRID_TOLERANCE:
+                raise ArgumentError(
+                    f"{key} and {first} have different affines, up to {distance:.3g} voxels apart; "
+                    "they must lie on the same grid"
+                )
     data = {key: pair[0] for key, pair in found.items()}
     spacing, order = zip(*(_axes(volume.affine.tobytes()) for volume in volumes), strict=True)
-    keys = {key: type(value) is list for key, value in data.items()}
-    return {**values, **data}, Frames(keys, affines, np.array(spacing), np.array(order))
+    is_list = type(data[first]) is list
+    return {**values, **data}, Frames(
+        data.keys(), is_list, affines, np.array(spacing), np.array(order)
+    )
 
 
 @functools.lru_cache(maxsize=4096)
@@ -67,26 +71,43 @@ def reframing(ops: Sequence[Op], drawn: DrawnBatch) -> Floats:
             grid, own = drawn.grids[op.index], move.matrix
             if op.frame is Frame.CENTRED:
                 own = axis_map(None, grid.shape // 2 - move.shape // 2)
+            elif op.frame is Frame.RESPACED:
+                own = _respacing(matrix, drawn.grids[0], grid) @ own
             matrix = own if matrix is IDENTITY else matrix @ own
     return matrix
 
 
-def with_volumes(results: dict[str, Any], frames: Frames, matrix: Floats) -> dict[str, Any]:
-    affines = frames.affines @ matrix
+def _respacing(so_far: Floats, first: GridInfo, now: GridInfo) -> Floats:
+    """Gives the affine the voxel sizes that quarter turns have moved to other axes, if any."""
+    spacings: Any = first.spacing, now.spacing
+    scale = spacings[1] / (spacings[0] * so_far.diagonal(0, 1, 2)[:, :3])
+    return IDENTITY if np.allclose(scale, 1, 1e-9, 0) else axis_map(scale, (scale - 1) / 2)
 
-    def wrapped(data: Any, is_list: bool, full: Any = None) -> Any:
+
+def with_volumes(
+    results: dict[str, Any],
+    frames: Frames,
+    matrix: Floats,
+    values: Mapping[str, Value],
+    given: Collection[str],
+) -> dict[str, Any]:
+    """Wraps the results that came as Volumes, and those that the steps have added to them."""
+    affines, is_list = frames.affines @ matrix, frames.is_list
+
+    def wrapped(data: Any, is_label: bool, full: Any = None) -> Any:
         volumes = []
         for n, affine in enumerate(affines):
             sample = data[n] if is_list else data
             if full is not None:  # a coarser level of deep supervision
                 scale = np.divide((full[n] if is_list else full).shape[1:], sample.shape[1:])
                 affine = affine @ axis_map(scale, (scale[None] - 1) / 2)[0]
-            volumes.append(trusted_volume(sample, affine))
+            volumes.append(trusted_volume(sample, affine, is_label))
         return volumes if is_list else volumes[0]
 
     output = dict(results)
-    for key, is_list in frames.keys.items():
-        output[key] = wrapped(results[key], is_list)
-        if levels := results.get(f"{key}_scales"):
-            output[f"{key}_scales"] = tuple(wrapped(v, is_list, results[key]) for v in levels)
+    for key, value in values.items():
+        if key in frames.keys or key not in given:
+            output[key] = wrapped(results[key], is_label := value.role is LABEL)
+            if levels := results.get(f"{key}_scales"):
+                output[f"{key}_scales"] = tuple(wrapped(v, is_label, results[key]) for v in levels)
     return output

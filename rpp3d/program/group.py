@@ -127,7 +127,7 @@ class Group:
         own, *others = planner.outline.sizes_from(planner.position)
         # A list becomes a batch at a step that fixes the size, if no later one unfixes it.
         stacks = spatial_map.fixes_size and all(len(sizes) == 1 for sizes in others)
-        is_list = len(own) > 1 or (planner.may_be_list and slot.spec.is_list and not stacks)
+        is_list = len(own) > 1 or (planner.context.may_be_list and slot.spec.is_list and not stacks)
         return result_like(slot.spec, dtype, own, is_list=is_list)
 
     def _plan_gather(

@@ -33,6 +33,9 @@ class LookUpOp(Op):
     def inputs(self, roles: Mapping[str, Role]) -> list[str]:
         return keys_with(LABEL, roles)
 
+    def changes_labels(self, roles: Mapping[str, Role]) -> bool:
+        return True
+
     def plan(self, planner: Planner) -> None:
         with within(self.name):
             for key in self.inputs(planner.roles):

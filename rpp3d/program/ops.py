@@ -1,6 +1,6 @@
 """The ops that steps lower to. An op is the same whatever is drawn, and works on named volumes.
 
-Those that fuse are here. The ones that run alone are in label_ops.py and call_ops.py.
+Those that fuse are here. The ones that run alone are in the other files that end in _op or _ops.
 """
 
 import enum
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpp3d.errors import within
+from rpp3d.errors import ArgumentError, within
 from rpp3d.geometry.parameters import Flags, Ints
 from rpp3d.kernels.pointwise.stages import Kind, Stage
 from rpp3d.program.drawn import GridInfo, Move, StepParams
@@ -61,6 +61,10 @@ class Op:
     def recomputes(self, key: str) -> bool:
         return self.computes(key)
 
+    def changes_labels(self, roles: Mapping[str, Role]) -> bool:
+        """Whether it may give a label other values, beyond moving those that it has."""
+        return False
+
     def plan(self, planner: Planner) -> None:
         """Adds its passes to a Program, if it is one of the ops that run alone."""
         raise NotImplementedError
@@ -109,6 +113,9 @@ class ResampleOp(Op):
     def is_invertible(self) -> bool:
         return self.grid is None
 
+    def changes_labels(self, roles: Mapping[str, Role]) -> bool:
+        return bool(self.swap_labels)
+
     def outside(self, shape: Ints) -> Flags:
         """For each row of sizes, whether it may read beyond a volume of that size."""
         given = self.reads_outside
@@ -121,6 +128,9 @@ class StageOp(Op):
 
     kinds: tuple[Kind, ...]
     stages: Callable[[StepParams, Ints], Sequence[Stage]]  # for images of these sizes
+    keys: tuple[str, ...] | None = None  # of the images that it is for, unless it is for all
+    counts_channels: bool = False  # whether it draws a value for each channel
+    lists_channels: bool = False  # whether the user gave a value for each channel
     takes_all_channels: bool = True  # if not, its parameter "channels" says which
     commutes_with_flip: bool = True  # given that its stages count positions from the far end
 
@@ -130,22 +140,32 @@ class StageOp(Op):
 
     def inputs(self, roles: Mapping[str, Role]) -> list[str]:
         """The images, in the order in which its parameters count their channels."""
-        return keys_with(IMAGE, roles)
+        images = keys_with(IMAGE, roles)
+        if self.keys is None or not images:
+            return images
+        for key in self.keys:
+            if key not in images:
+                raise ArgumentError(f"keys holds {key!r}, which is not among the images, {images}")
+        return list(self.keys)
 
     def computes(self, key: str) -> bool:
-        return True
+        return self.keys is None or key in self.keys
 
 
-def follow(
-    ops: Sequence[Op], values: Mapping[str, Value]
-) -> tuple[dict[int, int], dict[str, Value]]:
-    """How many channels each StageOp works on, by its index; and the volumes after all ops."""
-    channels, values = {}, dict(values)
+# For each StageOp, by its index: the images that it works on, in order, and their channels.
+StageInputs = dict[int, dict[str, int]]
+
+
+def follow(ops: Sequence[Op], values: Mapping[str, Value]) -> tuple[StageInputs, dict[str, Value]]:
+    """What the StageOps find on the way, and the volumes after all ops."""
+    found, values = {}, dict(values)
     for op in ops:
         with within(op.name):
             if isinstance(op, StageOp):
-                channels[op.index] = sum(
-                    values[key].channels for key in op.inputs(roles_of(values))
-                )
+                found[op.index] = {key: values[key].channels for key in op.inputs(roles_of(values))}
             values |= op.outputs(values)
-    return channels, values
+    return found, values
+
+
+def channel_counts(found: StageInputs) -> dict[int, int]:
+    return {index: sum(images.values()) for index, images in found.items()}

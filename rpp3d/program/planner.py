@@ -1,5 +1,6 @@
 """A Program, and the bookkeeping with which fused ops plan their passes into one."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,14 +9,16 @@ import numpy as np
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.results import Blueprint, allocate
 from rpp3d.arrays.spec import Spec, cached_on_spec
+from rpp3d.errors import ArgumentError
 from rpp3d.geometry.dtypes import DType
-from rpp3d.kernels.copy.aligned import is_usable
+from rpp3d.kernels.copy.aligned import is_usable, readable
 from rpp3d.kernels.copy.gather import gather
 from rpp3d.kernels.labels.lookup import relabeller
+from rpp3d.kernels.labels.search import lost_value
 from rpp3d.program.buffers import result_like
 from rpp3d.program.chain import plan_chain
 from rpp3d.program.drawn import DrawBlock, Outline
-from rpp3d.program.roles import LABEL, Role
+from rpp3d.program.roles import IMAGE, LABEL, Role
 from rpp3d.program.schedule import ChainForm
 
 
@@ -27,15 +30,33 @@ class Slot(NamedTuple):
     final: DType  # the dtype in which it leaves the pipeline
     is_own: bool = False  # whether it may be changed, which the user's input may not
     negatives: tuple[int, ...] = ()  # values that a label got only to mark the outside
+    must_fit: bool = False  # whether outside code gave it values that `final` may be unable to hold
+
+
+class Context(NamedTuple):
+    """What all the Programs of one call have in common."""
+
+    ops: tuple[Any, ...]
+    dtype: DType | None  # the pipeline's, for its images
+    may_be_list: bool  # whether a list was given
+
+    def final_dtype(self, key: str, role: Role, given: DType) -> DType:
+        return role.final_dtype(given, self.dtype, any(op.computes(key) for op in self.ops))
+
+
+# For each sample, the values of the keys that are not volumes. Outside code may change them.
+Others = Sequence[dict[str, Any]]
 
 
 class State:
     """The volumes of one call, as the passes so far have left them."""
 
-    __slots__ = ("batches", "block", "call", "scales")
+    __slots__ = ("batches", "block", "call", "others", "scales")
 
-    def __init__(self, batches: dict[str, Batch], block: DrawBlock, call: int) -> None:
-        self.batches, self.block, self.call = batches, block, call
+    def __init__(
+        self, batches: dict[str, Batch], block: DrawBlock, call: int, others: Others
+    ) -> None:
+        self.batches, self.block, self.call, self.others = batches, block, call, others
         self.scales: dict[str, list[Batch]] = {}
 
 
@@ -59,6 +80,7 @@ class Program(NamedTuple):
             run(state)
 
 
+C_ORDER = "copy into C order"
 Slots = tuple[tuple[str, Slot], ...]
 Launcher = Callable[[Batch, Batch, State], None]
 
@@ -66,8 +88,8 @@ Launcher = Callable[[Batch, Batch, State], None]
 class Planner:
     """Follows the specs of the named volumes through the fused ops, and collects their passes."""
 
-    def __init__(self, outline: Outline, position: int, slots: Slots, may_be_list: bool) -> None:
-        self.outline, self.position, self.may_be_list = outline, position, may_be_list
+    def __init__(self, outline: Outline, position: int, slots: Slots, context: Context) -> None:
+        self.outline, self.position, self.context = outline, position, context
         self.slots = dict(slots)
         self.passes: list[Pass] = []
         self.rest: Callable[[], Program] | None = None
@@ -90,7 +112,7 @@ class Planner:
 
     def after_call(self, slots: Mapping[str, Slot]) -> Program:
         """The Program of the ops after the present one, for the volumes that a call has left."""
-        return plan_program(slots, self.outline, self.position + 1, self.may_be_list)
+        return plan_program(slots, self.outline, self.position + 1, self.context)
 
     def write(
         self,
@@ -131,6 +153,9 @@ class Planner:
         if slot.spec.dtype == dtype:
             return
         result, words = result_like(slot.spec, dtype), [f"convert to {dtype}"]
+        if slot.must_fit and slot.role is not IMAGE and not dtype.is_float:
+            check = functools.partial(_check_fit, key, dtype, min(slot.negatives, default=0))
+            self.passes.append(Pass(check, [(key, f"check that {dtype} holds every value")]))
         if slot.role is LABEL:
             # A negative fill saturates to 0 in an unsigned type, but as a bool it would be true.
             zeros = dict.fromkeys(slot.negatives if dtype.name == "bool" else (), 0)
@@ -155,17 +180,28 @@ class Planner:
             self.convert(key, slot.final)
 
 
-C_ORDER = "copy into C order"
+def _check_fit(key: str, dtype: DType, lowest_marker: int, state: State) -> None:
+    check_fit(state.batches[key], key, dtype, lowest_marker)
+
+
+def check_fit(batch: Batch, key: str, dtype: DType, lowest_marker: int = 0) -> None:
+    """Refuses values from outside code that an integer dtype would change."""
+    if (value := lost_value(readable(batch), dtype, lowest_marker)) is not None:
+        raise ArgumentError(
+            f"a function gave {key} the value {value:g}, which its dtype, {dtype}, cannot hold; "
+            "round it, pass it in a wider dtype, or change the dtype with an Apply that always "
+            "applies"
+        )
 
 
 def plan_program(
-    slots: Mapping[str, Slot], outline: Outline, position: int, may_be_list: bool
+    slots: Mapping[str, Slot], outline: Outline, position: int, context: Context
 ) -> Program:
     """The Program of the fused ops from `position` on."""
     first = next(iter(slots.values())).spec
-    return _cached(first, outline, position, tuple(slots.items()), may_be_list)
+    return _cached(first, outline, position, tuple(slots.items()), context)
 
 
 @cached_on_spec
-def _cached(_: Spec, outline: Outline, position: int, slots: Slots, may_be_list: bool) -> Program:
-    return Planner(outline, position, slots, may_be_list).program()
+def _cached(_: Spec, outline: Outline, position: int, slots: Slots, context: Context) -> Program:
+    return Planner(outline, position, slots, context).program()

@@ -19,7 +19,7 @@ from rpp3d.program.fusion import Fusion, fuse, interpolated_runs, maps_of
 from rpp3d.program.group import Group
 from rpp3d.program.invert import invert
 from rpp3d.program.ops import Op, ResampleOp
-from rpp3d.program.planner import Planner, Program, Slot, State
+from rpp3d.program.planner import Context, Others, Planner, Program, Slot, State
 from rpp3d.program.roles import Role
 
 # The volumes that a call gives back, and the levels of each label's deep supervision.
@@ -35,7 +35,7 @@ class Runner:
     """
 
     def __init__(self, ops: Sequence[Op], shares_passes: bool, dtype: DType | None) -> None:
-        self.ops, self._shares_passes, self._dtype = tuple(ops), shares_passes, dtype
+        self.ops, self._shares_passes, self.dtype = tuple(ops), shares_passes, dtype
         spatial = [op for op in ops if isinstance(op, ResampleOp)]
         self._always_outside = frozenset(op.index for op in spatial if op.reads_outside is True)
         self._crops = [op for op in spatial if callable(op.reads_outside)]
@@ -82,22 +82,29 @@ class Runner:
         return _program(first, self, roles, outline, *others)
 
     def run(
-        self, roles: Roles, batches: Mapping[str, Batch], block: DrawBlock, call: int = 0
+        self,
+        roles: Roles,
+        batches: Mapping[str, Batch],
+        block: DrawBlock,
+        call: int,
+        others: Others,
     ) -> Results:
-        state = State(dict(batches), block, call)
+        state = State(dict(batches), block, call, others)
         self.program(roles, batches, block.outline).run(state)
         scales = {key: [level.value for level in own] for key, own in state.scales.items()}
         return {key: batch.value for key, batch in state.batches.items()}, scales
 
-    def run_drawn(self, roles: Roles, batches: Mapping[str, Batch], drawn: DrawnBatch) -> Results:
+    def run_drawn(
+        self, roles: Roles, batches: Mapping[str, Batch], drawn: DrawnBatch, others: Others
+    ) -> Results:
         """Runs the draw of one call, whatever fusions its samples need."""
         if block := self.block(drawn):
-            return self.run(roles, batches, block)
+            return self.run(roles, batches, block, 0, others)
         parts, spec = [], next(iter(batches.values())).spec
         _check_one_size(drawn.grids[-1].shape, *(batch.spec for batch in batches.values()))
         for rows in (slice(n, n + 1) for n in range(drawn.samples)):
             own = {key: as_batch(batch.value[rows], spec.layout) for key, batch in batches.items()}
-            parts.append(self.run_drawn(roles, own, drawn.of(rows)))
+            parts.append(self.run_drawn(roles, own, drawn.of(rows), others[rows]))
         volumes, scales = zip(*parts, strict=True)
         return {key: _joined([own[key] for own in volumes], spec.layout) for key in volumes[0]}, {
             key: [
@@ -114,21 +121,18 @@ class Runner:
         parts = [(drawn.of(rows), as_batch(src.value[rows], layout)) for rows in samples]
         return _joined([self.invert(*part, role, fill, swaps) for part in parts], layout)
 
-    def slots(self, roles: Roles, specs: Sequence[Spec]) -> dict[str, Slot]:
-        found = {}
-        for (key, role), spec in zip(roles, specs, strict=True):
-            is_computed = any(op.computes(key) for op in self.ops)
-            found[key] = Slot(role, spec, role.final_dtype(spec.dtype, self._dtype, is_computed))
-        return found
-
 
 @cached_on_spec
 def _program(first: Spec, runner: Runner, roles: Roles, outline: Outline, *others: Spec) -> Program:
     specs = (first, *others)
     for sizes in outline.sizes_from(0)[-1:]:
         _check_one_size(sizes, *specs)
-    slots = tuple(runner.slots(roles, specs).items())
-    return Planner(outline, 0, slots, any(spec.is_list for spec in specs)).program()
+    context = Context(runner.ops, runner.dtype, any(spec.is_list for spec in specs))
+    slots = tuple(
+        (key, Slot(role, spec, context.final_dtype(key, role, spec.dtype)))
+        for (key, role), spec in zip(roles, specs, strict=True)
+    )
+    return Planner(outline, 0, slots, context).program()
 
 
 def _check_one_size(sizes: Ints, *given: Spec) -> None:

@@ -1,9 +1,9 @@
-"""The steps of a pipeline. Each draws its parameters and names an op, and touches no voxel."""
+"""The steps of a pipeline. Each draws its parameters and lowers to an op, and touches no voxel."""
 
 from rpp3d.ops.foreground import find_foreground
 from rpp3d.transforms.affine import RandomAffine, RandomElastic, RandomFlip, RandomRot90
 from rpp3d.transforms.boxes import CenterCrop, Pad, RandomCrop, Resample, Resize
-from rpp3d.transforms.control import Lambda, OneOf
+from rpp3d.transforms.control import Compose, Join, Lambda, OneOf
 from rpp3d.transforms.distributions import Choice, Normal, Split, Uniform
 from rpp3d.transforms.filters import GaussianBlur, LowResolution
 from rpp3d.transforms.intensity import (
@@ -19,19 +19,23 @@ from rpp3d.transforms.intensity import (
     Shift,
 )
 from rpp3d.transforms.labels import DeepSupervision, MaskImage, Regions, RemapLabels
+from rpp3d.transforms.own import Apply, Pointwise
 
 __all__ = [
+    "Apply",
     "BiasField",
     "Brightness",
     "CenterCrop",
     "Choice",
     "Clip",
+    "Compose",
     "Contrast",
     "Cutout",
     "DeepSupervision",
     "Gamma",
     "GaussianBlur",
     "GaussianNoise",
+    "Join",
     "Lambda",
     "LowResolution",
     "MaskImage",
@@ -39,6 +43,7 @@ __all__ = [
     "Normalize",
     "OneOf",
     "Pad",
+    "Pointwise",
     "RandomAffine",
     "RandomCrop",
     "RandomElastic",

@@ -146,7 +146,8 @@ class RandomAffine(Bordered):
     unless `use_spacing` is false; `shift` is always in voxels.
 
     The step applies with probability `p`, and within that turns with `p_rotate` and scales with
-    `p_scale`. Where it only shifts or does nothing, `size` is cut at n // 2 − size // 2.
+    `p_scale`. Where it only shifts or does nothing, `size` is cut at n // 2 − size // 2. Nothing
+    moves along an axis of one voxel, so a slice turns only within its plane.
     """
 
     degrees: RandomByAxis = setting(RandomByAxisReader(FINITE), default=0)
@@ -188,6 +189,11 @@ class RandomAffine(Bordered):
         shape, degrees, scale = grid.shape, params["degrees"], params["scale"]
         shear, shift = params.get("shear"), params.get("shift")
         size = shape if self.size is None else np.array([self.size])
+        if has_flat_axis := 1 in shape.ravel().tolist():  # along which nothing may move
+            free, next_free = shape > 1, np.roll(shape > 1, -1, 1)
+            degrees, scale = degrees * (next_free & np.roll(free, 1, 1)), np.where(free, scale, 1.0)
+            shear = None if shear is None else shear * (free & next_free)
+            shift = None if shift is None else shift * free
         offset = shape // 2 - size // 2
         changed = np.logical_or(degrees, scale != 1)
         changed = changed if shear is None else np.logical_or(changed, shear)
@@ -203,7 +209,8 @@ class RandomAffine(Bordered):
         if self.use_spacing and grid.spacing is not None:
             linear *= grid.spacing[:, None] / grid.spacing[:, :, None]
         centred = (shape - 1 - (linear @ (size - 1)[:, :, None])[:, :, 0]) / 2
-        offset = np.where(np.logical_or.reduce(changed, 1, keepdims=True), centred, offset)
+        moved = np.logical_or.reduce(changed, 1, keepdims=True)
+        offset = np.where(moved & free if has_flat_axis else moved, centred, offset)
         matrix = axis_map(None, offset if shift is None else offset + shift)
         matrix[:, :3, :3] = linear
         return Move(matrix, size, grid.spacing, False)
@@ -217,6 +224,7 @@ class RandomElastic(Bordered):
     """Displaces voxels by a cubic B-spline with `grid` control points along each axis.
 
     Each point moves by up to `magnitude` voxels along each axis, and no voxel moves further.
+    Nothing moves along an axis of one voxel.
     """
 
     magnitude: RandomByAxis = setting(RandomByAxisReader(NOT_NEGATIVE))

@@ -24,7 +24,7 @@ read_size = triple(whole(1))
 read_interpolation = one_of(("nearest", "linear", "cubic"))
 
 
-class Bordered(Spatial):
+class Bordered(Spatial, internal=True):
     border: str = setting(one_of(BORDERS), default="constant", kw_only=True)
     fill: float | Mapping[str, float] = setting(fills, default=0, kw_only=True)
 
@@ -35,7 +35,7 @@ class Bordered(Spatial):
         return ResampleOp(move=move, border=self.border, fill=self.fill, **traits)
 
 
-class _Crop(Bordered, abc.ABC):
+class _Crop(Bordered, abc.ABC, internal=True):
     size: Size = setting(read_size)
 
     @functools.cached_property
@@ -132,7 +132,7 @@ class Pad(Bordered):
         return self._bordered_op(self._move)
 
 
-class Stretching(Spatial):
+class Stretching(Spatial, internal=True):
     """Keeps the faces of the volume where they are, and clamps at the edge, as `resize` does."""
 
     interpolation: str = setting(read_interpolation, default="linear", kw_only=True)

@@ -18,7 +18,7 @@ from rpp3d.transforms.settings import Settings, setting
 _NORMAL_REACH = 6  # standard deviations
 
 
-class Distribution(Settings, abc.ABC):
+class Distribution(Settings, abc.ABC, internal=True):
     @abc.abstractmethod
     def _sample(self, rng: StepRng, shape: tuple[int, ...]) -> Floats: ...
 

@@ -87,6 +87,23 @@ def text(value: Any, argument: str) -> str:
     return value
 
 
+def a_function(value: Any, argument: str) -> Any:
+    if not callable(value):
+        raise ArgumentTypeError(f"{argument} is {value!r}; expected a function")
+    return value
+
+
+def key_names(value: Any, argument: str) -> tuple[str, ...]:
+    """The names of some keys of a batch, or of one."""
+    return tuple(each(text)([value] if isinstance(value, str) else value, argument))
+
+
+def distinct_keys(value: Any, argument: str) -> tuple[str, ...]:
+    if len(set(keys := key_names(value, argument))) < len(keys):
+        raise ArgumentError(f"{argument} is {value!r}; name each key once")
+    return keys
+
+
 def one_of(names: Iterable[str]) -> Reader:
     known = tuple(names)
 
@@ -153,3 +170,13 @@ def fills(value: Any, argument: str) -> float | dict[str, float]:
     if isinstance(value, Mapping):
         return dict(keyed(ROLES, _fill_value)(value, argument))
     return _fill_value(value, argument)
+
+
+def read_roles(value: Any, argument: str) -> dict[str, str | None]:
+    if not isinstance(value, Mapping):
+        raise ArgumentTypeError(f"{argument} is {value!r}; expected a mapping from key to role")
+    read_role = optional(one_of(ROLES))
+    return {
+        text(k, f"a key of {argument}"): read_role(v, f"{argument}[{k!r}]")
+        for k, v in value.items()
+    }

@@ -20,6 +20,7 @@ from rpp3d.program.domains import (
     Domain,
 )
 from rpp3d.program.drawn import GridInfo, StepParams
+from rpp3d.program.ops import StageOp
 from rpp3d.transforms.distributions import (
     Random,
     RandomByAxis,
@@ -36,7 +37,7 @@ from rpp3d.transforms.step import GivenStatistics, Intensity
 ByChannel = Numbers | None
 
 
-class _ByChannel(Intensity):
+class _ByChannel(Intensity, internal=True):
     """A step whose arguments are not random, and may have a value for each channel."""
 
     @property
@@ -57,6 +58,11 @@ class _ByChannel(Intensity):
             if value is not None
         }
 
+    def _lower(self) -> StageOp:
+        has_lists = any(type(value) is tuple for value in self._given.values())
+        counts = has_lists or self.p_channel < 1
+        return replace(super()._lower(), counts_channels=counts, lists_channels=has_lists)
+
 
 class Normalize(_ByChannel):
     """As `rpp3d.normalize`. `mean` and `std` are not random: a list has one for each channel."""
@@ -76,7 +82,7 @@ class Normalize(_ByChannel):
         if not (names := [name for name, value in self._given.items() if value is None]):
             return None
         ones: Any = dict.fromkeys(names, 1)
-        return GivenStatistics(replace(self, **ones), names, self.nonzero)
+        return GivenStatistics(replace(self, **ones), names, self.nonzero, self.keys)
 
     def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
         return [stages.standardize(params.get("mean"), params.get("std"), self.nonzero)]
@@ -144,7 +150,7 @@ class Gamma(Intensity):
         return [curve, stages.RESTORE_STATISTICS] if self.keep_stats else [curve]
 
 
-class _Noise(Intensity):
+class _Noise(Intensity, internal=True):
     std: Random = setting(RandomReader(NOISE_STD))
 
     def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:

@@ -58,3 +58,14 @@ class StepRng:
 def example_rng(count: int) -> StepRng:
     """Numbers for a draw that is made only to see the forms of its values."""
     return StepRng(np.zeros(count, np.uint64), 0, np.zeros((count, 0)))
+
+
+class ConstantRng(StepRng):
+    """Gives one number again and again. A step that draws the same for any two is not random."""
+
+    def __init__(self, number: float) -> None:
+        super().__init__(np.zeros(1, np.uint64), 0, np.zeros((1, 0)))
+        self._number = number
+
+    def uniform(self, *shape: int) -> Floats:
+        return self.constant(self._number, *shape)

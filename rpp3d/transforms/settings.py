@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from typing import Any, ClassVar, dataclass_transform
 
-from rpp3d.errors import within
+from rpp3d.errors import ArgumentTypeError, within
 from rpp3d.transforms.fields import Reader
 
 
@@ -16,7 +16,16 @@ def setting(reader: Reader, *, default: Any = dataclasses.MISSING, kw_only: bool
 class Settings:
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, internal: bool = False) -> None:
+        if not cls.__module__.startswith("rpp3d.") and (
+            bases := _INTERNAL.intersection(cls.__bases__)
+        ):
+            raise ArgumentTypeError(
+                f"{cls.__name__} derives from {bases.pop().__name__}, which is internal and may "
+                "change; make a step of your own with Pointwise or Apply from rpp3d.transforms"
+            )
+        if internal:
+            _INTERNAL.add(cls)
         dataclasses.dataclass(cls, frozen=True, repr=False)
 
     def __post_init__(self) -> None:
@@ -48,3 +57,6 @@ class Settings:
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={value!r}" for name, value in self._chosen().items())
         return f"{type(self).__name__}({fields})"
+
+
+_INTERNAL: set[type] = {Settings}

@@ -15,7 +15,7 @@ from rpp3d.program.domains import FINITE, PROBABILITY, Domain
 from rpp3d.program.drawn import GridInfo, StepParams
 from rpp3d.program.ops import Op, StageOp
 from rpp3d.transforms.distributions import RandomReader, sample
-from rpp3d.transforms.fields import flag
+from rpp3d.transforms.fields import distinct_keys, flag, optional
 from rpp3d.transforms.rng import StepRng, example_rng
 from rpp3d.transforms.settings import Settings, setting
 
@@ -28,11 +28,14 @@ class GivenStatistics(NamedTuple):
     step: "Step"
     names: list[str]  # of the parameters, "mean" or "std", that must be put into what it draws
     nonzero: bool
+    keys: Sequence[str] | None
 
 
-class Step(Settings):
+class Step(Settings, internal=True):
     _chooses: ClassVar[bool] = False  # whether each sample takes only one of its children
+    _is_by_sample: ClassVar[bool] = False  # whether it can apply to some samples and not to others
     _is_last: ClassVar[bool] = False  # whether no step may follow it
+    _holds_code: ClassVar[bool] = False  # which no file can hold
 
     @property
     def _chance(self) -> float:
@@ -42,11 +45,6 @@ class Step(Settings):
     @property
     def _children(self) -> Sequence["Step"]:
         return ()
-
-    @property
-    def _is_by_sample(self) -> bool:
-        """Whether the step can apply to some samples of a batch and leave the others."""
-        return False
 
     @property
     def _measures(self) -> bool:
@@ -80,22 +78,24 @@ class Step(Settings):
                     )
 
 
-class Spatial(Step):
+class Spatial(Step, internal=True):
     """A step that lowers to a ResampleOp."""
 
     _is_by_sample = True
 
 
-class Intensity(Step, abc.ABC):
+class Intensity(Step, abc.ABC, internal=True):
     """Applies to a sample with probability `p`, and then to each channel with `p_channel`.
 
     Its parameters are drawn once for a sample, or with `per_channel` for each channel. All that
-    it draws has the channels, or a single column, as its second axis.
+    it draws has the channels, or a single column, as its second axis. It acts on the images
+    that `keys` names, whose channels then count in that order, or else on all.
     """
 
     p: float = setting(PROBABILITY, default=1, kw_only=True)
     p_channel: float = setting(PROBABILITY, default=1, kw_only=True)
     per_channel: bool = setting(flag, default=False, kw_only=True)
+    keys: Sequence[str] | None = setting(optional(distinct_keys), default=None, kw_only=True)
     _is_by_sample = True
 
     @property
@@ -125,4 +125,10 @@ class Intensity(Step, abc.ABC):
         grid = GridInfo(np.ones((1, 3), np.int64))
         example = self._stages(self._parameters(example_rng(1), 1, grid), grid.shape)
         kinds = tuple(stage.kind for stage in example)
-        return StageOp(kinds=kinds, stages=self._stages, takes_all_channels=self.p_channel == 1)
+        return StageOp(
+            kinds=kinds,
+            stages=self._stages,
+            keys=tuple(self.keys) if self.keys else None,
+            counts_channels=self.per_channel or self.p_channel < 1,
+            takes_all_channels=self.p_channel == 1,
+        )

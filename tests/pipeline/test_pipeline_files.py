@@ -18,7 +18,9 @@ from support import needs
 
 DATA = needs.ROOT / "tests" / "stored"
 DISTRIBUTIONS = {"Choice", "Normal", "Split", "Uniform"}
-STORABLE = sorted(set(T.__all__) - DISTRIBUTIONS - {"Lambda", "find_foreground"})
+STORABLE = sorted(
+    set(T.__all__) - DISTRIBUTIONS - {"Apply", "Lambda", "Pointwise", "find_foreground"}
+)
 
 unit, flag, small = st.floats(1e-9, 1), st.booleans(), st.integers(4, 32)
 ends = st.lists(unit, min_size=3, max_size=3).map(sorted)
@@ -61,7 +63,8 @@ ARGUMENTS = {
     "mapping": st.dictionaries(labels, labels, min_size=1),
     "regions": st.lists(labels | st.sets(labels, min_size=1), min_size=1, max_size=3),
     "channels": st.lists(small, min_size=1),
-    "key": st.text(),
+    **dict.fromkeys(["key", "into"], st.text()),
+    "keys": st.just(["image"]),
     "scales": st.lists(unit | ends, min_size=1, max_size=3),
     "weights": st.tuples(unit, unit),
     "steps": st.tuples(
@@ -146,7 +149,10 @@ def test_a_version_1_file_keeps_its_meaning():
         T.Regions([(1, 2), 3]),
         T.DeepSupervision([1, (1, 0.5, 0.5)]),
     )
-    assert {type(step).__name__ for step in (*pipe.steps, *noises)} >= set(STORABLE)
+    assert {type(step).__name__ for step in (*pipe.steps, *noises)} >= set(STORABLE) - {
+        "Compose",
+        "Join",
+    }
     assert pipe.to_dict() | {"steps": None} == {
         "version": 1,
         "seed": 7,
@@ -233,11 +239,12 @@ def test_code_pickles_but_is_not_saved(tmp_path):
         pass
 
     (path := tmp_path / "p.toml").write_text("kept")
-    for step in (T.Lambda(abs), Mine(1)):
+    for step in (T.Lambda(abs), T.Pointwise(abs), T.OneOf([T.Apply(max)]), Mine(1)):
         with pytest.raises(rpp3d.Error, match="pickle"):
             Pipeline([step]).save(path)
     assert path.read_text() == "kept"
-    assert pickle.loads(pickle.dumps(Pipeline([T.Lambda(abs)]))).steps == (T.Lambda(abs),)
+    steps = (T.Lambda(abs), T.Pointwise(np.clip, a_min=(0, 1), a_max=2), T.Apply(max))
+    assert pickle.loads(pickle.dumps(Pipeline(steps))).steps == steps
 
 
 def test_the_order_of_a_draws_keys_does_not_matter():
@@ -246,3 +253,8 @@ def test_the_order_of_a_draws_keys_does_not_matter():
     assert rpp3d.Draw.from_json(json.dumps(record, sort_keys=True)) == rpp3d.Draw.from_json(text)
     record["channels"] += 1
     assert rpp3d.Draw.from_json(json.dumps(record)) != rpp3d.Draw.from_json(text)
+
+
+def test_a_version_1_file_with_later_steps_keeps_its_meaning():
+    steps = (T.Join(["image"], "view"), T.Compose([T.RandomFlip(), T.Shift(1, keys="view")], p=0.5))
+    assert Pipeline.load(DATA / "pipeline-1-keys.toml").steps == steps

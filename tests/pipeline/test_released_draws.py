@@ -1,7 +1,8 @@
 """A seed keeps giving the draws and results that it gave in the release.
 
-The records in tests/stored were written by commit b63900e. Running this file as a script records
-the recipes that are new, and never changes an entry that is there.
+The records in tests/stored were written by commit b63900e, and those of later steps by the commit
+that added them. Running this file as a script records the recipes that are new, and never changes
+an entry that is there.
 """
 
 import json
@@ -22,22 +23,28 @@ PICKLE = STORED / "pipeline-1.pickle"
 SEED, EPOCH, IDS, SPACING = 11, 3, [7, "liver_4", 2**63], (2, 1, 0.8)
 SOME = {"p": 0.8, "p_channel": 0.7, "per_channel": True}
 STEPS = {
+    "Apply": T.Apply(
+        lambda s, rng: {"image": s["image"] + rng.bit_generator.random_raw() % 9}, p=0.8
+    ),
     "BiasField": T.BiasField((0.1, 0.3), **SOME),
     "Brightness": T.Brightness(T.Normal(1, 0.2), **SOME),
     "CenterCrop": T.CenterCrop((4, 9, 5), fill=3),
     "Clip": T.Clip((-1, 0), 1, p=0.8),
+    "Compose": T.Compose([T.RandomFlip(), T.Shift((0, 1))], p=0.7),
     "Contrast": T.Contrast(T.Split(0.5, 2), **SOME),
     "Cutout": T.Cutout((1, 4), 2, fill=(0, 1), **SOME),
     "DeepSupervision": T.DeepSupervision([1, 0.5]),
     "Gamma": T.Gamma((0.7, 1.5), keep_stats=True, invert=True, **SOME),
     "GaussianBlur": T.GaussianBlur((0.5, 1), per_axis=True, **SOME),
     "GaussianNoise": T.GaussianNoise((0.1, 1), mean=(0, 1), **SOME),
+    "Join": T.Join(["image", "label"], "both"),
     "Lambda": T.Lambda(abs),
     "LowResolution": T.LowResolution((0.5, 1), **SOME),
     "MaskImage": T.MaskImage([1], fill=4),
     "Normalize": T.Normalize(nonzero=True),
     "OneOf": T.OneOf([T.Shift((1, 2)), T.OneOf([T.RandomFlip(), T.Gamma(2)])], (1, 2), p=0.9),
     "Pad": T.Pad(1, (0, 1, 2), multiple=2, border="reflect"),
+    "Pointwise": T.Pointwise(lambda x, b, a: x * a + b, b=(0, 1), a=(1, 2), **SOME),
     "RandomAffine": T.RandomAffine((-30, 30), (0.8, 1.2), (0, 0.1), (-1, 1), size=5, p=0.8),
     "RandomCrop": T.RandomCrop(4, 0.7),
     "RandomElastic": T.RandomElastic((1, 2), 4, p=0.8),

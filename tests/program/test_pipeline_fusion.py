@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import rpp3d
 from rpp3d import Pipeline
 from rpp3d import transforms as T
-from rpp3d.backends import launch, registry
+from rpp3d.backends import registry
 
 from support.data import assert_same_bits, in_layout
 from support.replay import replay
@@ -51,19 +51,6 @@ def check(target, pipe, x, layout="NCDHW", tolerance=2e-4, epoch=0):
     for before, after in zip(x, target.get(given), strict=True):
         assert_same_bits(after, in_layout(before, layout))
     return got
-
-
-@pytest.fixture
-def launches(monkeypatch):
-    """The family and number of jobs of each launch."""
-    seen, real = [], launch.Launch.__call__
-
-    def record(self, *buffers, jobs=None, **options):
-        seen.append((self.kernel.family, len(self.jobs if jobs is None else jobs)))
-        real(self, *buffers, jobs=jobs, **options)
-
-    monkeypatch.setattr(launch.Launch, "__call__", record)
-    return seen
 
 
 def test_every_step_in_one_pipeline(target, layout):

@@ -3,8 +3,6 @@
 .ci/sanitize runs this at length under the sanitizers. By itself it tries a few ops on the CPU.
 """
 
-import os
-
 import numpy as np
 import pytest
 from hypothesis import Phase, given, seed, settings
@@ -19,9 +17,9 @@ from rpp3d.kernels.filter import wide_blur
 from rpp3d.kernels.warp import axis_order
 
 from support import formulas, fuzz, targets, warp_reference
+from support.fuzz import EXAMPLES
 
 BORDERS = tuple(warp_reference.MODES)
-EXAMPLES = int(os.environ.get("RPP3D_TEST_EXAMPLES", 0))
 TRIALS = {}
 
 

@@ -18,6 +18,7 @@ from support.data import assert_same_bits, noise
 from support.targets import BFLOAT16, DTYPES, FLOATS
 
 ROUND = int(os.environ.get("RPP3D_TEST_ROUND", 0))
+EXAMPLES = int(os.environ.get("RPP3D_TEST_EXAMPLES", 0))
 WILD = [math.nan, math.inf, -math.inf, 0.0, -0.0, 5e-324, 1e-40, 1e-20, -1.0, 2.0**30, -(2.0**31)]
 WILD += [2.0**32, 1e19, 3e38, -3e38, 1e300, -1.7e308]
 # Spans about those at which kernels change to 64-bit offsets.

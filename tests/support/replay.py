@@ -147,7 +147,7 @@ def replay(pipe, draw, batch, role="image", first_channel=0):
     for n, sample in enumerate(batch):
         x = sample.astype(float) if role == "image" else sample
         for step, v in zip(flat(pipe.steps), values_of(draw, n), strict=True):
-            if v is None or isinstance(step, T.OneOf):
+            if v is None or isinstance(step, T.OneOf | T.Compose):
                 continue
             if not hasattr(step, "p_channel"):
                 x = spatial(step, v, x, role)

@@ -11,6 +11,7 @@ from rpp3d import transforms as T
 from rpp3d.cli.devices import Transfer
 from rpp3d.cli.selftest import references
 from rpp3d.cli.selftest.references import Array
+from rpp3d.errors import ArgumentError
 
 Outcome = tuple[Any, Array]  # a result on the device, and what it should be
 
@@ -148,6 +149,30 @@ def _remap(device: Transfer) -> Outcome:
     return got["label"], np.array([0, 7, 1, 3], np.uint8)[labels]
 
 
+def _aimed_crop(components: int | None, device: Transfer) -> Outcome:
+    """The one voxel, or the larger of two components, decides where the crop lies."""
+    x, label = _data(_RAGGED), np.zeros((2, 1, *_RAGGED[2:]), np.int16)
+    if components:
+        label[..., 4:7, 8:11, 20:23] = label[..., 0, 0, 0] = 300
+    else:
+        label[..., 5, 9, 21] = 300
+    pipe = rpp3d.Pipeline([T.RandomCrop(3, foreground=1, components=components)])
+    got = pipe({"image": device.put(x), "label": device.put(label)})
+    return got["image"], x[..., 4:7, 8:11, 20:23]
+
+
+def _label_from_function(device: Transfer) -> Outcome:
+    labels = _data(_RAGGED, "uint8")
+    floats = device.put(labels.astype(np.float32))
+    pipe = rpp3d.Pipeline([T.Lambda(lambda _: floats, keys=["label"])])
+    try:
+        halves = device.put(labels.astype(np.float32) / 2)
+        rpp3d.Pipeline([T.Lambda(lambda _: halves, keys=["label"])])({"label": device.put(labels)})
+    except ArgumentError:
+        return pipe({"label": device.put(labels)})["label"], labels
+    return device.put(~labels), labels  # the halves were not noticed
+
+
 def _pipeline(device: Transfer) -> Outcome:
     """The warp and the blur each end with a stage, and the blur also takes statistics."""
     x, shift = _data(_SHAPE), {"D": 0.25, "H": -1.5, "W": 2.125}
@@ -255,5 +280,16 @@ def checks() -> list[Check]:
             1e-5,
         ),
         Check("RemapLabels", _remap),
+        Check("a crop at the foreground", functools.partial(_aimed_crop, None)),
+        Check("a crop at a component", functools.partial(_aimed_crop, 1)),
+        Check("a label from a Lambda", _label_from_function),
+        _op(
+            "Pointwise",
+            lambda x: rpp3d.Pipeline([T.Pointwise(lambda v: np.where(v > 0, np.tanh(v), v % 1))])(
+                x
+            ),
+            lambda x: np.where(x > 0, np.tanh(x), x % 1),
+            1e-5,
+        ),
         Check("a fused pipeline", _pipeline, 5e-5),
     ]

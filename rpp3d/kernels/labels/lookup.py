@@ -15,6 +15,8 @@ from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu
 from rpp3d.backends.tables import reciprocal
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.parameters import Ints
+from rpp3d.kernels.copy.aligned import readable
+from rpp3d.kernels.copy.gather import gather
 from rpp3d.kernels.elements import ctype
 from rpp3d.kernels.labels.tables import Bits, Keys, arrange_keys, encode, short_length
 from rpp3d.kernels.planes import Planes
@@ -77,6 +79,15 @@ def relabeller(dst: Spec, src: Spec, keys: tuple[int, ...], values: Ints) -> Loo
         )
     plan = _relabel_plan(dst, src, keys)
     return LookUp(plan, bits.take(plan.keys.columns, axis=1), plan.sample)
+
+
+def copy_converted(src: Batch, dst: Batch) -> None:
+    """Copies a batch into one of any dtype. Integers pass through no float on their way."""
+    if src.spec.dtype == dst.spec.dtype:
+        gather(src, dst)
+    elif not dst.spec.is_empty:
+        src = readable(src)
+        relabeller(dst.spec, src.spec, (), np.zeros((1, 0), np.int64))(src, dst)
 
 
 @cached_on_spec

@@ -3,8 +3,6 @@
 import itertools
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from rpp3d.arrays.spec import Spec
 from rpp3d.backends.launch import block_threads, is_gpu
 from rpp3d.kernels.memory_order import channels_lie_last, fastest_axis
@@ -15,6 +13,8 @@ _STAGE_VOXEL_BYTES = 32
 _MOST_PARAMETERS = 32
 _CPU_TILE_BITS = (3, 5, 8)  # a row is one RUN of chain.h
 _MEASURED_TILE_BYTES = 8192  # keeps a block's moments under 1% of its results
+_ELASTIC_STEPS = 32  # the longer a thread's line, the more voxels share its sums of a spline
+_ELASTIC_BLENDED = 2
 # By the source's fastest axis: the axes that the bits of a thread's number go to, from the lowest,
 # and those that threads would best step along.
 _ORDERS = {"W": ("WWWWHHHD", "DHW"), "H": ("HHHHWWWW", "DHW"), "D": ("DDDDWWWW", "HDW")}
@@ -29,7 +29,9 @@ class Tiling(NamedTuple):
     shared: dict[str, Any]
 
 
-def tiling(src: Spec, dst: Spec, interpolation: str, measures: bool, parameters: int) -> Tiling:
+def tiling(
+    src: Spec, dst: Spec, interpolation: str, measures: bool, parameters: int, bends: bool
+) -> Tiling:
     gpu, interleaved = is_gpu(dst.allocator), channels_lie_last(dst)
     most = min(8, _STAGE_VOXEL_BYTES // dst.dtype.size) if interleaved or not gpu else 4
     if gpu and measures and parameters > _MOST_PARAMETERS:
@@ -47,6 +49,8 @@ def tiling(src: Spec, dst: Spec, interpolation: str, measures: bool, parameters:
     sizes = dst.shape[:, 1:].max(axis=0).tolist()
     room = {axis: (max(n, 1) - 1).bit_length() for axis, n in zip("DHW", sizes, strict=True)}
     steps = STAGE_CELLS // 256 if staged else 16 if lanes == 1 else 8
+    if bends and not staged:
+        steps = _ELASTIC_STEPS
     if measures and not staged:
         steps = max(steps, _MEASURED_TILE_BYTES // (256 * dst.dtype.size))
     step_bits = steps.bit_length() - 1
@@ -61,16 +65,20 @@ def tiling(src: Spec, dst: Spec, interpolation: str, measures: bool, parameters:
         axis = next(a for a in axes if bits[a] < room[a] or not spare)
         thread_bit[number] = 1 << bits[axis] + 10 * "WHD".index(axis)
         bits[axis] += 1
-    step = np.array([(axis == direction) << bits[axis] for axis in "DHW"])
-    shared = {"thread_bit": thread_bit, "step": step, "direction": "DHW".index(direction)}
-    shared |= {"steps": 1 << step_bits, "step_bits": bits[direction]}
+    shared: dict[str, Any] = {
+        "thread_bit": thread_bit,
+        "steps": 1 << step_bits,
+        "step_bits": bits[direction],
+    }
     bits[direction] += step_bits
     sides = tuple(bits.values())
     shared |= {"tile_bits": sides, "skew": max(sum(sides["DHW".index(fastest) + 1 :]), 5)}
-    macros = {"STAGED": staged, "STAGE_CELLS": STAGE_CELLS}
+    macros = {"STAGED": staged, "STAGE_CELLS": STAGE_CELLS, "LINE_AXIS": "DHW".index(direction)}
     # More loads in flight would cost the registers that keep other threads running.
     words = lanes * -(-max(src.dtype.size, dst.dtype.size) // 4)
     only_takes = interpolation == "exact" and lanes <= 2 and not staged
     macros["TAKEN"] = 8 if only_takes else 2 if words > 4 else 4
     macros["BLENDED"] = 1 + (words <= {"cubic": 0, "label": 2}.get(interpolation, 4))
+    if bends:
+        macros["BLENDED"] = min(macros["BLENDED"], _ELASTIC_BLENDED)
     return Tiling(lanes, sides, threads, macros, shared)

@@ -1,4 +1,4 @@
-"""The ops that call outside code. Each ends a Program, and its pass goes on with the next."""
+"""The op that calls outside code on a batch. It ends a Program, and its pass runs the next."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -10,7 +10,7 @@ from rpp3d.errors import ArgumentError
 from rpp3d.kernels.elements import arithmetic_type
 from rpp3d.program.ops import Op, keys_with
 from rpp3d.program.planner import Pass, Planner, State
-from rpp3d.program.roles import IMAGE, Role
+from rpp3d.program.roles import IMAGE, LABEL, Role
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -38,11 +38,11 @@ class BatchCallOp(Op):
     def recomputes(self, key: str) -> bool:
         return self.keys is None or key in self.keys
 
+    def changes_labels(self, roles: Mapping[str, Role]) -> bool:
+        return any(roles.get(key) is LABEL for key in self.keys or ())
+
     def plan(self, planner: Planner) -> None:
-        for key in (keys := self.inputs(planner.roles)):
-            if (slot := planner.slots[key]).role is IMAGE:
-                planner.convert(key, arithmetic_type(slot.spec.dtype))
-            planner.own(key)
+        hand_over(keys := self.inputs(planner.roles), planner)
 
         def run(state: State) -> None:
             slots = dict(planner.slots)
@@ -50,7 +50,7 @@ class BatchCallOp(Op):
                 given = state.batches[key]
                 answer = state.batches[key] = self._answer(given)
                 is_own = slots[key].is_own and answer.value is given.value
-                slots[key] = slots[key]._replace(spec=answer.spec, is_own=is_own)
+                slots[key] = slots[key]._replace(spec=answer.spec, is_own=is_own, must_fit=True)
             planner.after_call(slots).run(state)
 
         planner.passes.append(Pass(run, [(key, self.name) for key in keys]))
@@ -71,3 +71,11 @@ class BatchCallOp(Op):
                 "it must keep both, and the framework"
             )
         return answer
+
+
+def hand_over(keys: list[str], planner: Planner) -> None:
+    """Outside code gets images as floats, and every volume in memory that it may change."""
+    for key in keys:
+        if (slot := planner.slots[key]).role is IMAGE:
+            planner.convert(key, arithmetic_type(slot.spec.dtype))
+        planner.own(key)

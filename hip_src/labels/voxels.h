@@ -1,0 +1,72 @@
+// A walk over the voxels of one plane in C order, and sums over a block, for kernels that are
+// written once for a GPU's many threads and for the CPU's one.
+//
+//   SRC      the element type
+//   STRIDED  whether a plane has gaps; if not, its voxels are one step apart
+#pragma once
+#include "common/atomics.h"
+#include "common/launch.h"
+#include "common/numbers.h"
+
+struct Plane {
+  i64 src, voxels, stride[3];
+  u64 by_width, by_height;
+  u32 width, height;
+};
+
+#if RPP3D_CPU
+constexpr u32 THREAD = 0, THREADS = 1;
+DEVICE void barrier() {}
+#define BLOCK_SHARED
+#else
+#define THREAD threadIdx.x
+#define THREADS blockDim.x
+#define BLOCK_SHARED __shared__
+DEVICE void barrier() { __syncthreads(); }
+#endif
+
+DEVICE Address address_of(Address buffer, const Plane& plane, u64 flat) {
+  if (!STRIDED) return buffer + plane.src + flat * plane.stride[2];
+  const u32 w = peel(flat, plane.width, plane.by_width), h = peel(flat, plane.height, plane.by_height);
+  return buffer + plane.src + flat * plane.stride[0] + h * plane.stride[1] + w * plane.stride[2];
+}
+
+// Calls visit(x) for this thread's share of the voxels from `begin` to `end`.
+template <class Visit> DEVICE void each_voxel(Address buffer, const Plane& plane, i64 begin, i64 end, Visit visit) {
+#if RPP3D_CPU
+  while (begin < end) {
+    const i64 count = STRIDED ? least<i64>(end - begin, plane.width - begin % plane.width) : end - begin;
+    const Address at = address_of(buffer, plane, begin);
+    if (plane.stride[2] == sizeof(SRC)) for (i64 k = 0; k < count; ++k) visit(load<SRC>(at + k * sizeof(SRC)));
+    else for (i64 k = 0; k < count; ++k) visit(load<SRC>(at + k * plane.stride[2]));
+    begin += count;
+  }
+#else
+  constexpr int IN_FLIGHT = 8;
+  for (i64 first = begin + THREAD; first < end; first += IN_FLIGHT * THREADS) {
+    SRC x[IN_FLIGHT];
+    UNROLL for (int k = 0; k < IN_FLIGHT; ++k) x[k] = load<SRC>(address_of(buffer, plane, least<i64>(first + k * THREADS, end - 1)));
+    UNROLL for (int k = 0; k < IN_FLIGHT; ++k) if (first + k * THREADS < end) visit(x[k]);
+  }
+#endif
+}
+
+struct Scan {
+  u64 before, total;  // the sum over the threads with lower numbers, and over all
+};
+
+// All threads call this.
+DEVICE Scan scan_over_block(u64 own) {
+  BLOCK_SHARED u64 sums[MAX_THREADS];
+  u64 sum = own;
+  for (u32 reach = 1; reach < THREADS; reach *= 2) {
+    barrier();
+    sums[THREAD] = sum;
+    barrier();
+    if (THREAD >= reach) sum += sums[THREAD - reach];
+  }
+  barrier();
+  sums[THREAD] = sum;
+  barrier();
+  return {sum - own, sums[THREADS - 1]};
+}

@@ -1,0 +1,196 @@
+"""Plans and runs the kernels that search a label on its own device, and give back a few numbers."""
+
+from typing import Any
+
+import numpy as np
+
+from rpp3d.arrays.batch import Batch, as_batch
+from rpp3d.arrays.meta import MetaAllocator
+from rpp3d.arrays.spec import Spec, cached_on_spec, rows_of
+from rpp3d.backends.kernel import MAX_THREADS, Kernel, kernel
+from rpp3d.backends.launch import Launch, is_gpu
+from rpp3d.backends.tables import Columns, Table, reciprocal
+from rpp3d.errors import ArgumentError
+from rpp3d.geometry.dtypes import UINT8, DType
+from rpp3d.geometry.parameters import Floats, Ints
+from rpp3d.kernels.copy.aligned import readable
+from rpp3d.kernels.elements import ctype
+from rpp3d.kernels.memory_order import voxel_step
+from rpp3d.kernels.planes import Planes
+from rpp3d.kernels.scratch import downloaded, scratch, uploaded
+
+MOST_LOCATIONS = 10_000  # that one class offers
+GOLDEN = (5**0.5 - 1) / 2
+MAX_COMPONENT_VOXELS = 2**31 - 1
+
+# The words of a sample's record, and the outcomes of a search, as in search.h.
+_CLASS_KEY, _OUTCOME, _FOUND, _RECORD_WORDS = 1, 2, 3, 16
+_NOTHING, _SUCCESS, _TABLE_FULL, _NOT_WHOLE = range(4)
+_COLLECT, _CHOOSE, _COUNT, _LOCATE = range(4)
+_COMPONENT_PHASES = 5
+_FIRST_ROOM, _GROWTH = 1 << 10, 16  # for classes or components; a search without enough starts anew
+_GPU_BLOCK_VOXELS, _CPU_BLOCK_VOXELS = 1 << 13, 1 << 16
+_CPU_BLOCK_ROWS = 64
+
+
+def pick_foreground(
+    label: Batch, samples: list[int], numbers: Floats, components: int | None
+) -> list[Any]:
+    """What `find_foreground` has at the places that two uniform numbers pick, or None if nothing.
+
+    The first number picks a class, and the second a voxel or box. This waits for the device.
+    """
+    label = readable(label)
+    spec, rows, room = label.spec, np.array(samples), _FIRST_ROOM
+    if not spec.shape[0, 0]:
+        return [None] * len(samples)
+    while True:
+        records = _search(spec, len(samples), room, components)(label, rows, numbers)
+        if not any(record[_OUTCOME] == _TABLE_FULL for record in records):
+            break
+        room *= _GROWTH
+    found: list[Any] = []
+    for sample, record in zip(samples, records, strict=True):
+        if record[_OUTCOME] == _NOT_WHOLE:
+            raise not_whole(sample, np.array(record[_CLASS_KEY]).view(np.float64))
+        _, _, height, width = spec.shape[sample % len(spec.shape)].tolist()
+        row, w = divmod(record[_FOUND], width)
+        location = record[_FOUND : _FOUND + 6] if components else (*divmod(row, height), w)
+        found.append(location if record[_OUTCOME] == _SUCCESS else None)
+    return found
+
+
+def not_whole(sample: int, value: Any) -> ArgumentError:
+    return ArgumentError(
+        f"sample {sample} of label holds {value}; expected whole numbers, so round it first"
+    )
+
+
+class _Search:
+    """The launches that search `count` samples of a batch, with room for so many classes."""
+
+    def __init__(self, spec: Spec, count: int, room: int, components: int | None) -> None:
+        gpu, channels = is_gpu(spec.allocator), int(spec.shape[0, 0])
+        voxels = int(spec.shape[:, 1:].prod(axis=1).max())
+        block_voxels = _GPU_BLOCK_VOXELS if gpu else _CPU_BLOCK_VOXELS
+        blocks, numbers = -(-voxels // block_voxels), np.arange(count)
+        self._planes, macros = _planes(spec)
+        self._records = 8 * _RECORD_WORDS * count
+        self._zeros = bytes(self._records + 8 * (channels + room) * count)
+        self._bytes = len(self._zeros) + 4 * blocks * count
+
+        def launches(program: Kernel, shared: Any, jobs: Table, blocks: list[int]) -> list[Launch]:
+            jobs["record"] = numbers * 8 * _RECORD_WORDS
+            jobs["plane"], jobs["channel_stride"] = self._planes[0], spec.strides[0, 0]
+            return [
+                Launch(
+                    spec.allocator, program, shared | {"phase": phase}, jobs.copy(), np.array([n])
+                )
+                for phase, n in enumerate(blocks)
+            ]
+
+        program = kernel("foreground", **macros)
+        jobs = np.zeros(count, program.struct("Job"))
+        jobs["present"] = self._records + numbers * 8 * (channels + room)
+        jobs["set"] = jobs["present"] + 8 * channels
+        jobs["counts"] = len(self._zeros) + numbers * 4 * blocks
+        shared = {"slots": room, "most_locations": MOST_LOCATIONS, "channels": channels}
+        shared["block_voxels"] = block_voxels
+        self._by_class = launches(program, shared, jobs, [blocks, 1, blocks, 1])
+        self._by_component: list[Launch] = []
+        if components:
+            if voxels > MAX_COMPONENT_VOXELS:
+                raise ArgumentError(
+                    f"the label has {voxels} voxels; the limit for a search of its components is "
+                    f"{MAX_COMPONENT_VOXELS}, so pass locations="
+                )
+            del self._by_class[_COUNT:]
+            program, block_rows = (
+                kernel("components", **macros),
+                MAX_THREADS if gpu else _CPU_BLOCK_ROWS,
+            )
+            jobs = np.zeros(count, program.struct("Job"))
+            jobs["parents"], jobs["boxes"] = numbers * 4 * voxels, numbers * 24 * room
+            self._work_bytes = 4 * voxels * count, 24 * room * count
+            shared = {"most_boxes": room, "block_rows": block_rows, "largest": components}
+            blocks = -(-int(spec.shape[:, 1:3].prod(axis=1).max()) // block_rows)
+            self._by_component = launches(
+                program, shared, jobs, [blocks] * (_COMPONENT_PHASES - 1) + [1]
+            )
+
+    def __call__(self, label: Batch, samples: Ints, numbers: Floats) -> list[list[int]]:
+        """Each sample's record."""
+        spec, work = label.spec, uploaded(label.spec, self._zeros, self._bytes)
+        columns: Columns = {}
+        if len(self._planes) > 1:
+            columns = {
+                "plane": self._planes[samples],
+                "channel_stride": rows_of(spec.strides, samples)[:, 0],
+            }
+        columns["plane.src"] = label.starts().take(samples)
+        within = np.floor(numbers[:, 1] * MOST_LOCATIONS) * GOLDEN % 1
+        own = {
+            "class_number": numbers[:, 0],
+            "voxel_number": numbers[:, 1],
+            "within_stretch": within,
+        }
+        for phase, launch in enumerate(self._by_class):
+            launch.launch_with(
+                columns | own if phase in (_CHOOSE, _LOCATE) else columns, label, work
+            )
+        if self._by_component:
+            buffers = [scratch(spec, size) for size in self._work_bytes]
+            for launch in self._by_component:
+                launch.launch_with(columns | {"box_number": numbers[:, 1]}, label, work, *buffers)
+        records = np.frombuffer(downloaded(work, self._records), np.int64)
+        found: list[list[int]] = records.reshape(-1, _RECORD_WORDS).tolist()
+        return found
+
+
+_search = cached_on_spec(_Search)
+
+
+def _planes(spec: Spec) -> tuple[Table, dict[str, Any]]:
+    """The Plane of voxels.h for the first channel, in one row or N, and the macros for it."""
+    step = voxel_step(spec)
+    macros = {"SRC": ctype(spec.dtype), "STRIDED": step is None}
+    count = max(len(spec.shape), len(spec.strides))
+    planes = np.zeros(count, kernel("foreground", **macros).struct("Plane"))  # type: ignore[arg-type]
+    planes["voxels"] = spec.shape[:, 1:].prod(axis=1)
+    planes["stride"] = spec.strides[:, 1:] if step is None else step
+    for name, sizes in (("height", spec.shape[:, 2]), ("width", spec.shape[:, 3])):
+        planes[name], planes[f"by_{name}"] = sizes, reciprocal(sizes)
+    return planes, macros
+
+
+def lost_value(src: Batch, dtype: DType, lowest_marker: int = 0) -> float | None:
+    """A value that an integer dtype or bool cannot hold, or None. This waits for the device.
+
+    Whole numbers from `lowest_marker` up to 0 do not count.
+    """
+    if src.spec.is_empty:
+        return None
+    launch, planes = _lossless(src.spec, dtype, lowest_marker)
+    report = uploaded(src.spec, bytes(8))
+    launch.launch_with({"plane.src": planes.offsets(src.spec, src.starts())[:, 0]}, src, report)
+    return float(np.frombuffer(downloaded(report, 8))[0]) or None
+
+
+@cached_on_spec
+def _lossless(spec: Spec, dtype: DType, lowest_marker: int) -> tuple[Launch, Planes]:
+    (rows, macros), planes = _planes(spec), Planes(spec)
+    program = kernel("lossless", DST=ctype(dtype), **macros)
+    jobs = np.zeros(len(planes.sample), program.struct("Job"))
+    jobs["plane"] = planes.by_job(rows)
+    size = _GPU_BLOCK_VOXELS if is_gpu(spec.allocator) else _CPU_BLOCK_VOXELS
+    shared = {"lowest_marker": lowest_marker, "block_voxels": size}
+    return Launch(
+        spec.allocator, program, shared, jobs, -(-jobs["plane"]["voxels"] // size)
+    ), planes
+
+
+def sample_calls(allocator: MetaAllocator) -> None:
+    for dtype, components in (("uint8", 2), ("int16", None)):
+        label = as_batch(allocator.array((2, 1, 8, 8, 8), dtype), "NCDHW")
+        pick_foreground(label, [0, 1], np.zeros((2, 2)), components)
+    lost_value(as_batch(allocator.array((2, 1, 8, 8, 8), "float32"), "NCDHW"), UINT8)
