@@ -1,5 +1,6 @@
 import os
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -41,11 +42,13 @@ def layout(request):
 
 @pytest.fixture
 def launches(monkeypatch):
-    """The family and number of jobs of each launch."""
+    """The family of each launch, and the number of its jobs that are not left out."""
     seen, real = [], launch.Launch.__call__
 
     def record(self, *buffers, jobs=None, **options):
-        seen.append((self.kernel.family, len(self.jobs if jobs is None else jobs)))
+        table, family = self.jobs if jobs is None else jobs, self.kernel.family
+        is_filter = family in ("blur", "low_resolution")
+        seen.append((family, np.count_nonzero(table["lane"]["on"]) if is_filter else len(table)))
         real(self, *buffers, jobs=jobs, **options)
 
     monkeypatch.setattr(launch.Launch, "__call__", record)

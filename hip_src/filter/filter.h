@@ -39,6 +39,7 @@ struct Shared {
   i32 margin;                // voxels to each side of a box along W that have GPU threads too
   i32 members;               // of a bundle
   i32 border, reach[2];      // a blur's, and the most that its radii along H and W may be
+  i32 partial;               // whether a plane is left out if its lane has no stage on
   REAL fill;
 };
 
@@ -72,6 +73,13 @@ struct Box {
 constexpr int MAX_MEMBERS = 8;
 
 DEVICE i32 members_of(const Shared& shared) { return BUNDLED ? shared.members : 1; }
+
+DEVICE bool is_idle(const Shared& shared, const Job& job) {
+#if BUNDLED
+  if (job.idle) return true;
+#endif
+  return shared.partial && !job.lane[0].on;
+}
 
 #if RPP3D_CPU
 typedef Moments Tally;
@@ -144,7 +152,7 @@ DEVICE Tally visit(const Launch& launch, const Shared& shared, const Geometry& g
   Box box = {launch, job.lane[0], geometry, launch.buffer[0] + job.lane[0].src, launch.buffer[1] + job.lane[0].dst, d, h, w,
              least(shared.depth, end_d - d), least(shared.height, end_h - h), least(shared.width, geometry.size[2] - w), false};
 #if BUNDLED
-  box.idle = job.idle;
+  box.idle = is_idle(shared, job);
   if (RPP3D_CPU && box.idle) return tally;
 #endif
   make_box(shared, job, box, tally);
@@ -179,6 +187,9 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 
   const u32 members = shared.members, index = divide((u32)job.first_block, launch.blocks_per_job, launch.by_blocks);
   const u32 position = index % members, number = position * launch.blocks_per_job + block;
   const auto member_at = [&](u32 member) { return job_at((const Arguments&)launch, index - position + member); };
+  bool all_idle = shared.partial;
+  for (u32 k = 0; all_idle && k < members; ++k) all_idle = is_idle(shared, member_at(k));
+  if (all_idle) return;
 #if !RPP3D_CPU
   const u32 own = threadIdx.x % members;
   const Tally tally = visit(launch, shared, geometry, member_at(own), number);
@@ -193,6 +204,7 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 
     if (MEASURE && member.lane[0].measure && !member.idle) leave_tally(launch, shared, member, number, its);
   }
 #else
+  if (is_idle(shared, job)) return;
   const Tally tally = visit(launch, shared, geometry, job, block);
   if (MEASURE && job.lane[0].measure) leave_tally(launch, shared, job, block, tally);
 #endif

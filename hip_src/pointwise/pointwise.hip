@@ -13,6 +13,7 @@ struct Shared {
   i64 moments;
   i64 src_step, dst_step;
   u32 block_voxels;
+  u32 partial;  // whether a job is left out if none of its lanes has a stage on, or measures
 };
 
 struct Job {
@@ -66,9 +67,17 @@ DEVICE Voxel voxel_of(const Job& job, const Lane& lane, const Location& location
 #endif
 }
 
+DEVICE bool is_left_out(const Shared& shared, const Job& job) {
+  if (!shared.partial) return false;
+  u64 wanted = 0;
+  UNROLL for (int l = 0; l < LANES; ++l) wanted |= job.lane[l].on | job.lane[l].measure;
+  return !wanted;
+}
+
 #if RPP3D_CPU
 
 DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 block) {
+  if (is_left_out(shared, job)) return;
   Moments moments[LANES];
   for (Moments& m : moments) m = no_values<f64>();
   i64 src_step = shared.src_step, dst_step = shared.dst_step;
@@ -123,6 +132,7 @@ template <class T> struct Elements {
 };
 
 DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 block) {
+  if (is_left_out(shared, job)) return;
   Sums<Real> sums[LANES];
   UNROLL for (int l = 0; l < LANES; ++l) sums[l] = no_values<Real>();
   const Index begin = (Index)block * shared.block_voxels, stride = blockDim.x * GROUP;

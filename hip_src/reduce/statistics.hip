@@ -10,12 +10,13 @@ struct Shared {
 
 struct Job {
   i64 first_block;
-  i64 moments, statistics;  // offsets in the buffer; a negative `statistics` skips the job
+  i64 moments, statistics;  // offsets in the buffer
+  i64 slot;                 // which of the statistics there to write; a negative one skips the job
   i64 count;
 };
 
 DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32) {
-  if (job.statistics < 0) return;
+  if (job.slot < 0) return;
   Moments m = no_values<f64>();
 #if RPP3D_CPU
   for (i64 k = 0; k < job.count; ++k) m = merged(m, load_moments(launch.buffer[0] + job.moments + k * shared.step));
@@ -30,7 +31,7 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32)
   f64 std = square_root(most(m.squares / m.count - offset * offset, 0.0)), range = m.high - m.low;
   REAL mean = (REAL)(m.pivot + offset);
   f64 values[8] = {m.low, m.high, mean, (m.pivot - mean) + offset, std, std > 0 ? 1 / std : 0, range, 1 / most(range, 1e-7)};
-  UNROLL for (int k = 0; k < 8; ++k) store(launch.buffer[0] + job.statistics + k * sizeof(REAL), (REAL)(values[k] + poison));
+  UNROLL for (int k = 0; k < 8; ++k) store(launch.buffer[0] + job.statistics + (8 * job.slot + k) * sizeof(REAL), (REAL)(values[k] + poison));
 }
 
 #include "common/entry.h"

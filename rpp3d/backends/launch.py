@@ -12,7 +12,14 @@ from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.spec import Spec
 from rpp3d.backends import checking, registry, tuning
 from rpp3d.backends.kernel import MAX_THREADS, Kernel
-from rpp3d.backends.tables import EXPANSION, Columns, Table, fill_in, find_series, reciprocal
+from rpp3d.backends.tables import (
+    EXPANSION,
+    Columns,
+    ReusedTable,
+    Table,
+    find_series,
+    reciprocal,
+)
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.dtypes import UINT8
 from rpp3d.geometry.parameters import Ints
@@ -88,8 +95,7 @@ class Launch:
         self._total = int(self._blocks.sum())
         if self._total > MAX_BLOCKS:
             raise ArgumentError(f"the call needs {self._total} blocks; the limit is {MAX_BLOCKS}")
-        self._first_blocks = np.cumsum(self._blocks) - self._blocks
-        jobs["first_block"] = 0 if one_by_one else self._first_blocks
+        jobs["first_block"] = 0 if one_by_one else np.cumsum(self._blocks) - self._blocks
 
         arguments = np.zeros((), self.kernel.arguments)
         arguments["launch"]["jobs"] = together
@@ -103,6 +109,7 @@ class Launch:
         self._header = arguments.tobytes()[_ADDRESSES.size : header]
         self._table = jobs.tobytes()
         self._function: Any = None
+        self._reused: list[ReusedTable] = []
         # Most launches are a single call of the runtime, which is worth a short way.
         self._is_plain = self.kernel.inline and 0 < self._total <= MAX_GRID
         self._is_plain &= not (one_by_one or self._waits or self.kernel.checked)
@@ -115,18 +122,12 @@ class Launch:
                 allocator, EXPANSION, self._series.shared, single, size
             )
 
-    def table(self, count: int = -1) -> Table:
+    def table(self) -> Table:
         """A copy of the jobs, for a caller that has values of its own to put in.
 
-        If all jobs have as many blocks, the first `count` may be launched without the others.
+        If all jobs have as many blocks, the first few may be launched without the others.
         """
-        return np.frombuffer(bytearray(self._table), self.jobs.dtype, count)
-
-    def select(self, rows: Ints) -> Table:
-        """A copy of some jobs, which may be launched alone if all jobs have as many blocks."""
-        jobs = self.jobs.take(rows)
-        jobs["first_block"] = self._first_blocks[: len(rows)]
-        return jobs
+        return np.frombuffer(bytearray(self._table), self.jobs.dtype)
 
     def load(self) -> None:
         """Compiles the kernel now, where the first call would."""
@@ -164,11 +165,15 @@ class Launch:
         for index, blocks in enumerate(self._blocks.tolist()):
             self._send(addresses, table[index * size : (index + 1) * size], blocks, guard)
 
-    def launch_with(self, columns: Columns, *buffers: Batch, rows: Ints | None = None) -> None:
-        """Launches all jobs or those that `select` gives, with these values in them."""
-        if rows is not None or not self._series:
-            fill_in(jobs := self.table() if rows is None else self.select(rows), columns)
-            self(*buffers, jobs=jobs)
+    def launch_with(self, columns: Columns, *buffers: Batch) -> None:
+        """Launches all jobs, with these values in them."""
+        if not self._series:
+            try:  # a table is out of the list while a thread uses it
+                table = self._reused.pop()
+            except IndexError:
+                table = ReusedTable(self._table, self.jobs.dtype)
+            self(*buffers, jobs=table.filled(columns))
+            self._reused.append(table)
             return
         if self._function is None:
             self.load()

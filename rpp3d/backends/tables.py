@@ -31,12 +31,38 @@ def _field(jobs: Table, name: str) -> Any:
     return jobs
 
 
+def _destination(jobs: Table, name: str, rows: int) -> Any:
+    """A view of a field, to which a column of so many rows can be assigned."""
+    if rows in (1, len(jobs)):
+        return _field(jobs, name)
+    return _field(jobs.reshape(rows, -1), name).swapaxes(0, 1)
+
+
 def fill_in(jobs: Table, columns: Columns) -> None:
     for name, rows in columns.items():
-        if len(rows) in (1, len(jobs)):
-            _field(jobs, name)[...] = rows
-        else:
-            _field(jobs.reshape(len(rows), -1, *jobs.shape[1:]), name)[...] = rows[:, None]
+        _destination(jobs, name, len(rows))[...] = rows
+
+
+class ReusedTable:
+    """A table that is filled in anew for each call. It keeps its views, which are slow to make."""
+
+    __slots__ = ("_blank", "_jobs", "_memory", "_views")
+
+    def __init__(self, blank: bytes, job: np.dtype[Any]) -> None:
+        self._blank, self._memory = blank, bytearray(blank)
+        self._jobs = np.frombuffer(self._memory, job)
+        self._views: dict[tuple[str, int], Any] = {}
+
+    def filled(self, columns: Columns) -> Table:
+        """The table, which holds these values until the next call."""
+        self._memory[:], views = self._blank, self._views
+        for name, rows in columns.items():
+            try:
+                view = views[name, len(rows)]
+            except KeyError:
+                view = views[name, len(rows)] = _destination(self._jobs, name, len(rows))
+            view[...] = rows
+        return self._jobs
 
 
 class Series:

@@ -19,7 +19,7 @@ class Epilogue(NamedTuple):
     moments: int | None = None  # if it can measure: where in buffer 2 its blocks leave them
     lane: tuple[tuple[str, int], ...] = ()  # what a Lane's fields hold unless a call says otherwise
     first_channel: int = 0  # the number that stages know the first channel by
-    partial: bool = False  # whether calls may leave planes out
+    partial: bool = False  # whether planes are left out whose lanes have no stage on
 
     def fill_in(self, jobs: Table) -> Table:
         """Puts into new jobs what their lanes hold by default."""
@@ -37,9 +37,9 @@ def no_stages(src: Spec, dst: Spec) -> Epilogue:
 class PlaneKernel(Protocol):
     """A kernel that is planned for a source spec and a result spec.
 
-    A call gets the buffers src, dst and perhaps scratch, values for the fields of the jobs, the
-    numbers of the jobs to run or None for all, and the kernel's own parameters. The offsets in a
-    Lane may lead into any of the buffers, and the strides are those of the specs.
+    A call gets the buffers src, dst and perhaps scratch, values for the fields of the jobs, and
+    the kernel's own parameters. The offsets in a Lane may lead into any of the buffers, and the
+    strides are those of the specs.
     """
 
     planes: Planes

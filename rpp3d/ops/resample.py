@@ -94,7 +94,7 @@ def warp(
         plan = _plan(dst.spec, src.spec, interpolation, border, fill, field.spec)
         offsets = field.starts() if field.spec.count == count else field.starts().repeat(count)
         args = WarpArgs(np.eye(3, 4)[None].repeat(count, 0), np.zeros(count, bool), field=offsets)
-        plan((src, dst, dst, field), plan.planes.located(src, dst), None, args)
+        plan((src, dst, dst, field), plan.planes.located(src, dst), args)
 
     return _deliver(run, batch, wanted, out)
 

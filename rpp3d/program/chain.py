@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.results import blueprint_like, empty_like
@@ -31,7 +30,6 @@ from rpp3d.program.schedule import (
     FROM_SPARE,
     HEAD,
     MEASURE,
-    MIRROR,
     ON,
     SLOT,
     TO_SPARE,
@@ -40,12 +38,13 @@ from rpp3d.program.schedule import (
 
 
 class ChainValues(NamedTuple):
-    """What some calls of a chain launch with. Each array has an axis for the calls in front."""
+    """What one call of a chain launches with."""
 
-    parameters: Floats  # broadcasts to (calls, N, C, PARAMETERS)
-    stencils: dict[int, list[NDArray[Any]]]  # by stage; each broadcasts to (calls, N, C, 3)
-    table: Ints | None  # (calls, planes, passes, FIELDS), unless the form is fixed
-    needs: list[list[list[Any]]]  # by call, pass and field: whether any plane has a value there
+    parameters: Floats  # broadcasts to (N, C, PARAMETERS)
+    stencils: dict[int, Any]  # by stage: its values, each of which broadcasts to (N, C, 3)
+    mirror: Ints | None  # (N, 1), as in a Lane
+    table: Ints | None  # (passes, FIELDS, planes), unless all planes go the same way
+    needs: list[list[int]]  # by pass and field: not zero if any plane has a value there
 
 
 class Chain:
@@ -65,7 +64,8 @@ class Chain:
         self._axes = None if order == SPATIAL else list(map(SPATIAL.index, order))
         if self._axes:
             src, dst = reordered(src, order), reordered(dst, order)
-        planner = self._planner = pass_planner(dst, form, real)
+        planner = pass_planner(dst, form, real)
+        self._plane_offsets, self._head = planner.plane_offsets, len(self._schedule.probes)
         self.passes = [*planner.up_to_head(src), *planner.after_head]
         self._first_columns = list(itertools.accumulate((0, *(k.parameters for k in form.kinds))))
         moments = (p.kernel.blocks.sum() * p.kernel.planes.lanes for p in self.passes if p.finish)
@@ -87,118 +87,98 @@ class Chain:
         calls: int = 1,
         drawn: Ints | None = None,
         mirror: Ints | None = None,
-    ) -> ChainValues:
+    ) -> list[ChainValues]:
         """Lays out the numbered stages' values, for batches whose samples follow each other.
 
-        Unless the form is fixed, `drawn` is (N, C) with a bit for each stage that a plane drew.
-        `mirror` is (N,), as in a Lane.
+        If the form has optional stages, `drawn` is (N, C) with a bit for each that a plane drew.
         """
-        if drawn is None:
-            count = channels = 1
-            for _, (kind, values) in stages:
-                for shape in () if kind.stencil else (getattr(v, "shape", ()) for v in values):
-                    count, channels = map(max, zip((count, channels), shape or (1, 1), strict=True))
-        else:
-            count, channels = drawn.shape
-        parameters: Any = np.zeros((count, channels, max(self._first_columns[-1], 1)))
-        stencils = {}
+        count, channels = (1, 1) if drawn is None else drawn.shape
+        for _, (kind, values) in stages if drawn is None else ():
+            for value in () if kind.stencil else values:
+                if type(value) is np.ndarray and value.ndim:
+                    count, channels = max(count, len(value)), max(channels, value.shape[1])
+        parameters, stencils = np.zeros((count, channels, self._first_columns[-1] or 1)), {}
+        by_column = parameters.transpose(2, 0, 1)
         for number, (kind, values) in stages:
             if kind.stencil:
-                stencils[number] = [self._by_call(v, calls, drawn) for v in values]
+                stencils[number] = (
+                    [np.take(v, self._axes, 2) for v in values] if self._axes else values
+                )
                 continue
             for column, value in enumerate(values, self._first_columns[number]):
-                parameters[:, :, column] = value
-        parameters = parameters.reshape(calls if count > 1 else 1, -1, *parameters.shape[1:])
-        if drawn is None:
-            return ChainValues(parameters, stencils, None, [self._schedule.if_all_drawn] * calls)
-        table = self._schedule.table(drawn.ravel())
-        if mirror is not None:
-            table.reshape(count, -1, len(FIELDS))[:, :, MIRROR] = mirror[:, None]
-        table = table.reshape(calls, -1, *table.shape[1:])
-        return ChainValues(parameters, stencils, table, np.bitwise_or.reduce(table, 1).tolist())
+                by_column[column] = value
+        tables: Any = [None] * calls
+        needs = [self._schedule.if_all_drawn] * calls
+        if drawn is not None:
+            tables = self._schedule.table(drawn.ravel()).reshape(
+                calls, -1, len(self.passes), len(FIELDS)
+            )
+            tables, needs = tables.transpose(0, 2, 3, 1), np.bitwise_or.reduce(tables, 1).tolist()
+        if calls == 1:
+            return [ChainValues(parameters, stencils, mirror, tables[0], needs[0])]
 
-    def _by_call(self, values: Any, calls: int, drawn: Ints | None) -> Any:
-        if self._axes:
-            values = values[..., self._axes]
-        if drawn is not None and values.shape[1] < drawn.shape[1]:
-            values = values.repeat(drawn.shape[1], 1)
-        return values.reshape(calls, -1, *values.shape[1:])
+        def part(values: Any, call: int) -> Any:
+            size = 0 if values is None else len(values) // calls
+            return values[call * size : (call + 1) * size] if size else values
 
-    def __call__(
-        self, src: Batch, dst: Batch, values: ChainValues, call: int = 0, *warp: WarpArgs
-    ) -> None:
+        return [
+            ChainValues(
+                part(parameters, call),
+                {number: [part(v, call) for v in values] for number, values in stencils.items()},
+                part(mirror, call),
+                tables[call],
+                needs[call],
+            )
+            for call in range(calls)
+        ]
+
+    def __call__(self, src: Batch, dst: Batch, values: ChainValues, *warp: WarpArgs) -> None:
         if not self._is_loaded:
             self._load()
         if self.copies_first:
             copy = dst if self._into_result else empty_like(src)
             (self._into_result or gather)(src, copy)
             src = copy
+        parameters, stencils, mirror, table, all_needs = values
         statistics = spare = dst  # until a pass needs one of its own
-        for number, needs in enumerate(values.needs[call]):
+        for number, needs in enumerate(all_needs):
             if not needs[ACTIVE]:
                 continue
-            if needs[MEASURE] and statistics is dst:
+            stage, kernel, finish, _, quick = self.passes[number]
+            if not needs[MEASURE]:
+                kernel, finish = quick or kernel, None
+            elif statistics is dst:
                 statistics = scratch(dst.spec, self._scratch_bytes)
-            if needs[TO_SPARE] and spare is dst:
-                spare = empty_like(dst)
-            source = src if number <= len(self._schedule.probes) else dst
-            self._launch(number, (source, dst, statistics, spare), values, call, warp)
+            planes, source = kernel.planes, src if number <= self._head else dst
+            columns = planes.located(source, dst)
+            lanes: Any = needs
+            columns["lane.p"] = planes.by_lane(parameters)
+            if mirror is not None:
+                columns["lane.mirror"] = mirror
+            if table is not None:
+                lanes = table[number].reshape(len(FIELDS), -1, planes.lanes)
+                columns["lane.on"], columns["lane.measure"] = lanes[ON], lanes[MEASURE]
+            if needs[FROM_SPARE] or needs[TO_SPARE]:
+                spare = empty_like(dst) if spare is dst else spare
+                offsets, to_spare = self._offsets(planes, dst, spare)
+                if needs[FROM_SPARE]:
+                    columns["lane.src"] = offsets + lanes[FROM_SPARE] * to_spare
+                if needs[TO_SPARE]:
+                    columns["lane.dst"] = offsets + lanes[TO_SPARE] * to_spare
+            own: Sequence[Any] = warp if stage == HEAD else ()
+            if stage in stencils:
+                own = [planes.by_lane(v)[:, 0] for v in stencils[stage]]
+            kernel((source, dst, statistics, spare), columns, *own)
+            if finish and table is None:
+                finish(statistics)
+            elif finish:
+                finish.launch_with({"slot": lanes[SLOT].ravel()}, statistics)
 
-    def _launch(
-        self,
-        number: int,
-        buffers: tuple[Batch, ...],
-        values: ChainValues,
-        call: int,
-        warp: tuple[WarpArgs, ...],
-    ) -> None:
-        stage, kernel, finish, is_partial, quick = self.passes[number]
-        needs = values.needs[call][number]
-        if not needs[MEASURE]:
-            kernel, finish = quick or kernel, None
-        planes, rows = kernel.planes, None
-        columns = planes.located(buffers[0], buffers[1])
-        columns["lane.p"] = planes.by_lane(values.parameters[call % len(values.parameters)])
-        own: Sequence[Any] = warp if stage == HEAD else ()
-        if stage in values.stencils:
-            own = [planes.by_lane(v[call])[:, 0] for v in values.stencils[stage]]
-        lanes: Any = needs
-        if values.table is not None:
-            table = values.table[call, :, number].reshape(-1, planes.lanes, len(FIELDS))
-            if is_partial:
-                active: Any = (
-                    table[:, 0, ACTIVE] if planes.lanes == 1 else table[:, :, ACTIVE].any(1)
-                )
-                rows = active.nonzero()[0]
-                table, own = table.take(rows, 0), [v.take(rows, 0) for v in own]
-                columns = {name: v.take(rows, 0) for name, v in columns.items()}
-            lanes = table.transpose(2, 0, 1)
-            columns["lane.on"], columns["lane.measure"] = lanes[ON], lanes[MEASURE]
-            if needs[MIRROR]:
-                columns["lane.mirror"] = lanes[MIRROR]
-        if needs[FROM_SPARE] or needs[TO_SPARE]:
-            offsets, to_spare = self._offsets(planes, rows, buffers[1], buffers[3])
-            for name, field in (("lane.src", FROM_SPARE), ("lane.dst", TO_SPARE)):
-                if needs[field]:
-                    columns[name] = offsets + lanes[field] * to_spare
-        kernel(buffers, columns, rows, *own)
-        if finish and values.table is None:
-            finish(buffers[2])
-        elif finish:
-            slots = self._planner.plane_slots.reshape(-1, planes.lanes)
-            slots = slots if rows is None else slots.take(rows, 0)
-            jobs = finish.table(slots.size)
-            jobs["statistics"] = (slots + lanes[SLOT] * self._planner.slot_bytes).ravel()
-            finish(buffers[2], jobs=jobs)
-
-    def _offsets(self, planes: Planes, rows: Ints | None, dst: Batch, spare: Batch) -> Any:
-        """Where some jobs' planes lie in the result, and how far from there in the spare."""
-        chosen = slice(None) if rows is None else rows
+    def _offsets(self, planes: Planes, dst: Batch, spare: Batch) -> Any:
+        """Where the planes lie in the result, and how far from there in the spare."""
         if dst.offsets is None:
-            offsets = self._planner.plane_offsets.reshape(-1, planes.lanes)
-            return offsets[chosen], spare.base - dst.base
-        to_spare = (spare.starts() - dst.offsets)[planes.sample[chosen]]
-        return planes.offsets(dst.spec, dst.offsets)[chosen], to_spare
+            return self._plane_offsets.reshape(-1, planes.lanes), spare.base - dst.base
+        return planes.offsets(dst.spec, dst.offsets), (spare.starts() - dst.offsets)[planes.sample]
 
 
 plan_chain = cached_on_spec(Chain)
@@ -225,6 +205,6 @@ def _run(stages: Sequence[Stage], src: Batch, dst: Batch) -> None:
         src, dst = src.reorder(order), (target := dst.reorder(order))
     by_channel = any(getattr(v, "shape", ())[1:2] > (1,) for stage in stages for v in stage.values)
     chain = plan_chain(target.spec, src.spec, ChainForm(kinds, by_channel=by_channel))
-    chain(src, target, chain.bind(list(enumerate(stages))))
+    chain(src, target, chain.bind(list(enumerate(stages)))[0])
     if target is not dst:
         gather(target, dst)

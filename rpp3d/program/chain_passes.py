@@ -41,11 +41,8 @@ class PassPlanner:
     def __init__(self, dst: Spec, form: ChainForm, real: DType) -> None:
         self._dst, self._form, self._real = dst, form, real
         self._schedule = schedule = form.schedule
-        self.slot_bytes = slot_bytes(real)
         self.plane_offsets = Planes(dst).offsets(dst, dst.offsets)
-        planes = np.arange(self.plane_offsets.size)
-        self.plane_slots = planes * (len(form.kinds) * self.slot_bytes)
-        self.moments = len(planes) * len(form.kinds) * self.slot_bytes  # where they begin
+        self.moments = self.plane_offsets.size * len(form.kinds) * slot_bytes(real)  # their start
         self._measured = [n for n in schedule.barriers if not form.kinds[n].stencil]
         # A stage that needs statistics never rides on a pass that was not there for it.
         self._riders = (1 << len(form.kinds)) - 1 - sum(1 << n for n in self._measured)
@@ -113,8 +110,8 @@ class PassPlanner:
     def _pass(self, stage: int, row: list[int], kernel: PlaneKernel, how: Epilogue) -> PlanePass:
         finish = None
         if how.moments is not None:
-            slots, lanes = self.plane_slots + row[SLOT] * self.slot_bytes, kernel.planes.lanes
-            finish = finisher(self._dst, self._real, kernel.blocks, lanes, how.moments, slots)
+            blocks, lanes, slots = kernel.blocks, kernel.planes.lanes, len(self._form.kinds)
+            finish = finisher(self._dst, self._real, blocks, lanes, how.moments, slots, row[SLOT])
         return PlanePass(stage, kernel, finish, how.partial)
 
 

@@ -28,7 +28,7 @@ from rpp3d.program.planner import C_ORDER, Planner, State
 from rpp3d.program.roles import IMAGE, LABEL
 from rpp3d.program.schedule import ChainForm
 
-_AXIS_BITS = np.array([1, 2, 4])
+_AXIS_BITS = np.array([[1], [2], [4]])
 
 
 class _Rider(NamedTuple):
@@ -38,10 +38,7 @@ class _Rider(NamedTuple):
     first: int  # the number of its first stage
     bits: Ints  # of its stages
     channels: slice | None  # the image's part of the op's parameters, if there are other images
-
-    @property
-    def is_optional(self) -> bool:
-        return not (self.op.is_certain and self.op.takes_all_channels)
+    is_optional: bool
 
 
 @dataclass(eq=False)
@@ -69,9 +66,11 @@ class Group:
         for op in self.stage_ops:
             if key in (keys := op.inputs(planner.roles)):
                 channels = _channels_of(key, keys, planner) if len(keys) > 1 else None
-                riders.append(
-                    _Rider(op, first, np.array(2 ** len(op.kinds) - 1 << first), channels)
+                bits, is_optional = (
+                    np.array(2 ** len(op.kinds) - 1 << first),
+                    not (op.is_certain and op.takes_all_channels),
                 )
+                riders.append(_Rider(op, first, bits, channels, is_optional))
                 first += len(op.kinds)
         return riders
 
@@ -103,11 +102,12 @@ class Group:
             )
         chain = plan_chain(dst, src, form)
         bind = functools.partial(self._bind, chain, riders, dst)
+        unchanged = None if riders else chain.bind([])[0]
 
         def launch(src: Batch, dst: Batch, state: State) -> None:
             block, call = state.block, state.call
             warp = [warp_args(spatial_map, block)[call]] if spatial_map else []
-            chain(src, dst, block.once(bind, bind), call, *warp)
+            chain(src, dst, unchanged or block.once(bind, bind)[call], *warp)
 
         owners = [rider.op.name for rider in riders for _ in rider.op.kinds]
         planner.write(key, chain_words(chain, spatial_map, owners, dst, planner), result, launch)
@@ -170,25 +170,28 @@ class Group:
         planner.write(key, [sized(map_words(spatial_map, "exact"), dst, planner)], result, launch)
         return True
 
-    def _bind(self, chain: Chain, riders: list[_Rider], dst: Spec, block: DrawBlock) -> ChainValues:
+    def _bind(
+        self, chain: Chain, riders: list[_Rider], dst: Spec, block: DrawBlock
+    ) -> list[ChainValues]:
         stages: list[tuple[int, Stage]] = []
         bits: Any = None
         drawn, mirror = block.drawn, None
-        if not chain.form.is_fixed:
+        if chain.form.optional:
             bits = np.empty((drawn.samples, dst.shape[0, 0]), np.int64)
             bits.fill(2 ** len(chain.form.kinds) - 1 - chain.form.optional)
-        for rider in riders:
-            if not (params := drawn.params[rider.op.index]):
+        all_params, shape = drawn.params, dst.shape[:, 1:]
+        for op, first, own_bits, channels, is_optional in riders:
+            if not (params := all_params[op.index]):
                 continue
-            if rider.channels:
+            if channels:
                 params = {
-                    name: v[:, rider.channels] if v.ndim > 1 and v.shape[1] > 1 else v
+                    name: v[:, channels] if v.ndim > 1 and v.shape[1] > 1 else v
                     for name, v in params.items()
                 }
-            stages += enumerate(rider.op.stages(params, dst.shape[:, 1:]), rider.first)
-            if rider.is_optional:
+            stages += enumerate(op.stages(params, shape), first)
+            if is_optional:
                 on = params["on"][:, None]
-                bits |= (on & params["channels"] if "channels" in params else on) * rider.bits
+                bits += own_bits * (on if op.takes_all_channels else on & params["channels"])
         if chain.form.mirrored:
             flags = functools.reduce(
                 np.logical_xor, [mirrored(drawn, op) for op in self.late_flips]

@@ -88,7 +88,7 @@ def _warped(
         offsets = warp.planes.offsets(src.spec, src.starts())
         moved = np.take_along_axis(offsets.reshape(channels.shape), channels, 1)
         columns["lane.src"] = moved.reshape(offsets.shape)
-    warp((src, dst), columns, None, args)
+    warp((src, dst), columns, args)
     return dst
 
 

@@ -164,7 +164,7 @@ class Planner:
             self.write(key, words, result, lambda *_: None)
         else:
             chain = plan_chain(result.spec, slot.spec, ChainForm((), by_channel=False))
-            values, words = chain.bind([]), [C_ORDER] * chain.copies_first + words
+            values, words = chain.bind([])[0], [C_ORDER] * chain.copies_first + words
             self.write(key, words, result, lambda src, dst, _: chain(src, dst, values))
 
     def relabel(

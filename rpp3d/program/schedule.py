@@ -17,10 +17,10 @@ from rpp3d.geometry.parameters import Ints
 from rpp3d.kernels.pointwise.stages import Kind
 
 HEAD = -1  # stands for a stage's number, as the head begins with no barrier
-# What one pass does for one plane. ON, MEASURE and MIRROR are the fields of a Lane, and SLOT is the
+# What one pass does for one plane. ON and MEASURE are the fields of a Lane, and SLOT is the
 # stage whose statistics are measured.
-ACTIVE, ON, MEASURE, SLOT, FROM_SPARE, TO_SPARE, MIRROR = FIELDS = range(7)
-_NO_SLOT = -(2**40)
+ACTIVE, ON, MEASURE, SLOT, FROM_SPARE, TO_SPARE = FIELDS = range(6)
+_NO_SLOT = -1
 _FEW_PLANES = 1024  # for more, it pays to find those that drew alike
 
 
@@ -54,7 +54,8 @@ class PassSchedule:
         active = [n for n in starts if n == HEAD or drawn >> n & 1]
         stencils = [n for n in active[1:] if kinds[n].stencil]
         for start, end in zip(active, [*active[1:], len(kinds)], strict=True):
-            enter(row := len(self.probes) + starts.index(start), start, end)
+            enter(len(self.probes) + starts.index(start), start, end)
+        for row, start in enumerate(starts, len(self.probes)):
             table[row, TO_SPARE] = sum(start < n for n in stencils) % 2
             table[row, FROM_SPARE] = start != HEAD and table[row, TO_SPARE] ^ (start in stencils)
         return table.tobytes()
@@ -82,11 +83,6 @@ class ChainForm(NamedTuple):
     @property
     def schedule(self) -> PassSchedule:
         return _schedule(self.kinds, self.optional, bool(self.warp))
-
-    @property
-    def is_fixed(self) -> bool:
-        """Whether every plane of every call goes the same way through the passes."""
-        return not (self.optional or self.mirrored)
 
 
 _schedule = functools.lru_cache(maxsize=256)(PassSchedule)

@@ -85,7 +85,8 @@ _ON_TRUTH_VALUES = {
     "invert": "logical_not",
 }
 # The powers that need no logarithm.
-_POWERS = {0.5: "square_root({})", **{n: " * ".join(["{0}"] * n) for n in range(1, 9)}}
+_POWERS: dict[float, str] = {n: " * ".join(["{0}"] * n) for n in range(1, 9)}
+_POWERS[0.5] = "square_root({})"
 
 
 def _refused(what: str, hint: str = "") -> ArgumentTypeError:

@@ -70,7 +70,7 @@ def test_an_elastic_warp_with_a_chain_and_moments(target):
     for name, value in {"on": [[1, 0]], "p": [[[2, 3]]], "measure": [[1]]}.items():
         columns[f"lane.{name}"] = np.array(value)
     args = WarpArgs(MATRICES, EXACT, elastic=Elastic(bends, to_grid, points))
-    warp((src, dst, as_batch(moments, "NCDHW")), columns, None, args)
+    warp((src, dst, as_batch(moments, "NCDHW")), columns, args)
     got = target.get(out)
     for n in range(4):
         at = positions(MATRICES[n], RESULT) + bends[n] * spline(points[n], to_grid[n])

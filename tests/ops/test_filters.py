@@ -258,7 +258,7 @@ def test_a_pass_refuses_a_radius_that_it_was_not_planned_for():
     blur = Blur(x.spec, out.spec, no_stages(x.spec, out.spec), 3, "reflect")
     for radius in (-1, 4):
         with pytest.raises(rpp3d.Error, match=f"radius is {radius}"):
-            blur((x, out), {}, None, np.ones((1, 3)), np.array([[1, radius, 1]]))
+            blur((x, out), {}, np.ones((1, 3)), np.array([[1, radius, 1]]))
 
 
 @pytest.mark.parametrize("radius", [3, 9, None], ids=["blur", "wide-blur", "low_resolution"])
@@ -283,12 +283,19 @@ def test_a_pass_mirrors_applies_its_chain_and_measures(target, layout, radius, l
         parameters = (SIGMA, np.full((3, 3), radius))
     lanes = {
         "mirror": [sum(1 << axis for axis in axes) for axes in mirrors],
-        "on": [1, 3, 0],
+        "on": [1, 3, 4],
         "measure": [2, 1, 0],
         "p": [[np.ravel(value)[0] for stage in chain for value in stage.values]],
     }
-    columns = {f"lane.{name}": np.array(values)[:, None] for name, values in lanes.items()}
-    run((src, dst, moments), columns, planes, *parameters)
+
+    def by_plane(values):
+        rows = np.ones((4, *np.shape(values)[1:]), np.asarray(values).dtype)
+        rows[planes] = values
+        return rows
+
+    columns = {f"lane.{name}": by_plane(values)[:, None] for name, values in lanes.items()}
+    columns["lane.on"][1] = columns["lane.measure"][1] = 0  # which leaves that plane out
+    run((src, dst, moments), columns, *map(by_plane, parameters))
 
     got = np.moveaxis(target.get(dst.value), layout.index("C"), 1)[0]
     noise = rpp3d.gaussian_noise(np.zeros_like(x), 0.1, seed=[5])[0]
@@ -300,8 +307,8 @@ def test_a_pass_mirrors_applies_its_chain_and_measures(target, layout, radius, l
         close(got[plane], np.flip(expected, mirrors[job]), 1e-4)
     rows = target.get(moments.value)[0]
     assert not rows[0].any()
-    assert not rows[1 + 2 * run.blocks[0] :].any()
-    for job, values in enumerate((got[3][got[3] != 0].astype("f8"), got[0].astype("f8"))):
+    assert not rows[1 + run.blocks[0] :][: 2 * run.blocks[0]].any()
+    for job, values in ((3, got[3][got[3] != 0].astype("f8")), (0, got[0].astype("f8"))):
         blocks = rows[1 + job * run.blocks[0] :][: run.blocks[0]]
         count, pivot, total, squares, low, high = blocks[blocks[:, 0] > 0].T
         assert (count.sum(), low.min(), high.max()) == (values.size, values.min(), values.max())

@@ -10,7 +10,6 @@ from rpp3d.backends.kernel import MAX_THREADS
 from rpp3d.backends.launch import block_threads, is_gpu
 from rpp3d.backends.tables import Columns
 from rpp3d.errors import ArgumentError
-from rpp3d.geometry.parameters import Ints
 from rpp3d.kernels.copy.gather import BORDERS
 from rpp3d.kernels.filter.boxes import Box, ColumnNeeds, bundle_size, column_box
 from rpp3d.kernels.filter.filter_pass import FilterPass, real_type
@@ -69,21 +68,22 @@ class Blur:
         self,
         buffers: tuple[Batch, ...],
         columns: Columns,
-        rows: Ints | None,
         sigma: Any,
         radius: Any,
     ) -> None:
         radius = np.asarray(radius, np.int64)
-        if radius.view(np.uint64).max() > self._most_radius:  # negative ones become huge
+        if np.count_nonzero(
+            radius.view(np.uint64) > self._most_radius
+        ):  # negative ones become huge
             wrong = radius[(radius < 0) | (radius > self._most_radius)][0]
             raise ArgumentError(
                 f"the blur's radius is {wrong}; it was planned for 0 to {self._most_radius}"
             )
-        self._run(buffers, columns | {"extent": radius, "sigma": sigma}, rows)
+        self._run(buffers, columns | {"extent": radius, "sigma": sigma})
 
 
 def _fused_box(src: Spec, dst: Spec, epilogue: Epilogue, radius: int) -> tuple[Box, dict[str, int]]:
-    members, measures = bundle_size(src, dst, epilogue.partial), epilogue.moments is not None
+    members, measures = bundle_size(src, dst), epilogue.moments is not None
     if not is_gpu(dst.allocator):
         return CPU_BOX._replace(members=members), {
             "TILE_H": CPU_BOX.height,

@@ -37,7 +37,7 @@ def is_ragged(src: Spec, dst: Spec) -> bool:
     return any(len(table) > 1 for table in (dst.shape, src.strides, dst.strides))
 
 
-def bundle_size(src: Spec, dst: Spec, partial: bool) -> int:
+def bundle_size(src: Spec, dst: Spec) -> int:
     """How many planes a block takes together. Those of unlike samples must not meet."""
     if not (channels_lie_last(src) or channels_lie_last(dst)):
         return 1
@@ -45,7 +45,7 @@ def bundle_size(src: Spec, dst: Spec, partial: bool) -> int:
     if not is_ragged(src, dst):
         count = int(channels[0])
         return -(-count // -(-count // MAX_MEMBERS))
-    return max(n for n in range(1, 2 if partial else MAX_MEMBERS + 1) if not any(channels % n))
+    return max(n for n in range(1, MAX_MEMBERS + 1) if not any(channels % n))
 
 
 def column_box(family: str, dst: Spec, wanted: ColumnNeeds, members: int, measures: bool) -> Box:

@@ -10,7 +10,6 @@ from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import Launch, is_gpu
 from rpp3d.backends.tables import Columns, Table, fill_in, reciprocal
 from rpp3d.geometry.dtypes import DType
-from rpp3d.geometry.parameters import Ints
 from rpp3d.kernels.elements import FLOAT32, FLOAT64, ctype
 from rpp3d.kernels.filter.boxes import Box, is_ragged
 from rpp3d.kernels.passes import Epilogue
@@ -42,7 +41,7 @@ class FilterPass:
         **macros: int,
     ) -> None:
         self._gpu, self.planes = is_gpu(dst.allocator), Planes(dst)
-        ragged, self._members = is_ragged(src, dst), box.members
+        ragged, self._is_partial = is_ragged(src, dst), epilogue.partial
         chain, moments = epilogue.macros, epilogue.moments
         reach = max(int((spec.span[1] - spec.span[0]).max()) for spec in (src, dst))
         size = dst.shape[:, 1:]
@@ -63,7 +62,7 @@ class FilterPass:
         geometry["rows"], geometry["by_rows"] = down, reciprocal(down)
         geometry["columns"], geometry["by_columns"] = across, reciprocal(across)
         shared = shared | {"height": box.height, "width": box.width, "margin": box.margin}
-        shared |= {"members": box.members, "moments": moments or 0}
+        shared |= {"members": box.members, "moments": moments or 0, "partial": epilogue.partial}
 
         # Statistics are summed box by box, and must not depend on how many planes a call has.
         self.launches: list[Launch] = []
@@ -74,17 +73,12 @@ class FilterPass:
             if blocks in self._blocks:
                 break
             jobs = epilogue.fill_in(self.planes.table(program, src, dst, {"geometry": geometry}))
-            jobs = jobs.take(self._in_bundles(np.arange(len(jobs))))
+            jobs = jobs.take(np.arange(len(jobs) + -len(jobs) % box.members), mode="clip")
             values = {**shared, "geometry": geometry[0], "depth": depth}
             launch = Launch(dst.allocator, program, values, jobs, np.array([blocks]), box.threads)
             self.launches.append(launch)
             self._blocks.append(blocks)
         self.blocks = np.full(len(self.planes.sample), self._blocks[0] * box.members)
-
-    def _in_bundles(self, rows: Ints) -> Ints:
-        """The last job is repeated to fill up its bundle."""
-        spare = -len(rows) % self._members
-        return np.append(rows, [rows[-1]] * spare) if spare else rows
 
     def _launch_for(self, planes: int) -> Launch:
         chosen, enough = self.launches[0], GPU_BLOCKS if self._gpu else CPU_BLOCKS
@@ -93,19 +87,17 @@ class FilterPass:
                 chosen = deeper
         return chosen
 
-    def jobs(self, columns: Columns, rows: Ints | None, together: int) -> tuple[Launch, Table]:
+    def jobs(self, columns: Columns, together: int) -> tuple[Launch, Table]:
         """The launch that suits `together` planes at a time, and jobs for all in whole bundles."""
-        launch, count = self._launch_for(together), len(self.blocks if rows is None else rows)
-        jobs = launch.table() if rows is None else launch.select(self._in_bundles(rows))
-        fill_in(jobs[:count], columns)
+        launch, count = self._launch_for(together), len(self.blocks)
+        fill_in((jobs := launch.table())[:count], columns)
         if count < len(jobs):
             jobs["idle"][count:], jobs["lane"]["src"][count:] = 1, jobs["lane"]["src"][count - 1]
         return launch, jobs
 
-    def __call__(self, buffers: tuple[Batch, ...], columns: Columns, rows: Ints | None) -> None:
-        count = len(self.blocks if rows is None else rows)
-        if count % self._members:
-            launch, jobs = self.jobs(columns, rows, count)
-            launch(*buffers, jobs=jobs)
+    def __call__(self, buffers: tuple[Batch, ...], columns: Columns) -> None:
+        count = np.count_nonzero(columns["lane.on"]) if self._is_partial else len(self.blocks)
+        if len((launch := self._launch_for(int(count))).jobs) == len(self.blocks):
+            launch.launch_with(columns, *buffers)
         else:
-            self._launch_for(count).launch_with(columns, *buffers, rows=rows)
+            launch(*buffers, jobs=self.jobs(columns, int(count))[1])

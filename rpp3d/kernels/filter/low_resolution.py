@@ -6,7 +6,7 @@ from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import Spec
 from rpp3d.backends.launch import is_gpu
 from rpp3d.backends.tables import Columns
-from rpp3d.geometry.parameters import Floats, Ints
+from rpp3d.geometry.parameters import Floats
 from rpp3d.kernels.filter.boxes import Box, ColumnNeeds, bundle_size, column_box
 from rpp3d.kernels.filter.filter_pass import FilterPass
 from rpp3d.kernels.passes import Epilogue
@@ -24,7 +24,7 @@ class LowResolution:
     sweeps: tuple[str, ...] = ()
 
     def __init__(self, src: Spec, dst: Spec, epilogue: Epilogue) -> None:
-        family, members = "low_resolution", bundle_size(src, dst, epilogue.partial)
+        family, members = "low_resolution", bundle_size(src, dst)
         if is_gpu(dst.allocator):
             box = column_box(family, dst, GPU_COLUMNS, members, epilogue.moments is not None)
             macros = {"ROWS": GPU_COLUMNS.rows}
@@ -34,11 +34,8 @@ class LowResolution:
         run = self._run = FilterPass(family, src, dst, epilogue, box, {}, None, **macros)
         self.planes, self.blocks, self.launches = run.planes, run.blocks, run.launches
 
-    def __call__(
-        self, buffers: tuple[Batch, ...], columns: Columns, rows: Ints | None, scale: Floats
-    ) -> None:
+    def __call__(self, buffers: tuple[Batch, ...], columns: Columns, scale: Floats) -> None:
         sizes = self._run.sizes
         if len(sizes) > 1:
-            sizes = sizes if rows is None else sizes[rows]
             scale = scale.repeat(len(sizes) // len(scale), 0)
-        self._run(buffers, columns | {"extent": np.rint(sizes * scale)}, rows)
+        self._run(buffers, columns | {"extent": np.rint(sizes * scale)})

@@ -14,7 +14,6 @@ from rpp3d.arrays.spec import Spec
 from rpp3d.backends.launch import is_gpu
 from rpp3d.backends.tables import Columns
 from rpp3d.geometry.layouts import MAX_EXTENT
-from rpp3d.geometry.parameters import Ints
 from rpp3d.kernels.filter.boxes import Box, ColumnNeeds, bundle_size, column_box, is_ragged
 from rpp3d.kernels.filter.filter_pass import FilterPass, real_type
 from rpp3d.kernels.passes import Epilogue, no_stages
@@ -40,11 +39,14 @@ class WideBlur:
     ) -> None:
         self._gpu, self._real = is_gpu(dst.allocator), real_type(epilogue)
         self._dst, self._shared, self._rows = dst, shared, 32 // self._real.size
-        members = bundle_size(src, dst, epilogue.partial)
+        members = bundle_size(src, dst)
         self._members = members if members * (2 * reach + 2) <= _WEIGHTS else 1
         between = self._cut_slabs()
 
-        d_as_h, plain = _d_as_h(src, between), no_stages(between, between)
+        d_as_h, plain = (
+            _d_as_h(src, between),
+            no_stages(between, between)._replace(partial=epilogue.partial),
+        )
         self._passes = [self._pass(*d_as_h, plain, (reach, 0), (MAX_EXTENT, self._slab))]
         # A pass that blurs two axes blurs one of them in the margin of the other too.
         box, part = self._box(dst, reach, epilogue.moments is not None), (self._slab, MAX_EXTENT)
@@ -103,8 +105,8 @@ class WideBlur:
             "blur_axis", src, dst, epilogue, box, shared, part, RADIUS=MAX_RADIUS, **macros
         )
 
-    def __call__(self, buffers: tuple[Batch, ...], columns: Columns, rows: Ints | None) -> None:
-        planes = len(self.blocks if rows is None else rows)
+    def __call__(self, buffers: tuple[Batch, ...], columns: Columns) -> None:
+        planes = len(self.blocks)
         count = planes + -planes % self._members
         together, later = min(self._together, count), self._passes[1:]
         half = together * self._plane_bytes
@@ -115,33 +117,32 @@ class WideBlur:
         if self._beside > 1:
             offsets -= position % self._beside * (self._plane_bytes - self._real.size)
         offsets[planes:] = offsets[planes - 1]  # idle members read what has been written
-        strides = self._slice_strides
-        if len(strides) > 1 and rows is not None:
-            strides = strides[rows]
-
+        on = {name: columns[name] for name in columns.keys() & {"lane.on"}}
         widths = {name: columns[name] for name in ("extent", "sigma")}
-        along_d = {name: values[:, :1] for name, values in widths.items()}
+        along_d = {name: values[:, :1] for name, values in widths.items()} | on
         along_d |= {name: columns[name] for name in columns.keys() & {"lane.src"}}
-        given = along_d, *[widths] * (len(later) - 1), columns
-        steps = [
-            run.jobs(own, rows, together) for run, own in zip(self._passes, given, strict=True)
-        ]
+        given = along_d, *[widths | on] * (len(later) - 1), columns
+        steps = [run.jobs(own, together) for run, own in zip(self._passes, given, strict=True)]
         for launch, jobs in steps if together < count else ():
             jobs["first_block"] = launch.jobs["first_block"][position]
         # Buffers that a launch does not address by number follow, as lanes may lead into them.
         used = [(buffers[0], temporary, *buffers[1:]), *[(temporary, temporary)] * (len(later) - 1)]
         used.append((temporary, *buffers[1:], buffers[0]))
 
+        # Where planes may be left out, whole launches may be.
+        begins = [
+            n for n in range(0, count, together) if not on or on["lane.on"][n : n + together].any()
+        ]
         tables = [jobs for _, jobs in steps]
         for slab, d in enumerate(range(0, self._depth, self._slab)):
             part = (d, d + self._slab), (0, MAX_EXTENT)
             tables[0]["part"] = part[::-1]
             for number, (writer, reader) in enumerate(pairwise(tables)):
                 reader["part"] = part
-                start = offsets + (number * half - d * strides)
+                start = offsets + (number * half - d * self._slice_strides)
                 writer["lane"]["dst"] = reader["lane"]["src"] = start[:, None]
             tables[-1]["first_moments"] = numbers * self.blocks[0] + slab * later[-1].blocks[0]
-            for begin in range(0, count, together):
+            for begin in begins:
                 for (launch, jobs), own in zip(steps, used, strict=True):
                     launch(*own, jobs=jobs[begin : begin + together])
 

@@ -38,8 +38,8 @@ class Pointwise:
         self._launch, self.blocks = _plan(src, dst, epilogue, walk, write)
         self.planes, self.launches = walk.planes, [self._launch]
 
-    def __call__(self, buffers: tuple[Batch, ...], columns: Columns, rows: Ints | None) -> None:
-        self._launch.launch_with(columns, *buffers, rows=rows)
+    def __call__(self, buffers: tuple[Batch, ...], columns: Columns) -> None:
+        self._launch.launch_with(columns, *buffers)
 
 
 def choose_walk(
@@ -104,10 +104,8 @@ def _plan(src: Spec, dst: Spec, epilogue: Epilogue, walk: Walk, write: bool) -> 
     jobs = epilogue.fill_in(planes.table(program, src, dst, fields))
     src_step, dst_step = walk.steps or (0, 0)
     shared = {"moments": moments or 0, "src_step": src_step, "dst_step": dst_step}
-    shared["block_voxels"] = block_voxels
+    shared |= {"block_voxels": block_voxels, "partial": epilogue.partial}
     blocks = -(-jobs["voxels"] // block_voxels)
-    if epilogue.partial:
-        blocks[:] = blocks.max()
     return Launch(dst.allocator, program, shared, jobs, blocks, threads), blocks
 
 

@@ -17,18 +17,19 @@ def slot_bytes(real: DType) -> int:
 
 
 def finisher(
-    like: Spec, real: DType, blocks: Ints, lanes: int, moments: int, offsets: Ints
+    like: Spec, real: DType, blocks: Ints, lanes: int, moments: int, slots: int, slot: int
 ) -> Launch:
     """Finishes the statistics of a pass whose jobs have these numbers of blocks.
 
-    `moments` is where the pass leaves them, and `offsets` where each lane's result goes.
+    `moments` is where the pass leaves them. Each plane has so many `slots`, and gets its result in
+    number `slot`, unless a call names others.
     """
     program = kernel("statistics", REAL=ctype(real))
     jobs = np.zeros((len(blocks), lanes), program.struct("Job"))
     first = (np.cumsum(blocks) - blocks)[:, None] * lanes + np.arange(lanes)
     jobs["moments"], jobs["count"] = moments + first * MOMENTS_BYTES, blocks[:, None]
     jobs = jobs.ravel()
-    jobs["statistics"] = offsets
+    jobs["statistics"], jobs["slot"] = np.arange(len(jobs)) * slots * slot_bytes(real), slot
     shared = {"step": lanes * MOMENTS_BYTES}
     threads = 256 if blocks.max() > 64 else 64
     return Launch(like.allocator, program, shared, jobs, np.ones(1, np.int64), threads)

@@ -53,8 +53,8 @@ class TransposingPointwise:
         self.planes, self.blocks, self.launches = warp.planes, warp.blocks, warp.launches
         self._identity = shifted_by(0, dst.count)
 
-    def __call__(self, buffers: tuple[Batch, ...], columns: Columns, rows: None) -> None:
-        self._warp(buffers, columns, rows, self._identity)
+    def __call__(self, buffers: tuple[Batch, ...], columns: Columns) -> None:
+        self._warp(buffers, columns, self._identity)
 
 
 def transposing_crop(src: Batch, dst: Batch, start: Ints, padding: Padding) -> None:

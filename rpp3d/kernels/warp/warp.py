@@ -55,7 +55,7 @@ def shifted_by(start: Ints | int, count: int) -> WarpArgs:
 
 
 class Warp:
-    """A `PlaneKernel` whose src and dst may differ in size. Every call has all the planes.
+    """A `PlaneKernel` whose src and dst may differ in size.
 
     The interpolation may also be "exact", if every map will be whole numbers.
     `fill` is a `fill_pattern` of dst's dtype. The border "hard" gives the fill beyond the outer
@@ -134,11 +134,9 @@ class Warp:
 
     def run(self, src: Batch, dst: Batch, args: WarpArgs) -> None:
         """Makes the call of a warp that has no stages and no field."""
-        self((src, dst), self.planes.located(src, dst), None, args)
+        self((src, dst), self.planes.located(src, dst), args)
 
-    def __call__(
-        self, buffers: tuple[Batch, ...], columns: Columns, rows: None, args: WarpArgs
-    ) -> None:
+    def __call__(self, buffers: tuple[Batch, ...], columns: Columns, args: WarpArgs) -> None:
         own: Columns = {"matrix": args.matrices, "exact": args.exact}
         if args.box is not None:
             own["box"] = args.box
