@@ -10,23 +10,26 @@ from rpp3d.geometry.parameters import host_array
 
 Keys = NDArray[np.uint64]
 
-_GOLDEN, _FIRST, _SECOND = np.array(
-    [0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], "u8"
+# NumPy is quicker with arrays that have no axes than with scalars.
+_GOLDEN, _FIRST, _SECOND, _27, _30, _31 = (
+    np.array(number, np.uint64)
+    for number in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 27, 30, 31)
 )
-_27, _30, _31 = np.array([27, 30, 31], np.uint64)
 
 
 def mix(x: Keys) -> Keys:
     """SplitMix64's finaliser. `x` must have an axis: NumPy warns when scalars wrap around."""
-    x = (x ^ x >> _30) * _FIRST
-    x = (x ^ x >> _27) * _SECOND
-    mixed: Keys = x ^ x >> _31
-    return mixed
+    x = x ^ x >> _30
+    x *= _FIRST
+    x ^= x >> _27
+    x *= _SECOND
+    x ^= x >> _31
+    return x
 
 
 def as_keys(value: Any, argument: str) -> Keys:
     """Integers of up to 64 bits, signed or not, with the shape that they came in."""
-    if type(value) is int and 0 <= value < 2**64:
+    if all(type(v) is int and 0 <= v < 2**64 for v in (value if type(value) is list else [value])):
         return np.array(value, np.uint64)
     if not hasattr(value, "dtype"):  # NumPy would make floats of large ones beside small ones
         array = np.array(value, object)

@@ -1,6 +1,7 @@
 """One view of a batch, a sample, a bare volume or a list of samples."""
 
 import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -80,10 +81,10 @@ def as_packed(x: Any, argument: str = "x") -> Batch:
 
 def _list_batch(make_spec: Any, x: Any, how: Any, argument: str) -> Batch:
     inspected = [inspect(item, f"{argument}[{index}]") for index, item in enumerate(x)]
-    addresses = np.array([address for address, _ in inspected], np.int64)
-    low_bits = int(np.bitwise_or.reduce(addresses)) & 15
+    addresses, keys = zip(*inspected, strict=True)
+    low_bits = functools.reduce(operator.or_, addresses) & 15
     make = make_spec if len(x) <= 64 else make_spec.__wrapped__  # a long list is not cached
-    return Batch(make(tuple(key for _, key in inspected), how, low_bits, argument), 0, addresses, x)
+    return Batch(make(keys, how, low_bits, argument), 0, np.array(addresses, np.int64), x)
 
 
 def view_like(x: Any, spec: Spec, argument: str = "x") -> Batch:

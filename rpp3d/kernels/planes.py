@@ -27,7 +27,9 @@ class Planes:
         return values if len(values) == 1 else values[self.sample[:, 0]]
 
     def offsets(self, spec: Spec, starts: Ints) -> Ints:
-        offsets: Ints = starts[self.sample] + self.channel * self.by_job(spec.strides[:, :1])
+        offsets: Ints = starts.take(self.sample)
+        if self.most_channels > 1:
+            offsets += self.channel * self.by_job(spec.strides[:, :1])
         return offsets
 
     def table(self, program: Kernel, src: Spec, dst: Spec, fields: dict[str, Any]) -> Table:

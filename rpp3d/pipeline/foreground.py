@@ -1,5 +1,6 @@
 """Where a foreground crop gets its locations."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -69,16 +70,17 @@ def from_locations(locations: Any, count: int) -> ForegroundSource:
     return from_tables(lambda step, sample: locations[sample])
 
 
+def _as_region(key: Any) -> tuple[Any, ...]:
+    """A region's key is a tuple of labels, and must sort beside a single label's."""
+    return key if type(key) is tuple else (key,)
+
+
 def _pick(table: Any, numbers: list[float], sample: int) -> Ints | None:
     """The first number chooses among the classes that are present, and the second within it."""
     classes = table if isinstance(table, Mapping) else {1: table}
     try:
-        # A region's key is a tuple of labels, and must sort beside a single label's.
-        has_regions = tuple in set(map(type, classes))
-        keys = sorted(
-            classes, key=(lambda k: k if type(k) is tuple else (k,)) if has_regions else None
-        )
-        present = [key for key in keys if len(classes[key])]
+        present = list(itertools.compress(classes, map(len, classes.values())))
+        present.sort(key=_as_region if tuple in set(map(type, present)) else None)
     except TypeError:
         raise ArgumentError(
             f"locations[{sample}] has the keys {list(classes)}; expected labels or tuples of "

@@ -107,8 +107,7 @@ def _check_passes_through(key: str, rank: int, ops: tuple[Op, ...]) -> None:
     if key in _COORDINATES and any(isinstance(op, ResampleOp) for op in ops):
         warn(
             f"{key!r} has no role, so it passes through as it is while the volumes move; if that "
-            "is "
-            f"meant, pass roles={{{key!r}: None}} to the pipeline"
+            f"is meant, pass roles={{{key!r}: None}} to the pipeline"
         )
 
 

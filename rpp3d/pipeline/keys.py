@@ -44,7 +44,7 @@ class KeySource:
             raise ArgumentError(
                 "ids need an epoch, or every epoch would repeat the first: pass epoch="
             )
-        base = np.uint64(_digest(self._own_seed(), _read_epoch(epoch)))
+        base = np.array(_digest(self._own_seed(), _read_epoch(epoch)), np.uint64)
         return mix(mix(_read_ids(ids, count)) + base)
 
     def _own_seed(self) -> int | bytes:
@@ -73,7 +73,7 @@ def _read_ids(ids: Any, count: int) -> Keys:
     if isinstance(ids, list | tuple):
         numbers = [_digest(str(one)) if isinstance(one, str) else one for one in ids]
     try:
-        keys = np.atleast_1d(as_keys(numbers, "ids"))
+        keys = np.array(as_keys(numbers, "ids"), ndmin=1)
     except ArgumentTypeError:
         raise ArgumentTypeError(
             f"ids is {ids!r}; expected an integer or a string for each sample, on the host"

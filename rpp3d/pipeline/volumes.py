@@ -11,7 +11,7 @@ from rpp3d.errors import ArgumentError
 from rpp3d.geometry.anatomy import orientation
 from rpp3d.geometry.grids import GRID_TOLERANCE, grid_distance
 from rpp3d.geometry.parameters import Floats, Ints
-from rpp3d.program.drawn import IDENTITY, DrawnBatch, GridInfo, axis_map
+from rpp3d.program.drawn import IDENTITY, DrawnBatch, GridInfo, axis_map, centre_cut
 from rpp3d.program.ops import Frame, Op, ResampleOp, Value
 from rpp3d.program.roles import LABEL, Role
 
@@ -70,7 +70,7 @@ def reframing(ops: Sequence[Op], drawn: DrawnBatch) -> Floats:
         if move := drawn.moves[op.index]:
             grid, own = drawn.grids[op.index], move.matrix
             if op.frame is Frame.CENTRED:
-                own = axis_map(None, grid.shape // 2 - move.shape // 2)
+                own = axis_map(None, centre_cut(grid.shape, move.shape))
             elif op.frame is Frame.RESPACED:
                 own = _respacing(matrix, drawn.grids[0], grid) @ own
             matrix = own if matrix is IDENTITY else matrix @ own

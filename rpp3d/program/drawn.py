@@ -13,6 +13,7 @@ T = TypeVar("T")
 # What a step drew, by name. Each array has a row for each sample, and "on" marks those it is for.
 StepParams = dict[str, NDArray[Any]]
 IDENTITY = np.eye(4)[None]
+_ONE = np.array(1)
 
 
 class GridInfo(NamedTuple):
@@ -43,6 +44,11 @@ def axis_map(scale: Any, offset: Any) -> Floats:
         matrix.reshape(-1, 16)[:, :15:5] = scale
     matrix[:, :3, 3] = offset
     return matrix
+
+
+def centre_cut(shape: Ints, size: Ints) -> Ints:
+    """Where a box starts that is cut from the middle: n // 2 − size // 2."""
+    return (shape >> _ONE) - (size >> _ONE)
 
 
 def compose(moves: Iterable[Move | None]) -> Floats:

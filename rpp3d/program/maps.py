@@ -14,7 +14,7 @@ from rpp3d.program.ops import ResampleOp, Swaps
 from rpp3d.program.roles import ROLES, Role, fill_for
 
 _INTERPOLATIONS = ("nearest", "linear", "cubic")
-_LARGEST_WHOLE = np.array([1, 1, 1, 2**29])
+_LARGEST_WHOLE = np.array([[[1.0, 1, 1, 2**29]] * 3])
 
 
 @dataclass(eq=False)
@@ -140,7 +140,8 @@ def snapped(matrices: Floats) -> WarpArgs:
     """Maps that are whole numbers but for rounding, as a quarter turn is, become exactly so."""
     whole = np.rint(matrices)
     # The second term rules out whole numbers so large that an index might leave 32 bits.
-    exact = (abs(matrices - whole) + (abs(whole) > _LARGEST_WHOLE)).max(axis=(1, 2)) < 1e-9
+    is_near = (abs(matrices - whole) < 1e-9) & (abs(whole) <= _LARGEST_WHOLE)
+    exact = np.logical_and.reduce(is_near.reshape(-1, 12), 1)
     return WarpArgs(np.where(exact[:, None, None], whole, matrices), exact)
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.anatomy import ANATOMICAL, anatomical_names
 from rpp3d.geometry.layouts import SPATIAL
-from rpp3d.geometry.parameters import Flags, Floats
+from rpp3d.geometry.parameters import Flags, Floats, Ints
 from rpp3d.program.domains import FINITE, NOT_NEGATIVE, POSITIVE, PROBABILITY
-from rpp3d.program.drawn import IDENTITY, GridInfo, Move, StepParams, axis_map
+from rpp3d.program.drawn import IDENTITY, GridInfo, Move, StepParams, axis_map, centre_cut
 from rpp3d.program.ops import Frame, ResampleOp
 from rpp3d.transforms.boxes import Bordered, Size, read_interpolation, read_size
 from rpp3d.transforms.distributions import RandomByAxis, RandomByAxisReader, sample_axes
@@ -69,7 +69,7 @@ class RandomFlip(Spatial):
 
     def _move(self, params: StepParams, grid: GridInfo) -> Move:
         flags = params["flags"]
-        matrix = axis_map(_SIGNS.take(flags), flags * (grid.shape - 1))
+        matrix = axis_map(_SIGNS.take(flags), (grid.shape - 1) * flags)
         return Move(matrix, grid.shape, grid.spacing)
 
     def _lower(self) -> ResampleOp:
@@ -170,6 +170,10 @@ class RandomAffine(Bordered):
     def _scaled_axes(self) -> Flags:
         return np.array([axis in self.scale_axes for axis in SPATIAL])
 
+    @functools.cached_property
+    def _size(self) -> Ints:
+        return np.array([self.size])
+
     def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
         chances = rng.uniform(3) < self._chances
         applies = chances[:, :1]
@@ -188,13 +192,13 @@ class RandomAffine(Bordered):
     def _move(self, params: StepParams, grid: GridInfo) -> Move:
         shape, degrees, scale = grid.shape, params["degrees"], params["scale"]
         shear, shift = params.get("shear"), params.get("shift")
-        size = shape if self.size is None else np.array([self.size])
+        size = shape if self.size is None else self._size
         if has_flat_axis := 1 in shape.ravel().tolist():  # along which nothing may move
             free, next_free = shape > 1, np.roll(shape > 1, -1, 1)
             degrees, scale = degrees * (next_free & np.roll(free, 1, 1)), np.where(free, scale, 1.0)
             shear = None if shear is None else shear * (free & next_free)
             shift = None if shift is None else shift * free
-        offset = shape // 2 - size // 2
+        offset = centre_cut(shape, size)
         changed = np.logical_or(degrees, scale != 1)
         changed = changed if shear is None else np.logical_or(changed, shear)
         if not np.count_nonzero(changed):
@@ -238,7 +242,11 @@ class RandomElastic(Bordered):
 
     def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
         magnitude = sample_axes(self.magnitude, rng, 0.0, False)[:, None, None, None]
-        return {"points": (2 * rng.uniform(*np.array(self.grid).tolist(), 3) - 1) * magnitude}
+        sides: Any = self.grid
+        points = rng.uniform(*sides, 3) - 0.5
+        # Repeated along a row, so that NumPy's inner loop is longer than three.
+        points *= 2 * magnitude.repeat(sides[2], 3)
+        return {"points": points}
 
     def _move(self, params: StepParams, grid: GridInfo) -> Move:
         return Move(IDENTITY, grid.shape, grid.spacing)

@@ -12,7 +12,7 @@ from rpp3d.errors import ArgumentError
 from rpp3d.geometry.parameters import Flags, Floats, Ints
 from rpp3d.kernels.copy.gather import BORDERS
 from rpp3d.program.domains import POSITIVE, PROBABILITY
-from rpp3d.program.drawn import GridInfo, Move, StepParams, axis_map
+from rpp3d.program.drawn import GridInfo, Move, StepParams, axis_map, centre_cut
 from rpp3d.program.ops import Frame, ResampleOp
 from rpp3d.transforms.fields import Numbers, fills, one_of, optional, triple, whole
 from rpp3d.transforms.rng import StepRng
@@ -57,7 +57,7 @@ class CenterCrop(_Crop):
     """The box of `size` that starts at n // 2 − size // 2."""
 
     def _move(self, params: StepParams, grid: GridInfo) -> Move:
-        return Move(axis_map(None, grid.shape // 2 - self._size // 2), self._size, grid.spacing)
+        return Move(axis_map(None, centre_cut(grid.shape, self._size)), self._size, grid.spacing)
 
 
 class RandomCrop(_Crop):

@@ -1,6 +1,7 @@
 """Random parameters: a number, (low, high), a distribution, or one of those for each axis."""
 
 import abc
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -37,8 +38,13 @@ class Uniform(Distribution):
     low: float = setting(FINITE)
     high: float = setting(FINITE)
 
+    @functools.cached_property
+    def _width_and_start(self) -> tuple[Floats, Floats]:
+        return np.array(self.high - self.low), np.array(self.low)
+
     def _sample(self, rng: StepRng, shape: tuple[int, ...]) -> Floats:
-        return rng.uniform(*shape) * (self.high - self.low) + self.low
+        width, start = self._width_and_start
+        return rng.uniform(*shape) * width + start
 
     def _bounds(self) -> tuple[float, float]:
         return self.low, self.high
@@ -55,8 +61,12 @@ class Split(Distribution):
         if not self.low <= self.middle <= self.high:
             raise ArgumentError(f"middle, {self.middle}, must lie from low to high")
 
+    @functools.cached_property
+    def _knots(self) -> tuple[Floats, Floats]:
+        return np.array([0, 0.5, 1]), np.array([self.low, self.middle, self.high])
+
     def _sample(self, rng: StepRng, shape: tuple[int, ...]) -> Floats:
-        return np.interp(rng.uniform(*shape), (0, 0.5, 1), (self.low, self.middle, self.high))
+        return np.interp(rng.uniform(*shape), *self._knots)
 
     def _bounds(self) -> tuple[float, float]:
         return self.low, self.high

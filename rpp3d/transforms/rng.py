@@ -9,7 +9,9 @@ from rpp3d.geometry.parameters import Floats
 from rpp3d.memory import check_memory
 from rpp3d.seeds import Keys, mix
 
-_GOLDEN, _SPARE_BITS = np.uint64(0x9E3779B97F4A7C15), np.uint64(11)
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_SPARE_BITS, _UNIT = np.array(11, np.uint64), np.array(2.0**-53)
+_CACHED_NUMBERS = 1 << 14  # so many are made at a time, which then stay in the processor's cache
 
 
 def counters(steps: NDArray[np.int64], begin: int, end: int) -> Keys:
@@ -19,7 +21,12 @@ def counters(steps: NDArray[np.int64], begin: int, end: int) -> Keys:
 
 def uniforms(keys: Keys, counts: Keys) -> Floats:
     """(steps, N, numbers), from 0 up to but not including 1."""
-    return (mix(keys[:, None] + counts[:, None]) >> _SPARE_BITS) * 2.0**-53
+    if len(keys) > (rows := max(_CACHED_NUMBERS // (counts.size or 1), 1)):
+        numbers = np.empty((len(counts), len(keys), counts.shape[1]))
+        for first in range(0, len(keys), rows):
+            numbers[:, first : first + rows] = uniforms(keys[first : first + rows], counts)
+        return numbers
+    return (mix(keys[:, None] + counts[:, None]) >> _SPARE_BITS).view(np.int64) * _UNIT
 
 
 class StepRng:
