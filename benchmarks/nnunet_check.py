@@ -8,17 +8,19 @@ from torch.nn.functional import grid_sample, interpolate, pad
 import rpp3d
 
 
-def _spatial(image, label, degrees, scale, size):
+def _spatial(image, label, start, degrees, scale, size):
+    """`start` is that of a crop before the turn, or None if the turn itself cuts the middle."""
+    shape = np.array(image.shape[1:])
     if not degrees.any() and (scale == 1).all():
-        box = (
-            ...,
-            *(slice(n // 2 - size // 2, n // 2 - size // 2 + size) for n in image.shape[1:]),
-        )
+        start = shape // 2 - size // 2 if start is None else start
+        box = (..., *(slice(first, first + size) for first in start))
         return image[box].clone(), label[box]
     matrix = Rotation.from_euler("xyz", degrees, degrees=True).as_matrix() * scale
     axis = torch.arange(size, dtype=torch.float64, device=image.device) - (size - 1) / 2
     points = torch.stack(torch.meshgrid(axis, axis, axis, indexing="ij"), -1)
-    points = points @ axis.new_tensor(matrix.T / np.array(image.shape[1:]) * 2)
+    points = points @ axis.new_tensor(matrix.T / shape * 2)
+    if start is not None:
+        points += axis.new_tensor((2 * start + size) / shape - 1)
     grid = points.flip(-1).float()[None]
     return (
         grid_sample(image[None], grid, align_corners=False)[0],
@@ -59,12 +61,17 @@ STEPS = [
 def check(pipe: rpp3d.Pipeline, batch: dict[str, torch.Tensor], size: int) -> None:
     """Checks one draw. Its noise is silenced, and the labels are held against nearest ones."""
     draw = pipe.draw(batch)
-    affine, noise, *intensity, flip, _ = (values for _, values in draw.steps)
+    steps = [values for name, values in draw.steps if name != "DeepSupervision"]
+    starts = steps.pop(0)["start"] if "start" in steps[0] else [None] * len(draw.shapes)
+    affine, noise, *intensity, flip, _ = steps
     if noise:
         noise["std"] = noise["std"] * 0
     got = pipe.apply(draw, batch)
+    for level in got.get("label_scales", ()):
+        full = got["label"].float()
+        assert torch.equal(level.float(), interpolate(full, level.shape[2:], mode="nearest-exact"))
     for n, sample in enumerate(zip(batch["image"], batch["label"], strict=True)):
-        image, label = _spatial(*sample, affine["degrees"][n], affine["scale"][n], size)
+        image, label = _spatial(*sample, starts[n], affine["degrees"][n], affine["scale"][n], size)
         for (name, step), drawn in zip(STEPS, intensity, strict=True):
             for c in range(len(image) if drawn and drawn["on"][n] else 0):
                 if "channels" not in drawn or drawn["channels"][n, c]:

@@ -1,20 +1,22 @@
-"""Whole pipelines: a fused chain of intensity steps, and nnU-Net's recipe."""
+"""Whole pipelines: short ones of a few steps, and nnU-Net's recipe."""
 
-import dataclasses
 import functools
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
+import numpy as np
 import torch
+from scipy.interpolate import BSpline
+from scipy.spatial.transform import Rotation
+from torch.nn.functional import grid_sample
 
 import rpp3d
-from rpp3d import presets
 from rpp3d import transforms as T
 
-from . import nnunet_check, nnunet_peers
-from .harness import Call, Case, random_tensor
+from . import nnunet_calls
+from .harness import Case, random_tensor
+from .nnunet_calls import LOADED, PATCH
 
-LOADED, PATCH, CLASSES, BLOCK = 205, 128, 62, 16
+SOURCE = 192
 
 
 def torch_chain(x, factor, std, exponent):
@@ -52,84 +54,91 @@ def chain(gpu: bool) -> Case:
     return Case(name, lambda: pipe(x), check, 2 * x.nbytes, target, peers)
 
 
-def every_step_on(pipe: rpp3d.Pipeline) -> rpp3d.Pipeline:
-    """On every channel too. The mirrors still vary."""
+def noise(x: torch.Tensor) -> Case:
+    pipe = rpp3d.Pipeline([T.GaussianNoise((0.05, 0.1))], seed=0)
 
-    def certain(step):
-        names = {"p", "p_channel", "p_rotate", "p_scale"} & {
-            field.name for field in dataclasses.fields(step)
-        }
-        return dataclasses.replace(step, **dict.fromkeys(names, 1))
+    def check() -> None:
+        draw = pipe.draw(x)
+        std = (pipe.apply(draw, x) - x).std((2, 3, 4))
+        torch.testing.assert_close(std, x.new_tensor(draw.steps[0][1]["std"]), atol=0, rtol=0.01)
 
-    steps = [step if isinstance(step, T.RandomFlip) else certain(step) for step in pipe.steps]
-    return rpp3d.Pipeline(steps, seed=0)
-
-
-def loaded_batch(count: int, device: str) -> dict[str, torch.Tensor]:
-    label = torch.randint(CLASSES, (count, 1, *[LOADED // BLOCK + 1] * 3), device=device).short()
-    for axis in (2, 3, 4):
-        label = label.repeat_interleave(BLOCK, axis).narrow(axis, 0, LOADED)
-    image = random_tensor((count, 4, *[LOADED] * 3), torch.float32, device)
-    return {"image": image, "label": label.contiguous()}
+    name = f"a pipeline of one noise step, {len(x)}×1×{PATCH}³ f32"
+    return Case(name, lambda: pipe(x), check, 2 * x.nbytes, ("µs", 65))
 
 
-def nnunet(gpu: bool) -> Iterator[Case]:
-    count, device = (2, "cuda") if gpu else (1, "cpu")
-    batch = loaded_batch(count, device)
-    moved = 2 * count * PATCH**3 * (4 * 4 + 2)
-    shapes = f"{count}×4×{LOADED}³ to {PATCH}³ with labels"
+def soft_clip(x, limit, xp=np):
+    return limit * xp.tanh(x / limit)
 
-    def case(name: str, pipe: rpp3d.Pipeline, with_ids: bool = False, **more) -> Case:
-        epochs = itertools.count()
 
-        def ours() -> None:
-            pipe(batch, ids=[0, 1], epoch=next(epochs)) if with_ids else pipe(batch)
-
-        def check() -> None:
-            for _ in range(4):
-                nnunet_check.check(pipe, batch, PATCH)
-            for _ in range(200 if gpu else 50):  # a rare step's kernels are built on first use
-                pipe(batch)
-
-        return Case(name, ours, check, moved, mean_of=200, **more)
-
-    def peer(make: Callable[..., nnunet_peers.Recipe], *arguments) -> Call:
-        recipe = functools.cache(lambda: make(PATCH, *arguments))
-        return lambda: list(map(recipe(), batch["image"], batch["label"]))
-
-    usual = presets.nnunet(PATCH, crop="center", seed=0)
-    if not gpu:
-        yield case(
-            f"nnU-Net recipe, {shapes}, mean",
-            usual,
-            target=("× copy", None),
-            peers={
-                "batchgeneratorsv2": peer(nnunet_peers.batchgenerators, 20, "bilinear"),
-                "the same with nearest labels": peer(nnunet_peers.batchgenerators, 20, "nearest"),
-            },
-            peer_mean_of=20,
-            peer_target=("× faster than batchgeneratorsv2", 8),
-        )
-        return
-    always = case(
-        f"nnU-Net recipe with every step on, {shapes}",
-        every_step_on(usual),
-        target=("µs", 1500),
-        peers={"MONAI": peer(nnunet_peers.monai, device, 1, True)},
-        peer_mean_of=3,
+def own_step(x: torch.Tensor) -> Case:
+    pipe = rpp3d.Pipeline([T.Pointwise(soft_clip, limit=(1, 2))], seed=0)
+    draw = pipe.draw(x)
+    limit = x.new_tensor(draw.steps[0][1]["limit"]).reshape(-1, 1, 1, 1, 1)
+    return Case(
+        f"`Pointwise` of a · tanh(x / a), {len(x)}×1×{PATCH}³ f32",
+        lambda: pipe(x),
+        lambda: torch.testing.assert_close(pipe.apply(draw, x), soft_clip(x, limit, torch)),
+        2 * x.nbytes,
+        ("× copy", 1.3),
+        {"torch": lambda: soft_clip(x, limit, torch)},
     )
-    yield always  # first, so that MONAI has run each step before its mean is taken
-    yield case(
-        f"nnU-Net recipe, {shapes}, mean of 200 batches",
-        usual,
-        target=("µs", 750),
-        peers={"MONAI": peer(nnunet_peers.monai, device, 100, False)},
-        peer_mean_of=100 // count,
-        peer_target=("× faster than MONAI", 100),
-    )
-    yield case("the same with ids, which cannot be drawn ahead", usual, True, target=("µs", None))
+
+
+def elastic(x: torch.Tensor, most: float) -> Case:
+    pipe = rpp3d.Pipeline([T.RandomAffine((-30, 30), size=PATCH), T.RandomElastic(4)], seed=0)
+
+    def check() -> None:
+        draw = pipe.draw(x)
+        degrees, points = draw.steps[0][1]["degrees"][-1], draw.steps[1][1]["points"][-1]
+        cells = len(points) - 3
+        basis = BSpline.design_matrix(np.linspace(0, cells, PATCH), np.arange(-3, cells + 4), 3)
+        moved = np.einsum("da,hb,wc,abck->dhwk", *[basis.toarray()] * 3, points, optimize=True)
+        index = np.moveaxis(np.indices([PATCH] * 3), 0, -1) + moved - (PATCH - 1) / 2
+        turn = Rotation.from_euler("xyz", degrees, degrees=True).as_matrix()
+        grid = x.new_tensor(index @ turn.T * 2 / SOURCE).flip(-1)
+        expected = grid_sample(x[-1:], grid[None], align_corners=False)
+        torch.testing.assert_close(pipe.apply(draw, x)[-1:], expected, atol=2e-3, rtol=0)
+
+    name = f"affine ±30° and elastic, {len(x)}×{x.shape[1]}×{SOURCE}³ f32 to {PATCH}³"
+    return Case(name, lambda: pipe(x), check, 2 * pipe(x).nbytes, ("µs", most))
+
+
+def bias_field(x: torch.Tensor) -> Case:
+    pipe = rpp3d.Pipeline([T.RandomCrop(PATCH), T.BiasField()], seed=0)
+
+    def check() -> None:
+        draw = pipe.draw(x)
+        box = [slice(start, start + PATCH) for start in draw.steps[0][1]["start"][-1]]
+        field = (pipe.apply(draw, x)[-1] / x[-1, :, *box]).log().double()
+        # The fourth differences of a cubic vanish, and its second ones do not.
+        coarse = field[:, ::16, ::16, ::16]
+        assert max(coarse.diff(4, axis).abs().max() for axis in (1, 2, 3)) < 1e-4
+        assert min(coarse.diff(2, axis).abs().max() for axis in (1, 2, 3)) > 1e-3
+
+    name = f"crop and `BiasField`, {len(x)}×{x.shape[1]}×{SOURCE}³ f32 to {PATCH}³"
+    return Case(name, lambda: pipe(x), check, 2 * pipe(x).nbytes, ("× copy", 1.5))
+
+
+def search(device: str, classes: int) -> Case:
+    label = nnunet_calls.loaded_batch(2, device, classes + 1)["label"]
+    pipe = rpp3d.Pipeline([T.RandomCrop(1, foreground=1)], seed=0)
+
+    def check() -> None:
+        assert all(pipe({"label": label})["label"].all() for _ in range(20))
+
+    name = f"search for foreground, {classes} classes, 2×{LOADED}³ i16"
+    return Case(name, lambda: pipe({"label": label}), check, 2 * label.nbytes)
 
 
 def cases(gpu: bool) -> Iterator[Case]:
-    yield from nnunet(gpu)
+    yield from nnunet_calls.gpu_cases() if gpu else nnunet_calls.cpu_cases()
+    yield from (search("cuda" if gpu else "cpu", classes) for classes in (2, 100))
     yield chain(gpu)
+    if gpu:
+        x = random_tensor((8, 1, *[PATCH] * 3), torch.float32, "cuda")
+        yield noise(x)
+        yield own_step(x)
+        x = random_tensor((8, 4, *[SOURCE] * 3), torch.float32, "cuda")
+        yield elastic(x.flatten(0, 1)[:, None], 720)
+        yield elastic(x, 620)
+        yield bias_field(x)
