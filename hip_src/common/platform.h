@@ -25,6 +25,9 @@ typedef double f64;
 #else
 #define UNROLL _Pragma("GCC unroll 64")
 #endif
+// Keeps a loop rolled, to spare registers. The arrays that it walks move up a place in each turn,
+// as an index would put them in scratch memory.
+#define ROLLED _Pragma("unroll 1")
 
 // GLOBAL(T, address) points into device memory. Naming the address space gets global loads; a
 // bare cast gets the slower ones that must first work out which memory is meant.

@@ -91,7 +91,7 @@ DEVICE Block find_rows(const Launch& launch, const Shared& shared, const Job& jo
 // For the few packs at the ends of dst, or whose windows would leave src.
 DEVICE void move_grains(const Block& block, const BlockRows& table, Offset position, u32 row, bool backwards) {
   Offset column = position - (Offset)row * block.row_bytes;
-  _Pragma("unroll 1") for (int b = 0; b < 16; b += GRAIN, column += GRAIN) {
+  ROLLED for (int b = 0; b < 16; b += GRAIN, column += GRAIN) {
     if (column == block.row_bytes) column = 0, ++row;
     if (column < 0 || row >= block.rows) continue;
     Offset phase = (Index)column % UNIT, along = backwards ? 2 * phase - column : column;
@@ -159,7 +159,7 @@ DEVICE void run_sample(const Launch& launch, const Shared& shared, const Job& jo
   __shared__ Offset columns[slot(MAX_ROW_GRAINS + GRAINS) + 1];  // runs on into the next row
   const u32 grains = job.size[3] * (UNIT / GRAIN);
   // The last threads go first, since the first ones have the rows to find.
-  _Pragma("unroll 1") for (u32 g = blockDim.x - 1 - threadIdx.x; g < grains + GRAINS; g += blockDim.x) {
+  ROLLED for (u32 g = blockDim.x - 1 - threadIdx.x; g < grains + GRAINS; g += blockDim.x) {
     u32 at = g < grains ? g : g - grains;
     Segment segment = segment_at(shared, job, 0, at / (UNIT / GRAIN));
     columns[slot(g)] = segment.filled ? FILLED : segment.offset + (Offset)(at % (UNIT / GRAIN) * GRAIN);
@@ -170,7 +170,7 @@ DEVICE void run_sample(const Launch& launch, const Shared& shared, const Job& jo
   const u64 fill = fill_from(shared, begin);  // rows are whole elements, so it suits every pack
   const Pack filled = {{(u32)fill, (u32)(fill >> 32), (u32)fill, (u32)(fill >> 32)}};
   constexpr int TOGETHER = GRAIN < 4 ? 1 : 2;
-  _Pragma("unroll 1") for (int first = 0; first < PACKS; first += TOGETHER) {
+  ROLLED for (int first = 0; first < PACKS; first += TOGETHER) {
     Grain parts[TOGETHER][GRAINS];
     i32 positions[TOGETHER];
     UNROLL for (int k = 0; k < TOGETHER; ++k) {

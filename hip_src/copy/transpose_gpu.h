@@ -48,7 +48,7 @@ DEVICE void write_to(Address address, const Stored& value) {
 DEVICE void read_box(const Shared& shared, const Box& box, u8* buffer) {
   const Walk& walk = shared.read;
   const u32 step = blockDim.x * READ;
-  _Pragma("unroll 1") for (u32 first = threadIdx.x * READ; first < shared.reads; first += IN_FLIGHT * step) {
+  ROLLED for (u32 first = threadIdx.x * READ; first < shared.reads; first += IN_FLIGHT * step) {
     Loaded loaded[IN_FLIGHT];
     // All loads are issued before the first is used. A thread past the end repeats the last load.
     UNROLL for (int k = 0; k < IN_FLIGHT; ++k) {

@@ -7,6 +7,8 @@
 //   LOCATE   finds the block, and then the voxel, of a given rank within the class
 //
 // If there are several channels and all hold only 0 and 1, each channel is a class.
+//
+//   MOST_LOCATIONS  that one class offers
 #include "labels/search.h"
 
 enum Phase { COLLECT, CHOOSE, COUNT, LOCATE };
@@ -14,8 +16,8 @@ constexpr u32 MOST_PROBES = 64;
 
 struct Shared {
   u64 slots;  // of a hash set: a power of two
-  i64 most_locations;
-  u32 phase, block_voxels, channels;
+  u32 phase, channels;
+  u32 block_bits;  // a block has 2 to this power of voxels
 };
 
 struct Job {
@@ -72,18 +74,18 @@ struct Ranked {
 };
 
 // Of `count` items with weight(index), the one that holds rank_among(their total). All threads call this.
-template <class Weight, class Rank> DEVICE Ranked find_rank(i64 count, Weight weight, Rank rank_among) {
+template <class Weight, class Rank> DEVICE Ranked find_rank(u32 count, Weight weight, Rank rank_among) {
   BLOCK_SHARED Ranked found;
-  const i64 share = (count + THREADS - 1) / THREADS, begin = THREAD * share, end = least(begin + share, count);
+  const u32 share = (count + THREADS - 1) / THREADS, begin = THREAD * share, end = least(begin + share, count);
   u64 own = 0;
-  for (i64 k = begin; k < end; ++k) own += weight(k);
+  for (u32 k = begin; k < end; ++k) own += weight(k);
   const Scan scan = scan_over_block(own);
   if (!scan.total) return {-1, 0};
   u64 rank = rank_among((i64)scan.total) - scan.before;
   if (rank < own) {
-    i64 k = begin;
+    u32 k = begin;
     for (u64 next; rank >= (next = weight(k)); ++k) rank -= next;
-    found = {k, (i64)rank};
+    found = {(i64)k, (i64)rank};
   }
   barrier();
   return found;
@@ -119,15 +121,15 @@ DEVICE void choose(const Launch& launch, const Shared& shared, const Job& job) {
 }
 
 // A large class offers only so many of its voxels, one from each of equal stretches.
-DEVICE i64 voxel_among(const Shared& shared, const Job& job, i64 count) {
-  const i64 stretches = shared.most_locations, chosen = (i64)(job.voxel_number * least(count, stretches));
+DEVICE i64 voxel_among(const Job& job, i64 count) {
+  const i64 stretches = MOST_LOCATIONS, chosen = (i64)(job.voxel_number * least(count, stretches));
   if (count <= stretches) return chosen;
   const i64 begin = chosen * count / stretches, end = (chosen + 1) * count / stretches;
   return begin + (i64)(job.within_stretch * (end - begin));
 }
 
 DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 block) {
-  const i64 size = shared.block_voxels, begin = block * size, end = least(begin + size, job.plane.voxels);
+  const i64 size = 1ll << shared.block_bits, begin = block * size, end = least(begin + size, job.plane.voxels);
   if (shared.phase == COLLECT) return collect(launch, shared, job, begin, end);
   if (shared.phase == CHOOSE) return choose(launch, shared, job);
   if (load<u64>(word_at(launch, job.record, OUTCOME)) != SUCCESS) return;
@@ -141,8 +143,8 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 
     if (THREAD == 0) store(counts + 4 * (u64)block, (u32)total);
     return;
   }
-  const Ranked outer = find_rank((plane.voxels + size - 1) / size, [&](i64 k) { return load<u32>(counts + 4 * k); },
-                                 [&](i64 count) { return voxel_among(shared, job, count); });
+  const Ranked outer = find_rank((plane.voxels + size - 1) >> shared.block_bits, [&](i64 k) { return load<u32>(counts + 4 * k); },
+                                 [&](i64 count) { return voxel_among(job, count); });
   if (outer.index < 0) return;  // the label has changed under the search
   const i64 first = outer.index * size;
   const Ranked inner = find_rank(least(size, plane.voxels - first),

@@ -31,7 +31,7 @@ DEVICE Address address_of(Address buffer, const Plane& plane, u64 flat) {
   return buffer + plane.src + flat * plane.stride[0] + h * plane.stride[1] + w * plane.stride[2];
 }
 
-// Calls visit(x) for this thread's share of the voxels from `begin` to `end`.
+// Calls visit(x) for this thread's share of the voxels from `begin` to `end`, which are those of one block.
 template <class Visit> DEVICE void each_voxel(Address buffer, const Plane& plane, i64 begin, i64 end, Visit visit) {
 #if RPP3D_CPU
   while (begin < end) {
@@ -43,10 +43,11 @@ template <class Visit> DEVICE void each_voxel(Address buffer, const Plane& plane
   }
 #else
   constexpr int IN_FLIGHT = 8;
-  for (i64 first = begin + THREAD; first < end; first += IN_FLIGHT * THREADS) {
+  const i32 count = (i32)most<i64>(end - begin, 0);
+  for (i32 first = THREAD; first < count; first += IN_FLIGHT * THREADS) {
     SRC x[IN_FLIGHT];
-    UNROLL for (int k = 0; k < IN_FLIGHT; ++k) x[k] = load<SRC>(address_of(buffer, plane, least<i64>(first + k * THREADS, end - 1)));
-    UNROLL for (int k = 0; k < IN_FLIGHT; ++k) if (first + k * THREADS < end) visit(x[k]);
+    UNROLL for (int k = 0; k < IN_FLIGHT; ++k) x[k] = load<SRC>(address_of(buffer, plane, begin + least<i32>(first + k * THREADS, count - 1)));
+    UNROLL for (int k = 0; k < IN_FLIGHT; ++k) if ((i32)(first + k * THREADS) < count) visit(x[k]);
   }
 #endif
 }

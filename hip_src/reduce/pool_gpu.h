@@ -18,7 +18,7 @@ template <class Body> DEVICE void for_taps(const Shared& shared, int k, Body bod
   } else if (k == (FOLD == 2 ? 1 : 2)) {
     _Pragma("unroll 4") for (u32 tap = 0; tap < shared.taps[k]; ++tap) body(tap);
   } else {
-    _Pragma("unroll 1") for (u32 tap = 0; tap < shared.taps[k]; ++tap) body(tap);
+    ROLLED for (u32 tap = 0; tap < shared.taps[k]; ++tap) body(tap);
   }
 }
 

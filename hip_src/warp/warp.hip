@@ -13,10 +13,6 @@
 #include "common/border.h"
 #include "pointwise/chain.h"
 
-// Keeps a loop rolled, to spare registers. The arrays that it walks move up a place in each turn,
-// as an index would put them in scratch memory.
-#define ROLLED _Pragma("unroll 1")
-
 struct Shared {
   i64 moments;
   u64 fill;  // the bits of a DST
@@ -25,7 +21,8 @@ struct Shared {
   u32 tile_bits[3];  // the sides of a block's results, as powers of two
   // On a GPU:
   u32 thread_bit[8];  // where each bit of a thread's number moves it: ten bits each for D, H, W
-  i32 steps, step_bits;  // its results lie 2^step_bits apart along LINE_AXIS
+  i32 step[3];        // between its results: 2^step_bits along line_axis
+  i32 steps, step_bits, line_axis;
   u32 skew;  // staged results have a gap after every 2^skew
 };
 

@@ -4,10 +4,13 @@
 //
 //   STAGED  0: threads store their own results. Otherwise those pass through shared memory, to be
 //           stored in the order of dst: 1 for lanes apart, 2 for lanes side by side.
-//   LINE_AXIS  the axis that the box steps along
+//   FIXED_AXIS  whether that axis is known to be LINE_AXIS, so that a line's voxels can share work
 //   JOINED  whether one aligned load takes a voxel of all lanes
 //   TAKEN, BLENDED  results of a lane that a thread makes at a time: from one voxel, and from several
 #pragma once
+
+DEVICE i32 line_axis(const Shared& shared) { return FIXED_AXIS ? LINE_AXIS : shared.line_axis; }
+DEVICE i32 step_along(const Shared& shared, int axis) { return !FIXED_AXIS || axis == LINE_AXIS ? shared.step[axis] : 0; }
 
 // Which results a thread makes.
 struct Line {
@@ -16,8 +19,8 @@ struct Line {
   Offset dst, dst_step;  // within a plane, or in cells if STAGED
 
   DEVICE Triple at(const Shared& shared, i32 k) const {
-    Triple voxel = first;
-    voxel.at[LINE_AXIS] += k << shared.step_bits;
+    Triple voxel;
+    UNROLL for (int a = 0; a < 3; ++a) voxel.at[a] = first.at[a] + k * step_along(shared, a);
     return voxel;
   }
 };
@@ -38,7 +41,7 @@ DEVICE Line line_of(const Shared& shared, const Job& job, const Triple& origin) 
   UNROLL for (int a = 0; a < 3; ++a) {
     line.first.at[a] = origin.at[a] + within[a];
     const i32 left = job.size[a] - line.first.at[a];
-    if (left <= 0 || a == LINE_AXIS) line.count = least(line.count, left <= 0 ? 0 : ((left - 1) >> shared.step_bits) + 1);
+    if (left <= 0 || step_along(shared, a)) line.count = least(line.count, left <= 0 ? 0 : ((left - 1) >> shared.step_bits) + 1);
   }
   line.dst = STAGED ? cell_of(shared, within) : offset_of(line.first.at, job.dst_stride);
   const Triple step = Line{}.at(shared, 1);
@@ -50,11 +53,13 @@ DEVICE Line line_of(const Shared& shared, const Job& job, const Triple& origin) 
 struct Path {
   Position start;
 #if ELASTIC
+  Position pace;
   Spline spline;
 
-  DEVICE Path(const Job& job, const Line& line) : spline(job) {
+  DEVICE Path(const Shared& shared, const Job& job, const Line& line) : spline(job) {
+    UNROLL for (int a = 0; a < 3; ++a) pace.at[a] = job.matrix[a][LINE_AXIS] * shared.step[LINE_AXIS];
 #else
-  DEVICE Path(const Job& job, const Line& line) {
+  DEVICE Path(const Shared& shared, const Job& job, const Line& line) {
 #endif
     UNROLL for (int a = 0; a < 3; ++a) start.at[a] = affine(job, a, line.first.at[0], line.first.at[1], line.first.at[2]);
   }
@@ -63,15 +68,14 @@ struct Path {
     const Triple voxel = line.at(shared, least(k, line.count - 1));
     const i32 d = voxel.at[0], h = voxel.at[1], w = voxel.at[2];
     Position x;
-    UNROLL for (int a = 0; a < 3; ++a)
-      x.at[a] = SCALED ? affine(job, a, d, h, w) : start.at[a] + job.matrix[a][LINE_AXIS] * (k << shared.step_bits);
 #if DISPLACED
     UNROLL for (int a = 0; a < 3; ++a) x.at[a] = affine(job, a, d, h, w) + displacement(launch, job, a, d, h, w);
 #elif ELASTIC
-    if (job.bends) {
-      const Point by = spline.at(launch, shared, job, d, h, w);
-      UNROLL for (int a = 0; a < 3; ++a) x.at[a] += by.at[a];
-    }
+    const Point by = job.bends ? spline.at(launch, shared, job, d, h, w) : Point{};
+    UNROLL for (int a = 0; a < 3; ++a) x.at[a] = start.at[a] + pace.at[a] * k + by.at[a];
+#else
+    UNROLL for (int a = 0; a < 3; ++a)
+      x.at[a] = SCALED ? affine(job, a, d, h, w) : start.at[a] + job.matrix[a][line_axis(shared)] * (k << shared.step_bits);
 #endif
     return x;
   }
@@ -126,12 +130,12 @@ DEVICE void take_line(const Launch& launch, const Shared& shared, const Job& job
     const WholeMap map(job);
     first = map(line.first);
     UNROLL for (int a = 0; a < 3; ++a) {
-      pace.at[a] = map.entry[a][LINE_AXIS] << shared.step_bits;
+      UNROLL for (int k = 0; k < 3; ++k) pace.at[a] = pace.at[a] + map.entry[a][k] * step_along(shared, k);
       inside &= most<u32>(first.at[a], first.at[a] + (u32)(line.count - 1) * pace.at[a]) < (u32)job.box[1][a];
     }
   }
   const Offset start = offset_of(first.at, job.src_stride), step = offset_of(pace.at, job.src_stride);
-  Path path(job, line);
+  Path path(shared, job, line);
   for (i32 begin = 0; begin < line.count; begin += SIZE) {
     Offset taps[SIZE] = {};
     if (inside) {
@@ -211,7 +215,7 @@ template <class T>
 DEVICE void interpolate_line(const Launch& launch, const Shared& shared, const Job& job, const Address (&box)[LANES],
                              Sums<Real> (&sums)[LANES], const Line& line) {
   constexpr int SIZE = BLENDED;
-  Path path(job, line);
+  Path path(shared, job, line);
   i32 room[3];
   UNROLL for (int a = 0; a < 3; ++a) room[a] = least(job.box[1][a], NEAR - job.box[0][a]);
   for (i32 begin = 0; begin < line.count; begin += SIZE) {

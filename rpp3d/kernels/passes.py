@@ -20,6 +20,7 @@ class Epilogue(NamedTuple):
     lane: tuple[tuple[str, int], ...] = ()  # what a Lane's fields hold unless a call says otherwise
     first_channel: int = 0  # the number that stages know the first channel by
     partial: bool = False  # whether planes are left out whose lanes have no stage on
+    reads_coordinates: bool = False  # whether a stage does
 
     def fill_in(self, jobs: Table) -> Table:
         """Puts into new jobs what their lanes hold by default."""

@@ -93,6 +93,7 @@ class PassPlanner:
             (("on", row[ON]), ("measure", row[MEASURE])),
             self._form.first_channel,
             stage != HEAD and bool(self._form.optional >> stage & 1),
+            self._position(stages) is Position.COORDINATES,
         )
 
     def _position(self, stages: int) -> Position:

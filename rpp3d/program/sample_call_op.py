@@ -25,7 +25,7 @@ from rpp3d.program.roles import IMAGE, Role
 class SampleCallOp(Op):
     """Calls a function for each sample, with all its keys. Its parameter "seed" starts its rng."""
 
-    function: Callable[[dict[str, Any], np.random.Generator], Any]
+    function: Callable[[dict[str, Any], "np.random.Generator"], Any]
     adds: Mapping[str, Role | None]
 
     @property
@@ -126,7 +126,7 @@ class _Answers:
             state.batches[key] = allocate(result_like(spec, spec.dtype))
         return {key: slot._replace(must_fit=True) for key, slot in self._slots.items()}
 
-    def _call(self, n: int, rng: np.random.Generator) -> None:
+    def _call(self, n: int, rng: "np.random.Generator") -> None:
         op, others = self._op, self._state.others[n]
         sample = others | {key: batch.value[n] for key, batch in self._given.items()}
         answer = op.function(dict(sample), rng)

@@ -98,7 +98,7 @@ class Apply(Step):
     [[[[False, True]]]]
     """
 
-    function: Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]] = setting(
+    function: Callable[[dict[str, Any], "np.random.Generator"], Mapping[str, Any]] = setting(
         a_function
     )
     adds: Mapping[str, str | None] | None = setting(

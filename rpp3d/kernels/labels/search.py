@@ -89,13 +89,13 @@ class _Search:
                 for phase, n in enumerate(blocks)
             ]
 
-        program = kernel("foreground", **macros)
+        program = kernel("foreground", MOST_LOCATIONS=MOST_LOCATIONS, **macros)
         jobs = np.zeros(count, program.struct("Job"))
         jobs["present"] = self._records + numbers * 8 * (channels + room)
         jobs["set"] = jobs["present"] + 8 * channels
         jobs["counts"] = len(self._zeros) + numbers * 4 * blocks
-        shared = {"slots": room, "most_locations": MOST_LOCATIONS, "channels": channels}
-        shared["block_voxels"] = block_voxels
+        shared = {"slots": room, "channels": channels}
+        shared["block_bits"] = block_voxels.bit_length() - 1
         self._by_class = launches(program, shared, jobs, [blocks, 1, blocks, 1])
         self._by_component: list[Launch] = []
         if components:

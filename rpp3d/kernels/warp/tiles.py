@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from rpp3d.arrays.spec import Spec
 from rpp3d.backends.launch import block_threads, is_gpu
 from rpp3d.kernels.memory_order import channels_lie_last, fastest_axis
+from rpp3d.kernels.passes import Epilogue
 
 STAGE_CELLS = 1024
 _STAGE_VOXEL_BYTES = 32
@@ -14,7 +15,7 @@ _MOST_PARAMETERS = 32
 _CPU_TILE_BITS = (3, 5, 8)  # a row is one RUN of chain.h
 _MEASURED_TILE_BYTES = 8192  # keeps a block's moments under 1% of its results
 _ELASTIC_STEPS = 32  # the longer a thread's line, the more voxels share its sums of a spline
-_ELASTIC_BLENDED = 2
+_ELASTIC_BLENDED = 1
 # By the source's fastest axis: the axes that the bits of a thread's number go to, from the lowest,
 # and those that threads would best step along.
 _ORDERS = {"W": ("WWWWHHHD", "DHW"), "H": ("HHHHWWWW", "DHW"), "D": ("DDDDWWWW", "HDW")}
@@ -29,9 +30,8 @@ class Tiling(NamedTuple):
     shared: dict[str, Any]
 
 
-def tiling(
-    src: Spec, dst: Spec, interpolation: str, measures: bool, parameters: int, bends: bool
-) -> Tiling:
+def tiling(src: Spec, dst: Spec, interpolation: str, epilogue: Epilogue, bends: bool) -> Tiling:
+    measures, parameters = epilogue.moments is not None, int(epilogue.macros["PARAMETERS"])
     gpu, interleaved = is_gpu(dst.allocator), channels_lie_last(dst)
     most = min(8, _STAGE_VOXEL_BYTES // dst.dtype.size) if interleaved or not gpu else 4
     if gpu and measures and parameters > _MOST_PARAMETERS:
@@ -68,12 +68,16 @@ def tiling(
     shared: dict[str, Any] = {
         "thread_bit": thread_bit,
         "steps": 1 << step_bits,
+        "step": [(axis == direction) << bits[axis] for axis in "DHW"],
         "step_bits": bits[direction],
+        "line_axis": "DHW".index(direction),
     }
     bits[direction] += step_bits
     sides = tuple(bits.values())
     shared |= {"tile_bits": sides, "skew": max(sum(sides["DHW".index(fastest) + 1 :]), 5)}
-    macros = {"STAGED": staged, "STAGE_CELLS": STAGE_CELLS, "LINE_AXIS": "DHW".index(direction)}
+    macros = {"STAGED": staged, "STAGE_CELLS": STAGE_CELLS}
+    macros["FIXED_AXIS"] = is_fixed = bends or epilogue.reads_coordinates
+    macros["LINE_AXIS"] = shared["line_axis"] * is_fixed
     # More loads in flight would cost the registers that keep other threads running.
     words = lanes * -(-max(src.dtype.size, dst.dtype.size) // 4)
     only_takes = interpolation == "exact" and lanes <= 2 and not staged

@@ -84,9 +84,7 @@ class Warp:
     ) -> None:
         epilogue = epilogue or no_stages(src, dst)
         chain, moments = epilogue.macros, epilogue.moments
-        cut = tiling(
-            src, dst, interpolation, moments is not None, int(chain["PARAMETERS"]), bool(grid)
-        )
+        cut = tiling(src, dst, interpolation, epilogue, bool(grid))
         self.planes, self._dst = Planes(dst, cut.lanes), dst
         src_stride, dst_stride = (s.strides[:, 1:] * (s.shape[:, 1:] > 1) for s in (src, dst))
         reach = max(int((abs(s.strides) * s.shape)[:, 1:].sum(axis=1).max()) for s in (src, dst))
