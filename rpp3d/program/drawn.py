@@ -48,7 +48,8 @@ def axis_map(scale: Any, offset: Any) -> Floats:
 
 def centre_cut(shape: Ints, size: Ints) -> Ints:
     """Where a box starts that is cut from the middle: n // 2 − size // 2."""
-    return (shape >> _ONE) - (size >> _ONE)
+    start: Ints = (shape >> _ONE) - (size >> _ONE)
+    return start
 
 
 def compose(moves: Iterable[Move | None]) -> Floats:
