@@ -57,6 +57,9 @@ DEVICE Triple tile_origin(const Shared& shared, const Job& job, u32 block) {
 
 #include "warp/warp_map.h"
 #include "warp/warp_sample.h"
+#if ELASTIC
+#include "warp/warp_spline.h"
+#endif
 #if RPP3D_CPU
 #include "warp/warp_cpu.h"
 #else

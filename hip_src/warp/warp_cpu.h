@@ -82,10 +82,11 @@ DEVICE void place_row(const Launch& launch, const Shared& shared, const Job& job
   for (int a = 0; a < 3; ++a) EACH_VALUE x[a][k] += displacement(launch, job, a, d, h, w + k);
 #elif ELASTIC
   if (!job.bends) return;
-  Spline spline(job);
-  EACH_VALUE {
-    const Point by = spline.at(launch, shared, job, d, h, w + k);
-    UNROLL for (int a = 0; a < 3; ++a) x[a][k] += by.at[a];
+  for (i32 begin = 0; begin < count;) {
+    const Cubic by = spline_from(launch, shared, job, {{d, h, w + begin}}, 1, count - begin);
+    UNROLL for (int a = 0; a < 3; ++a)
+      for (int k = 0; k < by.count; ++k) x[a][begin + k] += by.at(a, k);
+    begin += by.count;
   }
 #endif
 }

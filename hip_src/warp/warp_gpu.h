@@ -49,37 +49,48 @@ DEVICE Line line_of(const Shared& shared, const Job& job, const Triple& origin) 
   return line;
 }
 
-// The positions in the source of a line's results. They are best asked for in order.
+// The positions in the source of a line's results.
 struct Path {
   Position start;
 #if ELASTIC
   Position pace;
-  Spline spline;
-
-  DEVICE Path(const Shared& shared, const Job& job, const Line& line) : spline(job) {
-    UNROLL for (int a = 0; a < 3; ++a) pace.at[a] = job.matrix[a][LINE_AXIS] * shared.step[LINE_AXIS];
-#else
-  DEVICE Path(const Shared& shared, const Job& job, const Line& line) {
+  Cubic by;
 #endif
-    UNROLL for (int a = 0; a < 3; ++a) start.at[a] = affine(job, a, line.first.at[0], line.first.at[1], line.first.at[2]);
-  }
 
-  DEVICE Position at(const Launch& launch, const Shared& shared, const Job& job, const Line& line, i32 k) {
+  DEVICE Position at(const Launch& launch, const Shared& shared, const Job& job, const Line& line, i32 k) const {
     const Triple voxel = line.at(shared, least(k, line.count - 1));
     const i32 d = voxel.at[0], h = voxel.at[1], w = voxel.at[2];
     Position x;
+    UNROLL for (int a = 0; a < 3; ++a) {
 #if DISPLACED
-    UNROLL for (int a = 0; a < 3; ++a) x.at[a] = affine(job, a, d, h, w) + displacement(launch, job, a, d, h, w);
+      x.at[a] = affine(job, a, d, h, w) + displacement(launch, job, a, d, h, w);
 #elif ELASTIC
-    const Point by = job.bends ? spline.at(launch, shared, job, d, h, w) : Point{};
-    UNROLL for (int a = 0; a < 3; ++a) x.at[a] = start.at[a] + pace.at[a] * k + by.at[a];
+      x.at[a] = start.at[a] + pace.at[a] * k + by.at(a, k);
 #else
-    UNROLL for (int a = 0; a < 3; ++a)
       x.at[a] = SCALED ? affine(job, a, d, h, w) : start.at[a] + job.matrix[a][line_axis(shared)] * (k << shared.step_bits);
 #endif
+    }
     return x;
   }
 };
+
+// Calls visit(part, path) for each part of a line that has one path. A straight line is one part.
+template <class Visit> DEVICE void each_part(const Launch& launch, const Shared& shared, const Job& job, Line rest, Visit visit) {
+  Path path;
+  UNROLL for (int a = 0; a < 3; ++a) path.start.at[a] = affine(job, a, rest.first.at[0], rest.first.at[1], rest.first.at[2]);
+#if ELASTIC
+  UNROLL for (int a = 0; a < 3; ++a) path.pace.at[a] = job.matrix[a][LINE_AXIS] * shared.step[LINE_AXIS];
+  while (rest.count > 0) {
+    path.by = job.bends ? spline_from(launch, shared, job, rest.first, shared.step[LINE_AXIS], rest.count) : Cubic{{}, rest.count};
+    const i32 count = path.by.count;
+    visit(Line{rest.first, count, rest.dst, rest.dst_step}, path);
+    rest = {rest.at(shared, count), rest.count - count, rest.dst + count * rest.dst_step, rest.dst_step};
+    UNROLL for (int a = 0; a < 3; ++a) path.start.at[a] += path.pace.at[a] * count;
+  }
+#else
+  visit(rest, path);
+#endif
+}
 
 // Takes a lane's values, from step `begin` of the line on, through its chain; measures and stores them.
 template <int SIZE, class T>
@@ -120,7 +131,7 @@ DEVICE Lanes load_lanes(const Address (&box)[LANES], i64 offset) {
 
 // One load for each result.
 DEVICE void take_line(const Launch& launch, const Shared& shared, const Job& job, const Address (&box)[LANES],
-                      Sums<Real> (&sums)[LANES], const Line& line) {
+                      Sums<Real> (&sums)[LANES], const Line& line, const Path& path) {
   constexpr int SIZE = TAKEN;
   constexpr Offset FILLED = (Offset)(1ull << (8 * sizeof(Offset) - 1));
   const bool exact = INTERPOLATION != NEAREST || is_exact(job);
@@ -135,7 +146,6 @@ DEVICE void take_line(const Launch& launch, const Shared& shared, const Job& job
     }
   }
   const Offset start = offset_of(first.at, job.src_stride), step = offset_of(pace.at, job.src_stride);
-  Path path(shared, job, line);
   for (i32 begin = 0; begin < line.count; begin += SIZE) {
     Offset taps[SIZE] = {};
     if (inside) {
@@ -213,18 +223,16 @@ DEVICE void interpolate_inner(const Job& job, const Address (&box)[LANES], const
 
 template <class T>
 DEVICE void interpolate_line(const Launch& launch, const Shared& shared, const Job& job, const Address (&box)[LANES],
-                             Sums<Real> (&sums)[LANES], const Line& line) {
+                             Sums<Real> (&sums)[LANES], const Line& line, const Path& path) {
   constexpr int SIZE = BLENDED;
-  Path path(shared, job, line);
   i32 room[3];
   UNROLL for (int a = 0; a < 3; ++a) room[a] = least(job.box[1][a], NEAR - job.box[0][a]);
   for (i32 begin = 0; begin < line.count; begin += SIZE) {
     Split x[SIZE][3];
-    Position positions[SIZE];
     bool done[SIZE], any = false;
     EACH_VALUE {
-      const Position at = positions[k] = path.at(launch, shared, job, line, begin + k);
-      done[k] = true;
+      const Position at = path.at(launch, shared, job, line, begin + k);
+      done[k] = !ELASTIC || begin + k < line.count;
       UNROLL for (int a = 0; a < 3; ++a) {
         x[k][a] = split_near(at.at[a]);
         x[k][a].index = (u32)x[k][a].index - job.box[0][a];
@@ -238,10 +246,7 @@ DEVICE void interpolate_line(const Launch& launch, const Shared& shared, const J
     EACH_VALUE left |= (u32)(!done[k] & (begin + k < line.count)) << k;
     ROLLED for (i32 next = 0; left; ++next, left >>= 1) {
       if (!(left & 1)) continue;
-      Position at = positions[0];
-      // A straight line's positions cost less to work out again than to keep in registers.
-      if (!ELASTIC) at = path.at(launch, shared, job, line, begin + next);
-      else EACH_VALUE UNROLL for (int a = 0; a < 3; ++a) at.at[a] = choose(k == next, positions[k].at[a], at.at[a]);
+      const Position at = path.at(launch, shared, job, line, begin + next);
       Split far[3];
       UNROLL for (int a = 0; a < 3; ++a) far[a] = split(bounded(at.at[a]), job.box[0][a]);
       T results[LANES];
@@ -258,8 +263,10 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 
   Address box[LANES];
   Sums<Real> sums[LANES];
   UNROLL for (int l = 0; l < LANES; ++l) box[l] = box_of(launch, job, job.lane[l]), sums[l] = no_values<Real>();
-  if (INTERPOLATION == NEAREST || is_exact(job)) take_line(launch, shared, job, box, sums, line);
-  else if constexpr (INTERPOLATION != NEAREST) interpolate_line<Value>(launch, shared, job, box, sums, line);
+  const auto take = [&](const Line& part, const Path& path) { take_line(launch, shared, job, box, sums, part, path); };
+  if constexpr (INTERPOLATION == NEAREST) each_part(launch, shared, job, line, take);
+  else if (is_exact(job)) take(line, {});
+  else each_part(launch, shared, job, line, [&](const Line& part, const Path& path) { interpolate_line<Value>(launch, shared, job, box, sums, part, path); });
   if constexpr (STAGED) store_staged(launch, shared, job, origin);
   UNROLL for (int l = 0; l < (MEASURE ? LANES : 0); ++l)
     if (job.lane[l].measure) leave_moments(moments_address(launch, shared.moments, job.first_block + block, LANES, l), sums[l]);

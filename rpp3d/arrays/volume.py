@@ -53,7 +53,8 @@ class Volume:
 
 def trusted_volume(data: Any, affine: NDArray[Any], is_label: bool) -> Volume:
     """A Volume of a result and a float64 affine that rpp3d has made, which need no checks."""
-    volume, affine.flags.writeable = object.__new__(Volume), False
+    volume = object.__new__(Volume)
+    affine.setflags(write=False)
     vars(volume).update(data=data, affine=affine, is_label=is_label)
     return volume
 

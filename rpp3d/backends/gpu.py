@@ -52,7 +52,7 @@ class Gpu(abc.ABC):
 
     def upload(self, data: bytes, address: int, stream: int) -> None:
         with self._lock, self.current():
-            if self.is_capturing(stream):
+            if stream and self.is_capturing(stream):
                 raise BackendError(
                     "this call's parameters do not fit in a kernel's arguments, so it cannot be "
                     "captured in a graph; capture smaller batches, without RPP3D_CHECK_BOUNDS"

@@ -68,11 +68,13 @@ class Engine:
     def run(self, inputs: Inputs, drawn: DrawnBatch | DrawBlock, call: int = 0) -> Any:
         """The result of one call, in the form in which its batch was given."""
         before, roles = self._others(inputs), inputs.form.roles
-        others = [dict(own) for own in before]
+        others = list(map(dict, before))
         if isinstance(drawn, DrawBlock):  # whose batches hold no Volumes
             results, reframe = self.runner.run(roles, inputs.batches, drawn, call, others), None
         else:
             results = self.runner.run_drawn(roles, inputs.batches, drawn, others)
             reframe = functools.partial(reframing, self.ops, drawn)
-        changed = changed_values(before, others, inputs.form.is_single) if others else {}
-        return outputs(inputs, changed | as_given(inputs, *results), reframe)
+        values = as_given(inputs, *results)
+        if others:
+            values = changed_values(before, others, inputs.form.is_single) | values
+        return outputs(inputs, values, reframe)

@@ -68,6 +68,12 @@ def read_inputs(
     given: Any, known: Mapping[str, Role | None], layout: str, ops: tuple[Op, ...]
 ) -> Inputs:
     values = given if isinstance(given, Mapping) else {"image": given}
+    if (
+        values is not given and _rank(given) == 5 and (role := known["image"])
+    ):  # is worth a short way
+        batch = as_batch(given, layout, "image")
+        form = _form(batch.spec, ops, (("image", role),), (5,), False)
+        return Inputs(given, {"image": batch}, form, None)
     if values is not given and holds_volumes(given) and unwrap(given, "image")[1][0].is_label:
         values, known = {"label": given}, {"label": LABEL}
     values, frames = without_volumes(values, known, layout)
@@ -198,7 +204,9 @@ def as_given(
     if form.is_single or form.bare:
         volumes = {key: _narrowed(inputs, key, value) for key, value in volumes.items()}
         scales = {key: [_narrowed(inputs, key, v) for v in own] for key, own in scales.items()}
-    return volumes | {f"{key}_scales": tuple(levels) for key, levels in scales.items()}
+    for key, levels in scales.items():
+        volumes[f"{key}_scales"] = tuple(levels)
+    return volumes
 
 
 def _narrowed(inputs: Inputs, key: str, value: Any) -> Any:

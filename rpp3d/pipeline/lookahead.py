@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable
 from rpp3d.program.drawn import DrawBlock
 
 _MOST_PLANES = 512
+_MOST_BYTES = 1 << 21  # of drawn values; more leave the cache, and keep the GPU waiting for a block
 
 
 class Lookahead:
@@ -28,7 +29,9 @@ class Lookahead:
             _, first, known = last
             if first <= call < first + known.calls:
                 return known, call - first
-            calls = max(min(4 * known.calls, _MOST_PLANES // planes), 1)
+            size = sum(v.nbytes for params in known.drawn.params for v in params.values())
+            fitting = min(_MOST_PLANES // planes, _MOST_BYTES * known.calls // (size or 1))
+            calls = max(min(4 * known.calls, fitting), 1)
         block = draw(calls)
         self._last = (context, call, block) if block else None
         return block, 0

@@ -177,21 +177,25 @@ class Pipeline:
         return self._engine.draw(inputs, keys, grid, locations)
 
     def _run_ahead(self, inputs: Inputs, epoch: Any, spacing: Any) -> Any:
-        engine, count, grid = self._engine, inputs.form.samples, _grid(inputs, spacing)
-        (stream, call), rows = self._keys.next_call(epoch), grid.spacing
+        engine, form, count = self._engine, inputs.form, inputs.form.samples
+        rows, (stream, call) = read_spacing(spacing, count), self._keys.next_call(epoch)
 
         def draw(calls: int) -> DrawnBatch:
             own = rows if rows is None or len(rows) == 1 else np.tile(rows, (calls, 1))
-            keys = call_keys(stream, call, calls, count)
-            return engine.sampler.draw(keys, grid._replace(spacing=own), inputs.form.step_channels)
+            grid = GridInfo(form.shape, own, None, form.channels or 1)
+            return engine.sampler.draw(
+                call_keys(stream, call, calls, count), grid, form.step_channels
+            )
 
         def draw_block(calls: int) -> DrawBlock | None:
             drawn = draw(calls)
             is_ragged = any(len(grid.shape) > 1 for grid in drawn.grids)
             return None if is_ragged else engine.runner.block(drawn, calls)
 
-        context = (stream, inputs.form.draw_key, rows is None or rows.tobytes())
-        block, call_index = self._lookahead.find(context, call, count * grid.channels, draw_block)
+        context = (stream, form.draw_key, rows is None or rows.tobytes())
+        block, call_index = self._lookahead.find(
+            context, call, count * (form.channels or 1), draw_block
+        )
         return engine.run(inputs, block or draw(1), call_index)
 
     def __getstate__(self) -> dict[str, Any]:

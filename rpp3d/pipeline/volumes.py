@@ -36,8 +36,10 @@ def without_volumes(
             "a Volume has the axes C, D, H, W, so its pipeline takes no other layout"
         )
     (first, (_, volumes)), *others = found.items()
-    affines = np.array([volume.affine for volume in volumes])
+    affines = [volume.affine.tobytes() for volume in volumes]
     for key, (_, own) in others:
+        if [volume.affine.tobytes() for volume in own] == affines:
+            continue
         # Lists of different lengths are refused later, as any such are.
         for one, other in zip(volumes, own, strict=False):
             distance = grid_distance(one.affine, other.affine, one.data.shape[1:])
@@ -47,27 +49,27 @@ def without_volumes(
                     "they must lie on the same grid"
                 )
     data = {key: pair[0] for key, pair in found.items()}
-    spacing, order = zip(*(_axes(volume.affine.tobytes()) for volume in volumes), strict=True)
+    numbers = np.frombuffer(b"".join(map(_with_axes, affines))).reshape(-1, 22)
+    spacing, order = numbers[:, 16:19], numbers[:, 19:].view(np.int64)
     is_list = type(data[first]) is list
-    return {**values, **data}, Frames(
-        data.keys(), is_list, affines, np.array(spacing), np.array(order)
-    )
+    frames = Frames(data.keys(), is_list, numbers[:, :16].reshape(-1, 4, 4), spacing, order)
+    return {**values, **data}, frames
 
 
 @functools.lru_cache(maxsize=4096)
-def _axes(affine: bytes) -> tuple[list[float], tuple[int, ...]]:
-    """The spacing and orientation of an affine. A training set has few, and they come again."""
+def _with_axes(affine: bytes) -> bytes:
+    """An affine, its spacing and its orientation. A training set has few, and they come again."""
     matrix = np.frombuffer(affine).reshape(4, 4)
-    return np.linalg.norm(matrix[:3, :3], axis=0).tolist(), orientation(matrix)
+    spacing = np.linalg.norm(matrix[:3, :3], axis=0)
+    return b"".join((affine, spacing.data, np.array(orientation(matrix), np.int64).data))
 
 
 def reframing(ops: Sequence[Op], drawn: DrawnBatch) -> Floats:
     """From a new index to an old one, by the steps that leave the anatomy where it was."""
     matrix: Floats = IDENTITY
     for op in ops:
-        if not isinstance(op, ResampleOp) or op.frame is Frame.STAYS:
-            continue
-        if move := drawn.moves[op.index]:
+        move = drawn.moves[op.index]
+        if move and isinstance(op, ResampleOp) and op.frame is not Frame.STAYS:
             grid, own = drawn.grids[op.index], move.matrix
             if op.frame is Frame.CENTRED:
                 own = axis_map(None, centre_cut(grid.shape, move.shape))
@@ -92,7 +94,7 @@ def with_volumes(
     given: Collection[str],
 ) -> dict[str, Any]:
     """Wraps the results that came as Volumes, and those that the steps have added to them."""
-    affines, is_list = frames.affines @ matrix, frames.is_list
+    affines, is_list = list(frames.affines @ matrix), frames.is_list
 
     def wrapped(data: Any, is_label: bool, full: Any = None) -> Any:
         volumes = []

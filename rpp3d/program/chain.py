@@ -117,20 +117,15 @@ class Chain:
         if calls == 1:
             return [ChainValues(parameters, stencils, mirror, tables[0], needs[0])]
 
-        def part(values: Any, call: int) -> Any:
-            size = 0 if values is None else len(values) // calls
-            return values[call * size : (call + 1) * size] if size else values
+        def parts(values: Any) -> Any:
+            if values is None or len(values) < calls:
+                return [values] * calls
+            return values.reshape(calls, -1, *values.shape[1:])
 
-        return [
-            ChainValues(
-                part(parameters, call),
-                {number: [part(v, call) for v in values] for number, values in stencils.items()},
-                part(mirror, call),
-                tables[call],
-                needs[call],
-            )
-            for call in range(calls)
-        ]
+        by_stage = [zip(*map(parts, values), strict=True) for values in stencils.values()]
+        own = [dict(zip(stencils, row, strict=True)) for row in zip(*by_stage, strict=True)]
+        by_call = parts(parameters), own or [{}] * calls, parts(mirror), tables, needs
+        return list(map(ChainValues, *by_call))
 
     def __call__(self, src: Batch, dst: Batch, values: ChainValues, *warp: WarpArgs) -> None:
         if not self._is_loaded:

@@ -59,13 +59,14 @@ class PassPlanner:
             kernel = Pointwise(read, read, epilogue, self._walk(read, read, earlier), write=False)
             passes.append(self._pass(stage, row, kernel, epilogue))
         row, quick = schedule.if_all_drawn[len(passes)], None
-        epilogue = self._epilogue(HEAD, row, self._riders, bool(self._measured))
+        measures = bool(self._measured if form.optional else row[MEASURE])
+        epilogue = self._epilogue(HEAD, row, self._riders, measures)
         head: PlaneKernel
         if form.warp:
             interpolation, border, fill, grid = form.warp
             warp = functools.partial(Warp, src, dst, interpolation, border, fill, grid=grid)
             head = warp(epilogue)
-            if self._measured and form.optional:
+            if measures and form.optional:
                 quick = warp(epilogue._replace(moments=None))
         elif schedule.head_is_stencil:
             head = _stencil(form.kinds[0], src, dst, epilogue)

@@ -126,8 +126,10 @@ class SpatialMap:
         to_grid = axis_map(cells, 0 * cells) @ self.matrices(drawn, position)
         # The points move the op's own input, in which nothing moves along an axis of one voxel.
         to_source = self.matrices(drawn, 0, position)[:, :3, :3] * (shape > 1)[:, None]
-        points = params["points"].reshape(drawn.samples, -1, 3) @ to_source.swapaxes(1, 2)
-        return Elastic(params["on"], to_grid[:, :3], points.reshape(params["points"].shape))
+        padded = np.zeros((drawn.samples, 3, 4), np.float32)
+        padded[:, :, :3] = to_source.swapaxes(1, 2)
+        points = params["points"].reshape(drawn.samples, -1, 3).astype(np.float32) @ padded
+        return Elastic(params["on"], to_grid[:, :3], points)
 
 
 def _fills(op: ResampleOp) -> dict[Role, float]:

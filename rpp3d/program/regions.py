@@ -59,7 +59,7 @@ def _boxes(
     low = matrices[:, :, 3] + np.minimum(reach, 0).sum(axis=2)
     high = matrices[:, :, 3] + np.maximum(reach, 0).sum(axis=2)
     if elastic is not None:  # a B-spline stays within its control points
-        bend = abs(elastic.points).max(axis=(1, 2, 3)) * elastic.bends[:, None]
+        bend = abs(elastic.points).max(axis=1)[:, :3] * elastic.bends[:, None]
         low, high = low - bend, high + bend
     taps = 2 * ~exact[:, None]  # a cubic's, on either side
     low, high = np.floor(low) - taps, np.ceil(high) + taps + 1

@@ -241,11 +241,13 @@ class RandomElastic(Bordered):
         return self.p
 
     def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
-        magnitude = sample_axes(self.magnitude, rng, 0.0, False)[:, None, None, None]
+        magnitude = sample_axes(self.magnitude, rng, 0.0, False)
         sides: Any = self.grid
-        points = rng.uniform(*sides, 3) - 0.5
-        # Repeated along a row, so that NumPy's inner loop is longer than three.
-        points *= 2 * magnitude.repeat(sides[2], 3)
+        points = rng.uniform(*sides, 3)
+        # As layers, so that NumPy's inner loop is longer than three.
+        layers = points.reshape(rng.count, sides[0], sides[1] * sides[2] * 3)
+        layers -= 0.5
+        layers *= np.tile(2 * magnitude, sides[1] * sides[2])[:, None]
         return {"points": points}
 
     def _move(self, params: StepParams, grid: GridInfo) -> Move:

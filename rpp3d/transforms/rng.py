@@ -21,15 +21,15 @@ def counters(steps: NDArray[np.int64], begin: int, end: int) -> Keys:
 
 def uniforms(keys: Keys, counts: Keys) -> Floats:
     """(steps, N, numbers), from 0 up to but not including 1."""
-
-    if len(keys) > (rows := max(_CACHED_NUMBERS // (counts.size or 1), 1)):
-        numbers = np.empty((len(counts), len(keys), counts.shape[1]))
-        for first in range(0, len(keys), rows):
-            numbers[:, first : first + rows] = uniforms(keys[first : first + rows], counts)
-        return numbers
-    bits = mix(keys[:, None] + counts[:, None]) >> _SPARE_BITS
-    scaled: Floats = bits.view(np.int64) * _UNIT
-    return scaled
+    numbers = np.empty((len(counts), len(keys), counts.shape[1]))
+    rows = _CACHED_NUMBERS // (counts.size or 1) or 1
+    for first in range(0, len(keys), rows):
+        bits = mix(keys[first : first + rows, None] + counts[:, None])
+        bits >>= _SPARE_BITS
+        part = numbers[:, first : first + rows]
+        part[...] = bits.view(np.int64)
+        part *= _UNIT
+    return numbers
 
 
 class StepRng:

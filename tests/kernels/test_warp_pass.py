@@ -69,7 +69,8 @@ def test_an_elastic_warp_with_a_chain_and_moments(target):
     columns = {"lane.src": warp.planes.offsets(src.spec, src.starts())[:, ::-1]}
     for name, value in {"on": [[1, 0]], "p": [[[2, 3]]], "measure": [[1]]}.items():
         columns[f"lane.{name}"] = np.array(value)
-    args = WarpArgs(MATRICES, EXACT, elastic=Elastic(bends, to_grid, points))
+    padded = np.pad(points.reshape(4, -1, 3), [(0, 0), (0, 0), (0, 1)]).astype(np.float32)
+    args = WarpArgs(MATRICES, EXACT, elastic=Elastic(bends, to_grid, padded))
     warp((src, dst, as_batch(moments, "NCDHW")), columns, args)
     got = target.get(out)
     for n in range(4):

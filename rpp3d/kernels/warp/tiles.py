@@ -14,8 +14,8 @@ _STAGE_VOXEL_BYTES = 32
 _MOST_PARAMETERS = 32
 _CPU_TILE_BITS = (3, 5, 8)  # a row is one RUN of chain.h
 _MEASURED_TILE_BYTES = 8192  # keeps a block's moments under 1% of its results
-_ELASTIC_STEPS = 32  # the longer a thread's line, the more voxels share its sums of a spline
-_ELASTIC_BLENDED = 1
+# The longer a thread's line, the more voxels share its sums of a spline, or a stage's terms.
+_ELASTIC_STEPS, _COORDINATE_STEPS = 128, 32
 # By the source's fastest axis: the axes that the bits of a thread's number go to, from the lowest,
 # and those that threads would best step along.
 _ORDERS = {"W": ("WWWWHHHD", "DHW"), "H": ("HHHHWWWW", "DHW"), "D": ("DDDDWWWW", "HDW")}
@@ -36,6 +36,8 @@ def tiling(src: Spec, dst: Spec, interpolation: str, epilogue: Epilogue, bends: 
     most = min(8, _STAGE_VOXEL_BYTES // dst.dtype.size) if interleaved or not gpu else 4
     if gpu and measures and parameters > _MOST_PARAMETERS:
         most = min(most, _STAGE_VOXEL_BYTES // 2 // dst.dtype.size)
+    if gpu and interpolation == "exact" and epilogue.reads_coordinates and not interleaved:
+        most = 1  # lanes have no weights to share, and a stage's terms for a line need registers
     counts = (1,) if interpolation == "cubic" else range(1, most + 1)
     lanes = max(n for n in counts if not (dst.shape[:, 0] % n).any())
     if not gpu:
@@ -51,6 +53,8 @@ def tiling(src: Spec, dst: Spec, interpolation: str, epilogue: Epilogue, bends: 
     steps = STAGE_CELLS // 256 if staged else 16 if lanes == 1 else 8
     if bends and not staged:
         steps = _ELASTIC_STEPS
+    elif epilogue.reads_coordinates and not staged and lanes == 1:
+        steps = _COORDINATE_STEPS
     if measures and not staged:
         steps = max(steps, _MEASURED_TILE_BYTES // (256 * dst.dtype.size))
     step_bits = steps.bit_length() - 1
@@ -83,6 +87,4 @@ def tiling(src: Spec, dst: Spec, interpolation: str, epilogue: Epilogue, bends: 
     only_takes = interpolation == "exact" and lanes <= 2 and not staged
     macros["TAKEN"] = 8 if only_takes else 2 if words > 4 else 4
     macros["BLENDED"] = 1 + (words <= {"cubic": 0, "label": 2}.get(interpolation, 4))
-    if bends:
-        macros["BLENDED"] = min(macros["BLENDED"], _ELASTIC_BLENDED)
     return Tiling(lanes, sides, threads, macros, shared)

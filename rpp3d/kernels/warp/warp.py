@@ -28,7 +28,7 @@ class Elastic(NamedTuple):
 
     bends: Flags  # whether the sample has one
     to_grid: Floats  # (N,3,4), from an index of the result to the grid
-    points: Floats  # (N,D,H,W,3)
+    points: Floats  # float32 (N, points in C order, 4), of which the fourth is padding
 
 
 class WarpArgs(NamedTuple):
@@ -140,18 +140,16 @@ class Warp:
             own["box"] = args.box
         if args.field is not None:
             own["field"] = args.field
-        if args.elastic is not None and args.elastic.bends.any():
+        if args.elastic is not None and np.count_nonzero(args.elastic.bends):
             own["bends"], own["to_grid"], points = args.elastic
-            buffers = (*(*buffers, buffers[1])[:3], self._uploaded(points), *buffers[3:])
+            buffers = (
+                *(*buffers, buffers[1])[:3],
+                uploaded(self._dst, points.tobytes()),
+                *buffers[3:],
+            )
         if not self.planes.are_alike:  # otherwise all samples have as many jobs
             own = {name: values[self.planes.sample[:, 0]] for name, values in own.items()}
         self._launch.launch_with(columns | own, *buffers)
-
-    def _uploaded(self, points: Floats) -> Batch:
-        """The control points on the device, each padded to 16 bytes."""
-        padded = np.zeros((*points.shape[:-1], 4), np.float32)
-        padded[..., :3] = points
-        return uploaded(self._dst, padded.tobytes())
 
 
 def _can_join(src: Spec, lanes: int) -> bool:
