@@ -5,6 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import scipy.ndimage
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -12,6 +13,7 @@ import rpp3d
 from rpp3d import Pipeline
 from rpp3d import transforms as T
 from rpp3d.backends import registry
+from rpp3d.kernels.pointwise import stages
 
 from support.data import assert_same_bits, in_layout
 from support.replay import replay
@@ -181,6 +183,18 @@ def test_memory_is_the_result_and_one_spare():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert size < peak < 2.1 * size
+
+
+def test_one_step_may_hold_a_stage_and_then_a_stencil(target, monkeypatch):
+    blur = T.GaussianBlur._stages
+    monkeypatch.setattr(T.GaussianBlur, "_stages", lambda *given: [stages.MAGNITUDE, *blur(*given)])
+    pipe, x = Pipeline([T.GaussianBlur(1, p=0.5)], seed=0), images(6, 2, 5, 6, 7) - 20
+    draw = pipe.draw(x)
+    on = draw.steps[0][1]["on"]
+    blurred = scipy.ndimage.gaussian_filter(abs(x), (0, 0, 1, 1, 1), mode="mirror", truncate=3)
+    got = target.get(pipe.apply(draw, target.put(x)))
+    assert 0 < on.sum() < 6
+    np.testing.assert_allclose(got, np.where(on.reshape(-1, 1, 1, 1, 1), blurred, x), atol=1e-5)
 
 
 def test_a_function_of_the_users_own():

@@ -14,7 +14,7 @@ from rpp3d import Pipeline
 from rpp3d import transforms as T
 
 from support.data import assert_same_bits, in_layout, noise
-from support.replay import affine_matrix, replay, stretched, values_of
+from support.replay import affine_matrix, replay, spatial, stretched, values_of
 
 BORDERS = st.sampled_from(["constant", "constant", "edge", "reflect", "symmetric", "wrap"])
 FILLS = st.sampled_from([0, 0, 7, {"image": 3}])
@@ -146,6 +146,33 @@ def test_elastic_is_evaluated_inside_the_same_resample(target):
         at = np.where(flip["flags"], np.array([8, 9, 10]) - at.T, at.T) + crop["start"]
         expected = scipy.ndimage.map_coordinates(x[n, 0], at.T, order=1, mode="grid-constant")
         np.testing.assert_allclose(got[n, 0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    "later",
+    [T.RandomFlip(p=1), T.RandomRot90("DW", 1), T.RandomAffine(scale=1.3), T.RandomAffine(20)],
+    ids=["backwards", "across", "beyond-the-grid", "oblique"],
+)
+def test_lines_of_results_may_cross_the_elastic_grid_in_any_way(target, later, order):
+    shape, grid = np.array([70, 9, 40]), (9, 4, 12)
+    pipe, x = Pipeline([T.RandomElastic(3, grid), later], seed=0), smooth(1, 1, *shape)
+    given = target.put(x.copy(order))
+    got = target.get(pipe.apply(draw := pipe.draw(x), given))
+    assert "at most 1 pass" in pipe.explain(x)
+    elastic, values = values_of(draw, 0)
+    if isinstance(later, T.RandomAffine):
+        matrix = affine_matrix(values, shape, shape)
+        at = np.tensordot(matrix[:, :3], np.indices(shape), 1) + matrix[:, 3, None, None, None]
+    else:
+        at = spatial(later, values, np.indices(shape))
+    cells = [
+        np.clip(a / (n - 1), 0, 1) * (g - 3) + 1 for a, n, g in zip(at, shape, grid, strict=True)
+    ]
+    points = np.moveaxis(elastic["points"], -1, 0)
+    at = at + [scipy.ndimage.map_coordinates(p, cells, prefilter=False) for p in points]
+    expected = scipy.ndimage.map_coordinates(x[0, 0], at, order=1, mode="grid-constant")
+    np.testing.assert_allclose(got[0, 0], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(("axis", "plane"), [("D", (4, 3)), ("H", (2, 4)), ("W", (3, 2))])

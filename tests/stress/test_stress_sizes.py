@@ -261,6 +261,25 @@ def test_each_row_as_a_group(target, elements, form):
     assert_repeats(target, got, [16 * scores + 64] * 3, 0.51)
 
 
+def test_the_search_for_foreground_reaches_the_far_end(target, elements):
+    stress.require(target, 1.3 * elements)
+    label = repeated(target, np.zeros((1, PERIOD, HEIGHT, 67), "u1"), elements)
+    plain(label)[0, 0, -2, 5, 7] = 9
+    draw = Pipeline([T.RandomCrop(1, foreground=1)]).draw({"label": label})
+    assert draw.steps[0][1]["start"].tolist() == [[label.shape[2] - 2, 5, 7]]
+
+
+def test_a_lost_value_is_found_at_the_far_end(target, elements):
+    def negative_at_the_end(label):
+        plain(signed := rpp3d.scale_shift(label, dtype="int8"))[0, 0, -1, -1, -1] = -3
+        return signed
+
+    stress.require(target, 4.5 * elements)
+    label = repeated(target, np.zeros((1, PERIOD, HEIGHT, 67), "u1"), elements)
+    with pytest.raises(rpp3d.Error, match="the value -3"):
+        Pipeline([T.Lambda(negative_at_the_end, keys=["label"])])({"label": label})
+
+
 def test_noise_does_not_begin_again(target, elements):
     stress.require(target, 2.3 * elements)
     x = repeated(target, np.zeros((1, PERIOD, HEIGHT, 67), "u1"), elements)
