@@ -128,8 +128,7 @@ class Stitcher:
         if spec.allocator is not first.allocator:
             raise ArgumentTypeError(
                 f"patches are {spec.allocator.framework} arrays on {spec.allocator.device}; like "
-                "the "
-                f"first, they must be {first.allocator.framework} arrays on "
+                f"the first, they must be {first.allocator.framework} arrays on "
                 f"{first.allocator.device}"
             )
         expected = [int(first.shape[0, 0]), *self._size]

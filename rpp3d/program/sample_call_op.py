@@ -189,8 +189,7 @@ class _Answers:
         if (got := src.spec.shape[0, 0]) != (channels := dst.spec.shape[0, 0]):
             raise ArgumentError(
                 f"{key} has {got} channels in sample {samples[0]}, and must have {channels}: "
-                "images "
-                "keep theirs, and other volumes change theirs only in all samples alike"
+                "images keep theirs, and other volumes change theirs only in all samples alike"
             )
         if src.spec.dtype != (dtype := dst.spec.dtype) and not dtype.is_float:
             check_fit(src, key, dtype)
