@@ -50,7 +50,7 @@ DEVICE void collect(const Launch& launch, const Shared& shared, const Job& job, 
     typename Bits<sizeof(SRC)>::type last = 0;
     bool present = false, binary = true, full = false;
     u64 fault = 0;
-    each_voxel(launch.buffer[0], channel_of(job.plane, job.channel_stride, channel), begin, end, [&](SRC element) {
+    each_voxel(launch.buffer[0], channel_of(job.plane, job.channel_stride, channel), begin, end, [&](SRC element, i64 number) {
       const auto bits = bit_cast<decltype(last)>(element);
       if (bits == last) return;
       last = bits;
@@ -60,6 +60,8 @@ DEVICE void collect(const Launch& launch, const Shared& shared, const Job& job, 
       present = true;
       if (channel) return;
       if (IS_REAL<decltype(widen(element))> && x - round_down((f64)x) != 0) fault = key_of(element);
+      // Only the first of a run inserts its class, or all threads would contend for a few slots.
+      if (!RPP3D_CPU && number && key_of(load<SRC>(address_of(launch.buffer[0], job.plane, number - 1))) == key_of(element)) return;
       if (!full && !fault) full = !insert(launch, shared, job, key_of(element));
     });
     if (present && shared.channels > 1) set_once(launch.buffer[1] + job.present + 8 * channel, 1);
@@ -138,7 +140,7 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 
   const Address counts = launch.buffer[1] + job.counts;
   if (shared.phase == COUNT) {
     u32 own = 0;
-    each_voxel(launch.buffer[0], plane, begin, end, [&](SRC x) { own += key_of(x) == key; });
+    each_voxel(launch.buffer[0], plane, begin, end, [&](SRC x, i64) { own += key_of(x) == key; });
     const u64 total = scan_over_block(own).total;
     if (THREAD == 0) store(counts + 4 * (u64)block, (u32)total);
     return;

@@ -17,7 +17,7 @@ struct Job {
 DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 block) {
   const i64 begin = (i64)block * shared.block_voxels;
   f64 lost = 0;
-  each_voxel(launch.buffer[0], job.plane, begin, least<i64>(begin + shared.block_voxels, job.plane.voxels), [&](SRC element) {
+  each_voxel(launch.buffer[0], job.plane, begin, least<i64>(begin + shared.block_voxels, job.plane.voxels), [&](SRC element, i64) {
     const auto x = widen(element);
     const bool is_marker = (x < 0) & (x >= shared.lowest_marker) & ((f64)x == round_down((f64)x));
     if (widen(convert<SRC>(convert<DST>(element))) != x && !is_marker) lost = (f64)x;

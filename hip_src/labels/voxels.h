@@ -31,14 +31,15 @@ DEVICE Address address_of(Address buffer, const Plane& plane, u64 flat) {
   return buffer + plane.src + flat * plane.stride[0] + h * plane.stride[1] + w * plane.stride[2];
 }
 
-// Calls visit(x) for this thread's share of the voxels from `begin` to `end`, which are those of one block.
+// Calls visit(x, its number), in order, for this thread's share of the voxels from `begin` to `end`,
+// which are those of one block.
 template <class Visit> DEVICE void each_voxel(Address buffer, const Plane& plane, i64 begin, i64 end, Visit visit) {
 #if RPP3D_CPU
   while (begin < end) {
     const i64 count = STRIDED ? least<i64>(end - begin, plane.width - begin % plane.width) : end - begin;
     const Address at = address_of(buffer, plane, begin);
-    if (plane.stride[2] == sizeof(SRC)) for (i64 k = 0; k < count; ++k) visit(load<SRC>(at + k * sizeof(SRC)));
-    else for (i64 k = 0; k < count; ++k) visit(load<SRC>(at + k * plane.stride[2]));
+    if (plane.stride[2] == sizeof(SRC)) for (i64 k = 0; k < count; ++k) visit(load<SRC>(at + k * sizeof(SRC)), begin + k);
+    else for (i64 k = 0; k < count; ++k) visit(load<SRC>(at + k * plane.stride[2]), begin + k);
     begin += count;
   }
 #else
@@ -47,7 +48,10 @@ template <class Visit> DEVICE void each_voxel(Address buffer, const Plane& plane
   for (i32 first = THREAD; first < count; first += IN_FLIGHT * THREADS) {
     SRC x[IN_FLIGHT];
     UNROLL for (int k = 0; k < IN_FLIGHT; ++k) x[k] = load<SRC>(address_of(buffer, plane, begin + least<i32>(first + k * THREADS, count - 1)));
-    UNROLL for (int k = 0; k < IN_FLIGHT; ++k) if ((i32)(first + k * THREADS) < count) visit(x[k]);
+    ROLLED for (i32 next = first, left = IN_FLIGHT; left && next < count; next += THREADS, --left) {
+      visit(x[0], begin + next);
+      UNROLL for (int k = 1; k < IN_FLIGHT; ++k) x[k - 1] = x[k];
+    }
   }
 #endif
 }
