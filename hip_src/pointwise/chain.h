@@ -3,7 +3,7 @@
 //   REAL        the type of the arithmetic
 //   CHAIN       STAGE(number, function, first parameter, statistics it reads: 0, 1 or 2) for each
 //   PARAMETERS  of all stages
-//   SLOTS       statistics that are kept for each plane: one for each stage number
+//   SLOTS       statistics that are kept for each plane: one for each stage number; 0 if all are stencils
 //   MEASURE     whether the kernel can also take the Moments of its results
 //   WIDE        whether positions need 64 bits
 //

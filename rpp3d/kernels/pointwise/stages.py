@@ -146,5 +146,5 @@ def chain_macros(kinds: Sequence[Kind], real: str, included: int = -1) -> dict[s
         "REAL": real,
         "CHAIN": " ".join(calls),
         "PARAMETERS": max(first, 1),
-        "SLOTS": len(kinds),
+        "SLOTS": 0 if all(kind.stencil for kind in kinds) else len(kinds),
     }
