@@ -116,7 +116,8 @@ def test_the_list_of_arguments_has_the_markers_of_amds_headers(hip):
 
 def test_a_table_is_not_captured_in_a_graph(hip, state, monkeypatch):
     monkeypatch.setattr(state, "capturing", 1)
-    with pytest.raises(rpp3d.Error, match="captured in a graph"):
+    # A runtime cannot capture its default stream.
+    with hip.side_stream(), pytest.raises(rpp3d.Error, match="captured in a graph"):
         large_flip(hip, 0)
 
 
