@@ -1,5 +1,6 @@
 """Times cases and prints them as one table."""
 
+import gc
 import itertools
 import statistics
 import time
@@ -99,6 +100,7 @@ def report(cases: Iterable[Case], gpu: bool, with_peers: bool) -> list[Row]:
 
 def _measure(case: Case, gpu: bool, with_peers: bool) -> Row:
     case.check()
+    gc.collect()  # of what the check and the peers of earlier cases have left
     scale, peers, absent = 1e6 if gpu else 1e3, {}, {}
     copy = seconds(copy_call(case.moved, gpu), gpu) * scale
     ours = seconds(case.ours, gpu, case.mean_of) * scale
