@@ -13,8 +13,6 @@ from rpp3d.pipeline.argument import read_pipeline
 from rpp3d.pipeline.keys import worker_seed
 from rpp3d.pipeline.pipeline import Pipeline
 
-__all__ = ["Augmentd"]
-
 _transforms = need("monai.transforms")
 _MetaTensor = need("monai.data").MetaTensor
 
