@@ -12,6 +12,12 @@ from rpp3d.transforms.step import Step
 
 __all__ = ["brats", "nnunet", "unet3d"]
 
+_BRATS_REGIONS = {
+    "decathlon": [(2, 3), (1, 2, 3), 2],
+    **{str(year): [(1, 4), (1, 2, 4), 4] for year in range(2017, 2023)},
+    "2023": [(1, 3), (1, 2, 3), 3],
+}
+
 
 def nnunet(
     patch_size: Size = (128, 128, 128),
@@ -82,14 +88,21 @@ def unet3d(patch_size: Size = (128, 128, 128), **options: Any) -> Pipeline:
     return Pipeline(steps, **options)
 
 
-def brats(patch_size: Size = (144, 224, 224), **options: Any) -> Pipeline:
-    """The augmentation of MONAI's BraTS tutorial."""
+def brats(
+    patch_size: Size = (144, 224, 224), *, edition: int | str = "decathlon", **options: Any
+) -> Pipeline:
+    """The augmentation of MONAI's BraTS tutorial.
+
+    The label becomes tumour core, whole tumour and enhancing tumour. `edition` says how it numbers
+    those: it is "decathlon" for that challenge's Task01, or a year from 2017 to 2023.
+    """
+    regions = _BRATS_REGIONS[one_of(_BRATS_REGIONS)(str(edition), "edition")]
     steps = [
         T.RandomCrop(read_size(patch_size, "patch_size")),
         T.RandomFlip("DHW"),
         T.Normalize(nonzero=True),
         T.Brightness((0.9, 1.1)),
         T.Shift((-0.1, 0.1)),
-        T.Regions([(2, 3), (1, 2, 3), 2]),
+        T.Regions(regions),
     ]
     return Pipeline(steps, **options)

@@ -10,7 +10,9 @@
 //   ELASTIC        whether a B-spline of control points in buffer 3 may be added to the matrix
 //   DISPLACED      whether a field of FIELD values in buffer 3 is added to it
 //   SCALED         whether the matrix is a resize's diagonal, to be applied in float32 as torch does
+//   FILL_BY_PLANE  whether each plane's fill is a key of lowest.h in buffer 5
 #include "common/border.h"
+#include "common/lowest.h"
 #include "pointwise/chain.h"
 
 struct Shared {

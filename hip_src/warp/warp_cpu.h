@@ -41,9 +41,7 @@ ONCE void finish(const Launch& launch, const Job& job, const Lane& lane, const R
   if (measured) add_values(moments, x, count, lane.measure == 2);
 }
 
-DEVICE Taken take(const Shared& shared, Address box, const Tap& tap) {
-  return tap.real ? convert<Taken>(load<SRC>(box + tap.offset)) : fill_of<Taken>(shared);
-}
+DEVICE Taken take(Address box, const Tap& tap, Taken fill) { return tap.real ? convert<Taken>(load<SRC>(box + tap.offset)) : fill; }
 
 // A row of an exact map is a line of voxels, of which those from `begin` to `end` lie in the box.
 ONCE void copy_row(const Launch& launch, const Shared& shared, const Job& job, const WholeMap& map, const Row& row, Moments* moments) {
@@ -60,11 +58,12 @@ ONCE void copy_row(const Launch& launch, const Shared& shared, const Job& job, c
   if (begin >= end) begin = end = 0;
   _Pragma("GCC unroll 1") for (int l = 0; l < LANES; ++l) {
     const Address box = box_of(launch, job, job.lane[l]), at = box + offset;
+    const Taken fill = fill_of<Taken>(launch, shared, job.lane[l]);
     Taken values[RUN];
     auto copy = [&](i64 by) { for (i64 k = begin; k < end; ++k) values[k] = convert<Taken>(load<SRC>(at + k * by)); };
     auto extend = [&](int low, int high) {
-      if (shared.border == CONSTANT || shared.border == HARD) for (int k = low; k < high; ++k) values[k] = fill_of<Taken>(shared);
-      else for (int k = low; k < high; ++k) values[k] = take(shared, box, tap_at(shared, job, map({{row.first.at[0], row.first.at[1], row.first.at[2] + k}})));
+      if (shared.border == CONSTANT || shared.border == HARD) for (int k = low; k < high; ++k) values[k] = fill;
+      else for (int k = low; k < high; ++k) values[k] = take(box, tap_at(shared, job, map({{row.first.at[0], row.first.at[1], row.first.at[2] + k}})), fill);
     };
     if (begin < end && -CACHE_LINE < step && step < CACHE_LINE) prefetch(at + ahead + begin * step, at + ahead + (end - 1) * step);
     if (step == (i64)sizeof(SRC)) copy(sizeof(SRC));
@@ -99,8 +98,9 @@ DEVICE void take_row(const Launch& launch, const Shared& shared, const Job& job,
   EACH_VALUE taps[k] = tap_at(shared, job, {{index[0][k], index[1][k], index[2][k]}});
   for (int l = 0; l < LANES; ++l) {
     const Address box = box_of(launch, job, job.lane[l]);
+    const Taken fill = fill_of<Taken>(launch, shared, job.lane[l]);
     Taken values[RUN];
-    EACH_VALUE values[k] = take(shared, box, taps[k]);
+    EACH_VALUE values[k] = take(box, taps[k], fill);
     finish(launch, job, job.lane[l], row, values, moments[l]);
   }
 }
@@ -196,12 +196,13 @@ DEVICE void interpolate_row(const Launch& launch, const Shared& shared, const Jo
   }
   T values[LANES][RUN];
   for (int l = 0; l < LANES; ++l) interpolate_inner(job, box_of(launch, job, job.lane[l]), s, begin, end, values[l]);
-  const T fill = fill_of<T>(shared);
+  T fills[LANES];
+  for (int l = 0; l < LANES; ++l) fills[l] = fill_of<T>(launch, shared, job.lane[l]);
   if (inner < count) EACH_VALUE {
     if (s.inner[k]) continue;
     T results[LANES];
     if (!s.outside[k]) interpolate_anywhere(launch, shared, job, results, {{s.index[0][k], s.part[0][k]}, {s.index[1][k], s.part[1][k]}, {s.index[2][k], s.part[2][k]}});
-    UNROLL for (int l = 0; l < LANES; ++l) values[l][k] = s.outside[k] ? fill : results[l];
+    UNROLL for (int l = 0; l < LANES; ++l) values[l][k] = s.outside[k] ? fills[l] : results[l];
   }
   for (int l = 0; l < LANES; ++l) finish(launch, job, job.lane[l], row, values[l], moments[l]);
 }

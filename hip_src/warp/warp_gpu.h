@@ -168,7 +168,7 @@ DEVICE void take_line(const Launch& launch, const Shared& shared, const Job& job
     EACH_VALUE if (taps[k] != FILLED) loaded[k] = load_lanes(box, taps[k]);
     UNROLL for (int l = 0; l < LANES; ++l) {
       Taken values[SIZE];
-      EACH_VALUE values[k] = taps[k] != FILLED ? convert<Taken>(loaded[k].at[l]) : fill_of<Taken>(shared);
+      EACH_VALUE values[k] = taps[k] != FILLED ? convert<Taken>(loaded[k].at[l]) : fill_of<Taken>(launch, shared, job.lane[l]);
       finish(launch, shared, job, l, line, begin, values, sums[l]);
     }
   }

@@ -14,7 +14,8 @@ typedef Either<(SLOTS > 0 && INTERPOLATION != LABEL && !SAME<SRC, DST>), Real, D
 // What the interpolation works on, and gives.
 typedef Either<INTERPOLATION == LINEAR || INTERPOLATION == CUBIC, Real, Taken>::type Value;
 
-template <class T> DEVICE T fill_of(const Shared& shared) {
+template <class T> DEVICE T fill_of(const Launch& launch, const Shared& shared, const Lane& lane) {
+  if (FILL_BY_PLANE) return convert<T>(lowest_of_key(load<u64>(launch.buffer[5] + 8 * (u64)lane.plane)));
   return convert<T>(bit_cast<DST>((typename Bits<sizeof(DST)>::type)shared.fill));
 }
 
@@ -174,19 +175,19 @@ template <bool INNER, class T> DEVICE T interpolate(Address box, const Taps (&ta
 // Each lane's value at a position whose neighbours may lie beyond the box.
 template <class T>
 DEVICE void interpolate_anywhere(const Launch& launch, const Shared& shared, const Job& job, T (&results)[LANES], const Split (&x)[3]) {
-  const T fill = fill_of<T>(shared);
+  const auto fill = [&](int lane) { return fill_of<T>(launch, shared, job.lane[lane]); };
   bool outside = false;
   UNROLL for (int a = 0; a < 3; ++a) outside |= is_outside(x[a], job.box[1][a], shared.border);
-  UNROLL for (int l = 0; l < LANES; ++l) results[l] = fill;
+  UNROLL for (int l = 0; l < LANES; ++l) results[l] = fill(l);
   if (outside) return;
   Taps taps[3];
   UNROLL for (int a = 0; a < 3; ++a) taps[a] = border_taps(x[a], job.src_stride[a], job.box[1][a], shared.border);
   if (!RPP3D_CPU && INTERPOLATION == LINEAR && LANES <= 4) {  // few enough to have all loads in flight
-    UNROLL for (int l = 0; l < LANES; ++l) results[l] = interpolate<false>(box_of(launch, job, job.lane[l]), taps, fill);
+    UNROLL for (int l = 0; l < LANES; ++l) results[l] = interpolate<false>(box_of(launch, job, job.lane[l]), taps, fill(l));
     return;
   }
   ROLLED for (int lane = 0; lane < LANES; ++lane) {
     UNROLL for (int l = 1; l < LANES; ++l) results[l - 1] = results[l];
-    results[LANES - 1] = interpolate<false>(box_of(launch, job, job.lane[lane]), taps, fill);
+    results[LANES - 1] = interpolate<false>(box_of(launch, job, job.lane[lane]), taps, fill(lane));
   }
 }

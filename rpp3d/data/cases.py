@@ -78,6 +78,7 @@ class Case:
         self.shape = first.shape[1:]
         self.spacing: Floats | None = None
         self.orientation: tuple[int, ...] | None = None
+        self.affine: Floats | None = None
         if placed:
             self.set_affine(placed[0].affine)
         self.nbytes = sum(scan.nbytes for scan in self.scans.values())
@@ -88,6 +89,7 @@ class Case:
 
     def set_affine(self, affine: Floats) -> None:
         self.spacing, self.orientation = np.linalg.norm(affine[:3, :3], axis=0), orientation(affine)
+        self.affine = affine
 
     def prepare(self, needs: Needs, device: Host) -> None:
         with self._lock:

@@ -112,4 +112,5 @@ def _grid(cases: list[Case]) -> GridInfo:
     if cases[0].spacing is None:
         return GridInfo(shapes)
     spacing, order = zip(*((case.spacing, case.orientation) for case in cases), strict=True)
-    return GridInfo(shapes, np.array(spacing), np.array(order))
+    affines = np.array([case.affine for case in cases])
+    return GridInfo(shapes, np.array(spacing), np.array(order), affine=affines)

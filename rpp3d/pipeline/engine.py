@@ -1,10 +1,10 @@
 """The working parts of a pipeline, which the facade and the loader share."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from rpp3d.errors import ArgumentError
+from rpp3d.errors import ArgumentError, unknown
 from rpp3d.geometry.dtypes import as_dtype
 from rpp3d.pipeline.foreground import ForegroundSource, from_batch, from_locations, nowhere
 from rpp3d.pipeline.inputs import (
@@ -20,6 +20,7 @@ from rpp3d.pipeline.volumes import reframing
 from rpp3d.program.drawn import DrawBlock, DrawnBatch, GridInfo
 from rpp3d.program.measure import Measurement
 from rpp3d.program.ops import Value, follow, roles_of
+from rpp3d.program.options import ProgramOptions
 from rpp3d.program.planner import Others
 from rpp3d.program.roles import ROLES, Role
 from rpp3d.program.runner import Runner
@@ -41,12 +42,11 @@ class Engine:
         self.roles: dict[str, Role | None] = {key: ROLES.get(name) for key, name in names.items()}
         self.ops = tuple(node.op for node in self.nodes if node.op)
         self.sampler = Sampler(self.nodes)
-        dtype = options["dtype"] and as_dtype(options["dtype"])
-        self.runner = Runner(self.ops, options["fuse"], dtype)
         # This also refuses keys that no batch could have.
         values = {key: Value(role, 1, key) for key, role in self.roles.items() if role}
         after = roles_of(follow(self.ops, values)[1])
         self.result_roles = {**self.roles, **after}
+        self.runner = Runner(self.ops, _program_options(options, after))
         self.measurements = {n: Measurement(self.ops, n, after) for n in self.sampler.measuring}
         self._calls_by_sample = any(isinstance(op, SampleCallOp) for op in self.ops)
 
@@ -78,3 +78,16 @@ class Engine:
         if others:
             values = changed_values(before, others, inputs.form.is_single) | values
         return outputs(inputs, values, reframe)
+
+
+def _program_options(options: Mapping[str, Any], volumes: Collection[str]) -> ProgramOptions:
+    given = options["dtype"]
+    by_key = given if isinstance(given, Mapping) else {}
+    if stray := by_key.keys() - volumes:
+        raise ArgumentError(f"dtype: {unknown('volume', min(stray), volumes)}")
+    return ProgramOptions(
+        options["fuse"],
+        as_dtype(given) if isinstance(given, str) else None,
+        tuple((key, as_dtype(name)) for key, name in by_key.items()),
+        options["label_interpolation"],
+    )

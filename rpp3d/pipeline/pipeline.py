@@ -1,5 +1,6 @@
 """The public face of pipelines."""
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -23,19 +24,21 @@ from rpp3d.pipeline.volumes import reframing
 from rpp3d.program.drawn import DrawBlock, DrawnBatch, GridInfo
 from rpp3d.program.explain import explain
 from rpp3d.program.ops import roles_of
-from rpp3d.program.roles import fill_for
 from rpp3d.transforms import fields
 from rpp3d.transforms.control import read_step
 from rpp3d.transforms.step import Step
 
 _VERSION = 1
+_read_label_interpolation = fields.one_of(("label", "nearest"))
 
 
 class Pipeline:
     """Steps from `rpp3d.transforms`, run in as few passes over memory as their maths allows.
 
-    `roles` maps keys of the batch to "image", "label", "map", or None to let a volume through.
-    `dtype` is that of the resulting images. With `fuse=False` each intensity step runs alone.
+    `roles` maps keys of the batch to "image", "label", "map", "vectors", "points", "boxes", or None
+    to let a volume through. `dtype` is that of the resulting images, or a mapping from any volumes'
+    keys. With `fuse=False` each intensity step runs alone. Labels are resampled by a vote, or with
+    `label_interpolation="nearest"` by their nearest voxel, which keeps thin structures.
     """
 
     def __init__(
@@ -47,6 +50,7 @@ class Pipeline:
         layout: str = "NCDHW",
         dtype: Any = None,
         fuse: bool = True,
+        label_interpolation: str = "label",
     ) -> None:
         if not isinstance(steps, list | tuple):
             raise ArgumentTypeError(f"steps is {steps!r}; expected a list")
@@ -55,9 +59,12 @@ class Pipeline:
         self._options: dict[str, Any] = {
             "seed": None if seed is None else integer(seed, "seed"),
             "layout": layout,
-            "dtype": None if dtype is None else as_dtype(dtype).name,
+            "dtype": _read_dtype(dtype),
             "fuse": fields.flag(fuse, "fuse"),
             "roles": fields.read_roles(roles or {}, "roles"),
+            "label_interpolation": _read_label_interpolation(
+                label_interpolation, "label_interpolation"
+            ),
         }
         self._engine = Engine(self._steps, self._options)
         self._keys, self._lookahead = KeySource(self._options["seed"]), Lookahead()
@@ -69,7 +76,7 @@ class Pipeline:
     @property
     def options(self) -> dict[str, Any]:
         """The keyword arguments, so that `Pipeline(pipe.steps, **pipe.options)` is a fresh copy."""
-        return {**self._options, "roles": dict(self._options["roles"])}
+        return copy.deepcopy(self._options)
 
     def __call__(
         self,
@@ -141,9 +148,12 @@ class Pipeline:
         drawn = engine.sampler.replay(read_draw(draw), {})
         inputs = read_inputs(batch, engine.result_roles, engine.layout, ())
         _check_shapes(inputs.form, drawn.samples, drawn.grids[-1].shape, "leads to")
-        swaps, fill = fields.swaps(swap_channels, "swap_channels"), fields.fills(fill, "fill")
+        swaps, fill = (
+            fields.swaps(swap_channels, "swap_channels"),
+            fields.numeric_fills(fill, "fill"),
+        )
         volumes = {
-            key: engine.runner.invert(drawn, inputs.batches[key], role, fill_for(fill, role), swaps)
+            key: engine.runner.invert(drawn, inputs.batches[key], role, role.fill(fill), swaps)
             for key, role in inputs.form.roles
         }
         results = as_given(inputs, volumes, {})
@@ -253,6 +263,15 @@ class Pipeline:
             return cls.from_dict(storage.read_toml(file))
 
 
+def _read_dtype(dtype: Any) -> str | dict[str, str] | None:
+    if not isinstance(dtype, Mapping):
+        return None if dtype is None else as_dtype(dtype).name
+    return {
+        fields.text(key, "a key of dtype"): as_dtype(value, f"dtype[{key!r}]").name
+        for key, value in dtype.items()
+    }
+
+
 def _as_path(path: Any) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentTypeError(f"path is {path!r}; expected the name of a file")
@@ -265,7 +284,8 @@ def _grid(inputs: Inputs, spacing: Any) -> GridInfo:
     rows = read_spacing(spacing, form.samples)
     if rows is None and frames:
         rows = frames.spacing
-    return GridInfo(form.shape, rows, frames and frames.orientation, form.channels or 1)
+    grid = GridInfo(form.shape, rows, None, form.channels or 1)
+    return grid._replace(orientation=frames.orientation, affine=frames.affines) if frames else grid
 
 
 def _check_shapes(form: InputForm, count: int, shapes: Ints, verb: str) -> None:

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rpp3d.errors import ArgumentError, Error
-from rpp3d.geometry.parameters import Flags
+from rpp3d.geometry.parameters import Flags, Ints
 from rpp3d.pipeline.draw import Draw
 from rpp3d.pipeline.foreground import ForegroundSource, locate, nowhere
+from rpp3d.pipeline.volumes import reframing
 from rpp3d.program.drawn import IDENTITY, DrawnBatch, GridInfo, Move, StepParams, folded
-from rpp3d.program.ops import Op, ResampleOp, StageOp
+from rpp3d.program.ops import Frame, Op, ResampleOp, StageOp
 from rpp3d.seeds import Keys
 from rpp3d.transforms.rng import ConstantRng, StepRng, counters, example_rng, uniforms
 from rpp3d.transforms.step import Step
@@ -55,6 +56,11 @@ class Sampler:
         self._counters = counters(np.arange(len(nodes)), 0, _FIRST_NUMBERS)
         self._chances = np.array([node.step._chance for node in nodes]).reshape(-1, 1)
         self._moves = [node.op.move if isinstance(node.op, ResampleOp) else None for node in nodes]
+        self._reorienting = {
+            index
+            for index, node in enumerate(nodes)
+            if isinstance(op := node.op, ResampleOp) and op.swaps_axes and op.frame is Frame.FOLLOWS
+        }
         self.measuring = [index for index, node in enumerate(nodes) if node.step._measures]
 
     def draw(
@@ -87,16 +93,25 @@ class Sampler:
                 grid = grid._replace(channels=own)
             elif index in self.measuring:
                 grid = grid._replace(foreground=functools.partial(locate, source, drawn))
+            if node.step._reads_affine:
+                grid = self._with_affine(grid, drawn)
             return {"on": on, **node.step._draw(StepRng(keys, index, first[index], 1), grid)}
 
         return self._walk(len(keys), grid, params)
+
+    def _with_affine(self, grid: GridInfo, drawn: DrawnBatch) -> GridInfo:
+        """Gives a grid the affine that the steps so far have left."""
+        if (first := drawn.grids[0].affine) is None:
+            return grid
+        earlier = [node.op for node in self._nodes[: len(drawn.params)] if node.op]
+        return grid._replace(affine=first @ reframing(earlier, drawn))
 
     def is_random(self, grid: GridInfo, channels: Mapping[int, int]) -> bool:
         """Whether two calls could draw differently, which the lowest and highest numbers show."""
 
         def drawn_with(number: float) -> Draw:
-            def params(index: int, node: Node, grid: GridInfo, _: DrawnBatch) -> StepParams:
-                own = grid._replace(channels=channels.get(index) or 1)
+            def params(index: int, node: Node, grid: GridInfo, drawn: DrawnBatch) -> StepParams:
+                own = self._with_affine(grid._replace(channels=channels.get(index) or 1), drawn)
                 if number >= node.step._chance:
                     return {}
                 return {"on": np.ones(1, bool), **node.step._draw(ConstantRng(number), own)}
@@ -128,7 +143,7 @@ class Sampler:
             ):
                 return {}
             any_grid = grid._replace(
-                orientation=np.arange(3)[None], channels=channels.get(index, 1)
+                orientation=np.arange(3)[None], affine=IDENTITY, channels=channels.get(index, 1)
             )
             like = {"on": np.ones(count, bool), **node.step._draw(example_rng(count), any_grid)}
             if given.keys() != like.keys():
@@ -161,7 +176,9 @@ class Sampler:
                     move = mover(own, grid)
                     if not node.is_certain:
                         move = _only_where(own["on"], move, grid)
-                    grid = GridInfo(folded(move.shape), move.spacing, *grid[2:])
+                    grid = GridInfo(folded(move.shape), move.spacing, *grid[2:4])
+                    if index in self._reorienting and grid.orientation is not None:
+                        grid = grid._replace(orientation=_reoriented(grid.orientation, move))
             except Error as error:
                 raise type(error)(f"{node.name}: {error}") from None
             drawn.params.append(own)
@@ -186,6 +203,11 @@ def _checked(name: str, given: NDArray[Any], like: NDArray[Any]) -> NDArray[Any]
     if not np.isfinite(given).all():
         raise ArgumentError(f"the draw's {name} is not finite")
     return given.astype(like.dtype)
+
+
+def _reoriented(orientation: Ints, move: Move) -> Ints:
+    """The axes along which the anatomy runs after a move that the affine follows."""
+    return np.take_along_axis(abs(move.matrix[:, :3, :3]).argmax(axis=2), orientation, 1)
 
 
 def _only_where(on: Flags, move: Move, grid: GridInfo) -> Move:

@@ -26,6 +26,7 @@ DEFAULTS: dict[str, Any] = {
     "dtype": None,
     "fuse": True,
     "roles": {},
+    "label_interpolation": "label",
 }
 
 

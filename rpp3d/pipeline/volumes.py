@@ -82,7 +82,7 @@ def reframing(ops: Sequence[Op], drawn: DrawnBatch) -> Floats:
 def _respacing(so_far: Floats, first: GridInfo, now: GridInfo) -> Floats:
     """Gives the affine the voxel sizes that quarter turns have moved to other axes, if any."""
     spacings: Any = first.spacing, now.spacing
-    scale = spacings[1] / (spacings[0] * so_far.diagonal(0, 1, 2)[:, :3])
+    scale = spacings[1] / np.linalg.norm(spacings[0][:, :, None] * so_far[:, :3, :3], axis=1)
     return IDENTITY if np.allclose(scale, 1, 1e-9, 0) else axis_map(scale, (scale - 1) / 2)
 
 

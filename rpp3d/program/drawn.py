@@ -26,6 +26,7 @@ class GridInfo(NamedTuple):
     # For some samples, two uniform numbers for each, and a count of components or None: a voxel of
     # a class as (1,3), or the first and last of a component's box as (2,3), or None if it has none.
     foreground: Callable[[list[int], Floats, int | None], list[Floats | None]] | None = None
+    affine: Floats | None = None  # (N,4,4); only the first grid has it, and a step that reads it
 
 
 class Move(NamedTuple):
@@ -44,6 +45,14 @@ def axis_map(scale: Any, offset: Any) -> Floats:
         matrix.reshape(-1, 16)[:, :15:5] = scale
     matrix[:, :3, 3] = offset
     return matrix
+
+
+def turning_move(linear: Ints, grid: GridInfo) -> Move:
+    """The move that swaps and reverses axes by (N,3,3) matrices of 0, 1 and −1."""
+    matrix = axis_map(None, (linear < 0).any(axis=2) * (grid.shape - 1))
+    matrix[:, :3, :3] = linear
+    spacing = None if grid.spacing is None else (grid.spacing[:, None] @ abs(linear))[:, 0]
+    return Move(matrix, (grid.shape[:, None] @ abs(linear))[:, 0], spacing)
 
 
 def centre_cut(shape: Ints, size: Ints) -> Ints:

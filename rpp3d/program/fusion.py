@@ -30,7 +30,7 @@ def fuse(ops: Sequence[Op], outside: Collection[int], shares_passes: bool) -> Fu
             continue
         for op in run:
             group = fused[-1] if fused and shares_passes else None
-            if not isinstance(op, StageOp):
+            if not isinstance(op, StageOp) or op.runs_alone:
                 fused.append(op)
             elif isinstance(group, Group) and _has_room(group, op):
                 group.stage_ops.append(op)
@@ -54,6 +54,8 @@ def _move_earlier(group: Group, run: list[ResampleOp], outside: Collection[int])
     Flips can pass stages that know a voxel's position, since those can count from the far end.
     Other moves of whole voxels within the volume can pass stages that know nothing but its value.
     """
+    if group.spatial_map and group.spatial_map.antialias:
+        return False
     if all(op.is_local for op in group.stage_ops):
         if any(op.index in outside or not op.is_exact for op in run):
             return False
@@ -68,6 +70,10 @@ def _move_earlier(group: Group, run: list[ResampleOp], outside: Collection[int])
 
 
 def _has_room(group: Group, op: StageOp) -> bool:
+    if group.spatial_map and group.spatial_map.antialias:
+        return False
+    if any(getattr(kind, "begins_chain", False) for kind in op.kinds):
+        return False
     kinds = [kind for own in (*group.stage_ops, op) for kind in own.kinds]
     if len(kinds) > _MAX_STAGES or sum(kind.parameters for kind in kinds) > _MAX_PARAMETERS:
         return False
@@ -82,9 +88,12 @@ def interpolated_runs(fusion: Fusion) -> list[list[int]]:
     """The ops of each map, up to its last that interpolates.
 
     Copies give the same however they are grouped, so fusions that agree in this give the same.
+    Only a fill with the minimum tells what a copy began from, so its map counts whole.
     """
     runs = (
-        list(itertools.dropwhile(lambda op: op.is_exact, reversed(spatial_map.ops)))
+        spatial_map.ops
+        if spatial_map.fills_with_minimum
+        else list(itertools.dropwhile(lambda op: op.is_exact, reversed(spatial_map.ops)))
         for spatial_map in maps_of(fusion)
     )
     return [[op.index for op in run] for run in runs if run]

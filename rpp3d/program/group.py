@@ -14,10 +14,14 @@ from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import Flags, Ints, integers
 from rpp3d.kernels.copy.gather import Padding, gather
 from rpp3d.kernels.elements import fill_pattern
+from rpp3d.kernels.labels.bounds import lowest_keys, lowest_values
 from rpp3d.kernels.labels.lookup import relabeller
 from rpp3d.kernels.pointwise.stages import Stage
+from rpp3d.kernels.scratch import uploaded
+from rpp3d.kernels.warp.antialias import RADII
 from rpp3d.kernels.warp.axis_order import axis_order_differs, c_order_pays
 from rpp3d.kernels.warp.warp import WarpArgs
+from rpp3d.program.antialias import plan_antialias
 from rpp3d.program.buffers import result_like
 from rpp3d.program.chain import Chain, ChainValues, plan_chain
 from rpp3d.program.drawn import DrawBlock
@@ -25,7 +29,7 @@ from rpp3d.program.explain import chain_words, map_words, sized
 from rpp3d.program.maps import SpatialMap, exchanges, label_swaps, mirrored
 from rpp3d.program.ops import ResampleOp, StageOp, Swaps, keys_with
 from rpp3d.program.planner import C_ORDER, Planner, State
-from rpp3d.program.roles import IMAGE, LABEL
+from rpp3d.program.roles import IMAGE, LABEL, MINIMUM
 from rpp3d.program.schedule import ChainForm
 
 _AXIS_BITS = np.array([[1], [2], [4]])
@@ -75,7 +79,7 @@ class Group:
         return riders
 
     def _plan_volume(self, key: str, riders: list[_Rider], planner: Planner) -> None:
-        slot, spatial_map = planner.slots[key], self.spatial_map
+        slot, spatial_map, options = planner.slots[key], self.spatial_map, planner.context.options
         images = keys_with(IMAGE, planner.roles)
         form = ChainForm(
             tuple(kind for rider in riders for kind in rider.op.kinds),
@@ -84,7 +88,8 @@ class Group:
             mirrored=bool(self.late_flips and riders),
             first_channel=_channels_of(key, images, planner).start if riders else 0,
         )
-        fill = spatial_map.fills[slot.role] if spatial_map else 0
+        given = spatial_map.fills[slot.role] if spatial_map else 0
+        fill, is_lowest = (0, True) if isinstance(given, str) else (given, False)
         result = self._result(key, form, fill, planner)
         src, dst = slot.spec, result.spec
         if slot.role is LABEL and fill < 0:
@@ -93,24 +98,30 @@ class Group:
             planner.write(key, [], result, lambda *_: None)
             return
         if spatial_map:
-            pattern = fill_pattern(fill, dst.dtype)
+            pattern = None if is_lowest else fill_pattern(fill, dst.dtype)
+            how = spatial_map.interpolation_of(key, slot.role, options.label_interpolation)
+            if spatial_map.antialias and how in RADII:
+                plan_antialias(key, spatial_map.ops[0].name, how, result, planner)
+                return
             if not riders and self._plan_gather(key, spatial_map, result, pattern, planner):
                 return
-            how = spatial_map.interpolation and slot.role.interpolation(spatial_map.interpolation)
-            form = form._replace(
-                warp=(how or "exact", spatial_map.kernel_border, pattern, spatial_map.grid)
-            )
+            form = form._replace(warp=(how, spatial_map.kernel_border, pattern, spatial_map.grid))
         chain = plan_chain(dst, src, form)
         bind = functools.partial(self._bind, chain, riders, dst)
         unchanged = None if riders else chain.bind([])[0]
+        are_known = planner.outline.is_windowed and planner.position == 0
 
         def launch(src: Batch, dst: Batch, state: State) -> None:
             block, call = state.block, state.call
             warp = [warp_args(spatial_map, block)[call]] if spatial_map else []
+            if is_lowest:
+                warp[0] = warp[0]._replace(fills=_lowest(key, src, state, are_known))
             chain(src, dst, unchanged or block.once(bind, bind)[call], *warp)
 
         owners = [rider.op.name for rider in riders for _ in rider.op.kinds]
-        planner.write(key, chain_words(chain, spatial_map, owners, dst, planner), result, launch)
+        words = ["find each channel's minimum"] * (is_lowest and not are_known)
+        words += chain_words(chain, spatial_map, owners, dst, planner)
+        planner.write(key, words, result, launch)
 
     def _result(self, key: str, form: ChainForm, fill: float, planner: Planner) -> Blueprint:
         slot, spatial_map = planner.slots[key], self.spatial_map
@@ -118,7 +129,8 @@ class Group:
         if slot.role is IMAGE:
             later = planner.outline.fused[planner.position + 1 :]
             # Passes after the head read the result back, which must not be rounded before them.
-            if not (form.schedule.barriers or any(item.recomputes(key) for item in later)):
+            goes_on = planner.context.options.goes_on or any(op.recomputes(key) for op in later)
+            if not (form.schedule.barriers or goes_on):
                 dtype = slot.final
             elif spatial_map and spatial_map.is_exact and not form.kinds:
                 dtype = slot.spec.dtype
@@ -131,13 +143,19 @@ class Group:
         return result_like(slot.spec, dtype, own, is_list=is_list)
 
     def _plan_gather(
-        self, key: str, spatial_map: SpatialMap, result: Blueprint, fill: int, planner: Planner
+        self,
+        key: str,
+        spatial_map: SpatialMap,
+        result: Blueprint,
+        fill: int | None,
+        planner: Planner,
     ) -> bool:
         """Plans a plain copy, if the map is only flips and shifts by whole voxels."""
         src, dst, border = planner.slots[key].spec, result.spec, spatial_map.border
         is_first = not any(planner.outline.sizes[: planner.position])
         if (
             not spatial_map.is_exact
+            or fill is None
             or any(op.swaps_axes for op in spatial_map.ops)
             or src.dtype != dst.dtype
             # A padding copy knows no border but that of the whole array, and no other axis order.
@@ -207,6 +225,14 @@ def warp_args(spatial_map: SpatialMap, block: DrawBlock) -> list[WarpArgs]:
         block.tables[first] = list(map(args.of, block.by_call())) if block.calls > 1 else [args]
     found: list[WarpArgs] = block.tables[first]
     return found
+
+
+def _lowest(key: str, src: Batch, state: State, are_known: bool) -> Batch:
+    """The minima of a map's input. Whoever gives it only boxes has left those of the volumes."""
+    if not are_known:
+        return lowest_values(src)
+    rows = state.block.by_call()[state.call]
+    return uploaded(src.spec, lowest_keys(state.block.tables[MINIMUM, key][rows]))
 
 
 def _channels_of(key: str, keys: list[str], planner: Planner) -> slice:

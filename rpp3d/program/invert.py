@@ -20,12 +20,18 @@ from rpp3d.program.roles import LABEL, Role
 
 
 def invert(
-    fusion: Fusion, drawn: DrawnBatch, src: Batch, role: Role, fill: float, swaps: Swaps | None
+    fusion: Fusion,
+    drawn: DrawnBatch,
+    src: Batch,
+    role: Role,
+    how: str,
+    fill: float,
+    swaps: Swaps | None,
 ) -> Batch:
     """`swaps` names the channels that flips have exchanged."""
     src = readable(src)
     for spatial_map in reversed(maps_of(fusion)):
-        src = _undone(spatial_map, drawn, src, role, fill, swaps)
+        src = _undone(spatial_map, drawn, src, role, how, fill, swaps)
     return src
 
 
@@ -34,6 +40,7 @@ def _undone(
     drawn: DrawnBatch,
     src: Batch,
     role: Role,
+    how: str,
     fill: float,
     swaps: Swaps | None,
 ) -> Batch:
@@ -50,7 +57,7 @@ def _undone(
     channels = None
     if swaps and (role is not LABEL or count > 1):
         channels = _channels(drawn, {op: swaps for op in spatial_map.ops if op.is_flip}, count)
-    interpolation = "exact" if spatial_map.is_exact else role.interpolation("linear")
+    interpolation = "exact" if spatial_map.is_exact else how
     dst = _warped(src, result, back, interpolation, fill, channels)
     if (box := spatial_map.box(drawn)) is not None:  # what padding hid was cut too
         dst = _warped(dst, result, shifted_by(0, drawn.samples)._replace(box=box), "exact", fill)

@@ -11,7 +11,7 @@ from rpp3d.geometry.parameters import Flags, Floats, Ints
 from rpp3d.kernels.warp.warp import Elastic, WarpArgs
 from rpp3d.program.drawn import DrawnBatch, axis_map, compose
 from rpp3d.program.ops import ResampleOp, Swaps
-from rpp3d.program.roles import ROLES, Role, fill_for
+from rpp3d.program.roles import MINIMUM, ROLES, Role
 
 _INTERPOLATIONS = ("nearest", "linear", "cubic")
 _LARGEST_WHOLE = np.array([[[1.0, 1, 1, 2**29]] * 3])
@@ -21,7 +21,7 @@ _LARGEST_WHOLE = np.array([[[1.0, 1, 1, 2**29]] * 3])
 class SpatialMap:
     ops: list[ResampleOp] = field(default_factory=list)
     border: str | None = None  # of the ops that may read outside
-    fills: dict[Role, float] = field(default_factory=lambda: dict.fromkeys(ROLES.values(), 0))
+    fills: dict[Role, float | str] = field(default_factory=lambda: dict.fromkeys(ROLES.values(), 0))
     interpolation: str | None = None  # the highest that an op asks for
     padded: bool = False  # whether an op has made a border that later ones must see
     boxed: list[int] = field(default_factory=list)  # the ops that pad what a crop has left
@@ -49,10 +49,29 @@ class SpatialMap:
 
     @property
     def _is_cut(self) -> bool:
-        return any(op.fixes_size and op.is_exact for op in self.ops)
+        return any(op.cuts for op in self.ops)
+
+    @property
+    def antialias(self) -> bool:
+        return any(op.antialias for op in self.ops)
+
+    @property
+    def fills_with_minimum(self) -> bool:
+        return MINIMUM in self.fills.values()
+
+    def interpolation_of(self, key: str, role: Role, of_labels: str) -> str:
+        """The interpolation of one volume, or "exact" if only whole voxels move."""
+        if not self.interpolation:
+            return "exact"
+        if not any(key in op.by_key for op in self.ops):
+            return role.interpolation(self.interpolation, of_labels)
+        asked = (op.by_key.get(key) or op.interpolation or "nearest" for op in self.ops)
+        return max(asked, key=_INTERPOLATIONS.index)
 
     def accepts(self, op: ResampleOp, reads_outside: bool) -> bool:
         """Whether the op can join, with each border still meaning what it would in order."""
+        if self.ops and (op.antialias or self.antialias):
+            return False
         if op.stretches:
             return not self.padded and self.border in (None, "constant", "edge")
         if op.grid and self.grid:
@@ -132,10 +151,8 @@ class SpatialMap:
         return Elastic(params["on"], to_grid[:, :3], points)
 
 
-def _fills(op: ResampleOp) -> dict[Role, float]:
-    return {
-        role: fill_for(op.fill if op.border == "constant" else 0, role) for role in ROLES.values()
-    }
+def _fills(op: ResampleOp) -> dict[Role, float | str]:
+    return {role: role.fill(op.fill if op.border == "constant" else 0) for role in ROLES.values()}
 
 
 def snapped(matrices: Floats) -> WarpArgs:

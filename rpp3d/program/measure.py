@@ -6,6 +6,7 @@ from rpp3d.arrays.batch import Batch, as_batch
 from rpp3d.errors import ArgumentError
 from rpp3d.program.drawn import DrawnBatch
 from rpp3d.program.ops import Op, ResampleOp, Value, follow, keys_with, roles_of
+from rpp3d.program.options import ProgramOptions
 from rpp3d.program.planner import Others
 from rpp3d.program.roles import LABEL, Role
 from rpp3d.program.runner import Roles, Runner
@@ -31,7 +32,7 @@ class Measurement:
         self.since = max((op.index + 1 for op in changing if needs_all(op)), default=0)
         self.ops = [op for op in earlier if op.index < self.since]
         self.ops += [op for op in changing if op.index >= self.since and op.is_local]
-        self._runner = Runner(self.ops, True, None)
+        self._runner = Runner(self.ops, ProgramOptions())
 
     def label(
         self, roles: Roles, batches: Mapping[str, Batch], drawn: DrawnBatch, others: Others

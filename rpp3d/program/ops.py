@@ -5,7 +5,7 @@ Those that fuse are here. The ones that run alone are in the other files that en
 
 import enum
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,8 +97,11 @@ class ResampleOp(Op):
     border: str = "constant"
     fill: Fill = 0
     interpolation: str | None = None  # of images; None if it only ever moves whole voxels
+    by_key: Mapping[str, str] = field(default_factory=dict)  # interpolations, whatever the role
+    antialias: bool = False  # if so, it stretches, and is a map of its own
     frame: Frame = Frame.FOLLOWS
     fixes_size: bool = False
+    cuts: bool = False  # whether it copies a box, and may leave voxels behind
     stretches: bool = False  # whether it keeps the faces of the volume where they are
     swaps_axes: bool = False
     is_flip: bool = False  # if so, its parameter "flags" says along which axes
@@ -133,6 +136,7 @@ class StageOp(Op):
     lists_channels: bool = False  # whether the user gave a value for each channel
     takes_all_channels: bool = True  # if not, its parameter "channels" says which
     commutes_with_flip: bool = True  # given that its stages count positions from the far end
+    runs_alone: bool = False  # whether it plans its own passes, and joins no group
 
     @property
     def is_local(self) -> bool:

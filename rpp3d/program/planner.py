@@ -18,6 +18,7 @@ from rpp3d.kernels.labels.search import lost_value
 from rpp3d.program.buffers import result_like
 from rpp3d.program.chain import plan_chain
 from rpp3d.program.drawn import DrawBlock, Outline
+from rpp3d.program.options import ProgramOptions
 from rpp3d.program.roles import IMAGE, LABEL, Role
 from rpp3d.program.schedule import ChainForm
 
@@ -37,11 +38,12 @@ class Context(NamedTuple):
     """What all the Programs of one call have in common."""
 
     ops: tuple[Any, ...]
-    dtype: DType | None  # the pipeline's, for its images
+    options: ProgramOptions
     may_be_list: bool  # whether a list was given
 
     def final_dtype(self, key: str, role: Role, given: DType) -> DType:
-        return role.final_dtype(given, self.dtype, any(op.computes(key) for op in self.ops))
+        chosen = dict(self.options.dtypes).get(key, self.options.dtype)
+        return role.final_dtype(given, chosen, any(op.computes(key) for op in self.ops))
 
 
 # For each sample, the values of the keys that are not volumes. Outside code may change them.
@@ -73,7 +75,8 @@ class Program(NamedTuple):
     """
 
     passes: list[Pass]
-    rest: Callable[[], "Program"] | None = None
+    rest: Callable[[], "Program"] | None
+    slots: Mapping[str, Slot]  # the volumes after the passes
 
     def run(self, state: State) -> None:
         for run, _ in self.passes:
@@ -105,10 +108,11 @@ class Planner:
         while self.position < len(self.outline.fused):
             self.outline.fused[self.position].plan(self)
             if self.rest:
-                return Program(self.passes, self.rest)
+                return Program(self.passes, self.rest, self.slots)
             self.position += 1
-        self.convert_to_final()
-        return Program(self.passes)
+        if not self.context.options.goes_on:
+            self.convert_to_final()
+        return Program(self.passes, None, self.slots)
 
     def after_call(self, slots: Mapping[str, Slot]) -> Program:
         """The Program of the ops after the present one, for the volumes that a call has left."""
@@ -176,8 +180,9 @@ class Planner:
         self.write(key, [words], result, lambda src, dst, _: look_up(src, dst))
 
     def convert_to_final(self) -> None:
+        chosen = dict(self.context.options.dtypes)
         for key, slot in self.slots.items():
-            self.convert(key, slot.final)
+            self.convert(key, chosen.get(key, slot.final))
 
 
 def _check_fit(key: str, dtype: DType, lowest_marker: int, state: State) -> None:

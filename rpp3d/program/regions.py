@@ -53,7 +53,7 @@ def _boxes(
     A box ends either where the volume does or beyond the last voxel that is read, so a border at
     its faces gives what one at the volume's would.
     """
-    matrices, exact, box, elastic, _ = args
+    matrices, exact, box, elastic = args[:4]
     begin, end = (0 * shapes, shapes) if box is None else (box[:, 0], box.sum(axis=1))
     reach = matrices[:, :, :3] * (result - 1)
     low = matrices[:, :, 3] + np.minimum(reach, 0).sum(axis=2)

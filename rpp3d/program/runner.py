@@ -10,7 +10,6 @@ from rpp3d.arrays.batch import Batch, as_batch
 from rpp3d.arrays.results import allocate
 from rpp3d.arrays.spec import Spec, cached_on_spec
 from rpp3d.errors import ArgumentError
-from rpp3d.geometry.dtypes import DType
 from rpp3d.geometry.parameters import Ints
 from rpp3d.kernels.copy.gather import gather
 from rpp3d.program.buffers import result_like
@@ -19,6 +18,7 @@ from rpp3d.program.fusion import Fusion, fuse, interpolated_runs, maps_of
 from rpp3d.program.group import Group
 from rpp3d.program.invert import invert
 from rpp3d.program.ops import Op, ResampleOp
+from rpp3d.program.options import ProgramOptions
 from rpp3d.program.planner import Context, Others, Planner, Program, Slot, State
 from rpp3d.program.roles import Role
 
@@ -34,8 +34,8 @@ class Runner:
     result depends on its batch mates, samples that need different fusions run one by one.
     """
 
-    def __init__(self, ops: Sequence[Op], shares_passes: bool, dtype: DType | None) -> None:
-        self.ops, self._shares_passes, self.dtype = tuple(ops), shares_passes, dtype
+    def __init__(self, ops: Sequence[Op], options: ProgramOptions) -> None:
+        self.ops, self.options = tuple(ops), options
         spatial = [op for op in ops if isinstance(op, ResampleOp)]
         self._always_outside = frozenset(op.index for op in spatial if op.reads_outside is True)
         self._crops = [op for op in spatial if callable(op.reads_outside)]
@@ -45,7 +45,7 @@ class Runner:
         """The fusion in which these crops pad, and the grid that each of its maps ends on."""
         if pads not in self._fusions:
             padding = (op.index for op in itertools.compress(self._crops, pads))
-            fusion = fuse(self.ops, self._always_outside.union(padding), self._shares_passes)
+            fusion = fuse(self.ops, self._always_outside.union(padding), self.options.shares_passes)
             maps = (item.spatial_map if isinstance(item, Group) else None for item in fusion)
             ends = [None if found is None else found.ops[-1].index + 1 for found in maps]
             self._fusions.setdefault(pads, (fusion, ends))
@@ -113,10 +113,11 @@ class Runner:
             for key in scales[0]
         }
 
-    def invert(self, drawn: DrawnBatch, src: Batch, role: Role, fill: float, swaps: Any) -> Any:
+    def invert(self, drawn: DrawnBatch, src: Batch, role: Role, fill: Any, swaps: Any) -> Any:
         """The volume from before the spatial ops, as an array or a list."""
         if self._agree(drawn, self._pads(drawn), lambda f: [m.ops for m in maps_of(f)]):
-            return invert(self.outline(drawn).fused, drawn, src, role, fill, swaps).value
+            how = role.interpolation("linear", self.options.label_interpolation)
+            return invert(self.outline(drawn).fused, drawn, src, role, how, fill, swaps).value
         layout, samples = src.spec.layout, [slice(n, n + 1) for n in range(drawn.samples)]
         parts = [(drawn.of(rows), as_batch(src.value[rows], layout)) for rows in samples]
         return _joined([self.invert(*part, role, fill, swaps) for part in parts], layout)
@@ -127,12 +128,14 @@ def _program(first: Spec, runner: Runner, roles: Roles, outline: Outline, *other
     specs = (first, *others)
     for sizes in outline.sizes_from(0)[-1:]:
         _check_one_size(sizes, *specs)
-    context = Context(runner.ops, runner.dtype, any(spec.is_list for spec in specs))
-    slots = tuple(
-        (key, Slot(role, spec, context.final_dtype(key, role, spec.dtype)))
-        for (key, role), spec in zip(roles, specs, strict=True)
-    )
-    return Planner(outline, 0, slots, context).program()
+    context = Context(runner.ops, runner.options, any(spec.is_list for spec in specs))
+    carried, slots = {own.key: own for own in runner.options.carried}, []
+    for (key, role), spec in zip(roles, specs, strict=True):
+        _, given, negatives = carried.get(key, (key, spec.dtype, ()))
+        slots.append(
+            (key, Slot(role, spec, context.final_dtype(key, role, given), False, negatives))
+        )
+    return Planner(outline, 0, tuple(slots), context).program()
 
 
 def _check_one_size(sizes: Ints, *given: Spec) -> None:

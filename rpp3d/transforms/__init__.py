@@ -20,6 +20,7 @@ from rpp3d.transforms.intensity import (
 )
 from rpp3d.transforms.labels import DeepSupervision, MaskImage, Regions, RemapLabels
 from rpp3d.transforms.own import Apply, Pointwise
+from rpp3d.transforms.reorient import Reorient
 
 __all__ = [
     "Apply",
@@ -51,6 +52,7 @@ __all__ = [
     "RandomRot90",
     "Regions",
     "RemapLabels",
+    "Reorient",
     "Resample",
     "Resize",
     "RicianNoise",

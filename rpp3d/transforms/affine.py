@@ -10,8 +10,17 @@ from rpp3d.errors import ArgumentError
 from rpp3d.geometry.anatomy import ANATOMICAL, anatomical_names
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import Flags, Floats, Ints
+from rpp3d.geometry.units import MILLIMETRES, read_unit
 from rpp3d.program.domains import FINITE, NOT_NEGATIVE, POSITIVE, PROBABILITY
-from rpp3d.program.drawn import IDENTITY, GridInfo, Move, StepParams, axis_map, centre_cut
+from rpp3d.program.drawn import (
+    IDENTITY,
+    GridInfo,
+    Move,
+    StepParams,
+    axis_map,
+    centre_cut,
+    turning_move,
+)
 from rpp3d.program.ops import Frame, ResampleOp
 from rpp3d.transforms.boxes import Bordered, Size, read_interpolation, read_size
 from rpp3d.transforms.distributions import RandomByAxis, RandomByAxisReader, sample_axes
@@ -108,11 +117,7 @@ class RandomRot90(Spatial):
                 matrices, ((1, 0), (0, 1), (-1, 0), (0, -1)), strict=True
             ):
                 matrix[a, a], matrix[a, b], matrix[b, a], matrix[b, b] = cos, sin, -sin, cos
-        linear = turns[params["plane"] % len(turns), params["k"] % 4]
-        matrix = axis_map(None, (linear < 0).any(axis=2) * (grid.shape - 1))
-        matrix[:, :3, :3] = linear
-        spacing = None if grid.spacing is None else (grid.spacing[:, None] @ abs(linear))[:, 0]
-        return Move(matrix, (grid.shape[:, None] @ abs(linear))[:, 0], spacing)
+        return turning_move(turns[params["plane"] % len(turns), params["k"] % 4], grid)
 
     def _lower(self) -> ResampleOp:
         return ResampleOp(move=self._move, frame=Frame.STAYS, swaps_axes=True)
@@ -228,13 +233,17 @@ class RandomElastic(Bordered):
     """Displaces voxels by a cubic B-spline with `grid` control points along each axis.
 
     Each point moves by up to `magnitude` voxels along each axis, and no voxel moves further.
-    Nothing moves along an axis of one voxel.
+    With a `unit` such as "mm", `magnitude` is a length, and the batch needs a spacing. Nothing
+    moves along an axis of one voxel.
     """
 
     magnitude: RandomByAxis = setting(RandomByAxisReader(NOT_NEGATIVE))
     grid: Size = setting(triple(whole(4, 32)), default=7)
     p: float = setting(PROBABILITY, default=1, kw_only=True)
     interpolation: str = setting(read_interpolation, default="linear", kw_only=True)
+    unit: str = setting(
+        functools.partial(read_unit, others=("voxel",)), default="voxel", kw_only=True
+    )
 
     @property
     def _chance(self) -> float:
@@ -242,6 +251,12 @@ class RandomElastic(Bordered):
 
     def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
         magnitude = sample_axes(self.magnitude, rng, 0.0, False)
+        if self.unit != "voxel":
+            if grid.spacing is None:
+                raise ArgumentError(
+                    f"unit={self.unit!r} needs the input's spacing: pass Volumes, files or spacing="
+                )
+            magnitude = magnitude * MILLIMETRES[self.unit] / grid.spacing
         sides: Any = self.grid
         points = rng.uniform(*sides, 3)
         # As layers, so that NumPy's inner loop is longer than three.

@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rpp3d.errors import ArgumentError
+from rpp3d.errors import ArgumentError, warn
+from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import Flags, Floats, Ints
+from rpp3d.geometry.units import MILLIMETRES, read_unit
 from rpp3d.kernels.copy.gather import BORDERS
 from rpp3d.program.domains import POSITIVE, PROBABILITY
 from rpp3d.program.drawn import GridInfo, Move, StepParams, axis_map, centre_cut
 from rpp3d.program.ops import Frame, ResampleOp
-from rpp3d.transforms.fields import Numbers, fills, one_of, optional, triple, whole
+from rpp3d.program.roles import Fill
+from rpp3d.transforms.fields import Numbers, by_axis, fills, flag, one_of, optional, triple, whole
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
 from rpp3d.transforms.step import Spatial
@@ -22,11 +25,12 @@ from rpp3d.transforms.step import Spatial
 Size = int | Sequence[int] | NDArray[np.integer[Any]]
 read_size = triple(whole(1))
 read_interpolation = one_of(("nearest", "linear", "cubic"))
+_SUSPECT_FACTOR = 100  # voxels that grow by more than this suggest a mistaken unit
 
 
 class Bordered(Spatial, internal=True):
     border: str = setting(one_of(BORDERS), default="constant", kw_only=True)
-    fill: float | Mapping[str, float] = setting(fills, default=0, kw_only=True)
+    fill: Fill = setting(fills, default=0, kw_only=True)
 
     def _bordered_op(
         self, move: Callable[[StepParams, GridInfo], Move], **traits: Any
@@ -50,7 +54,7 @@ class _Crop(Bordered, abc.ABC, internal=True):
         return pads
 
     def _lower(self) -> ResampleOp:
-        return self._bordered_op(self._move, reads_outside=self._pads, fixes_size=True)
+        return self._bordered_op(self._move, reads_outside=self._pads, fixes_size=True, cuts=True)
 
 
 class CenterCrop(_Crop):
@@ -136,6 +140,11 @@ class Stretching(Spatial, internal=True):
     """Keeps the faces of the volume where they are, and clamps at the edge, as `resize` does."""
 
     interpolation: str = setting(read_interpolation, default="linear", kw_only=True)
+    antialias: bool = setting(flag, default=False, kw_only=True)
+
+    def _check(self) -> None:
+        if self.antialias and self.interpolation == "nearest":
+            raise ArgumentError("antialias mixes voxels, which interpolation 'nearest' must not")
 
     def _stretch(self, grid: GridInfo, shape: Ints) -> Move:
         scale = grid.shape / shape
@@ -145,30 +154,61 @@ class Stretching(Spatial, internal=True):
     def _stretching_op(
         self, move: Callable[[StepParams, GridInfo], Move], **traits: Any
     ) -> ResampleOp:
-        return ResampleOp(move=move, interpolation=self.interpolation, stretches=True, **traits)
+        traits |= {"interpolation": self.interpolation, "antialias": self.antialias}
+        return ResampleOp(move=move, stretches=True, **traits)
+
+
+def _or_present(wanted: Any, present: NDArray[Any], factor: float = 1) -> Any:
+    """Rows of the values that `by_axis` has read, with the present ones for axes left out."""
+    if not isinstance(wanted, Mapping):
+        return np.multiply([wanted], factor)
+    given = np.array([wanted.get(axis, 0) for axis in SPATIAL]) * factor
+    return np.where(given, given, present)
 
 
 class Resize(Stretching):
-    """Resamples to `size`."""
+    """Resamples to `size`. A mapping such as `{"H": 64, "W": 64}` leaves the other axes alone.
 
-    size: Size = setting(read_size)
+    With `antialias`, images and maps are smoothed along the axes that shrink, as by `rpp3d.resize`.
+
+    >>> rpp3d.Pipeline([Resize({"W": 2})])(np.array([[[0.0, 2, 4, 6]]])).tolist()
+    [[[1.0, 5.0]]]
+    """
+
+    size: Size | Mapping[str, int] = setting(by_axis(whole(1)))
 
     def _move(self, params: StepParams, grid: GridInfo) -> Move:
-        return self._stretch(grid, np.array([self.size]))
+        return self._stretch(grid, _or_present(self.size, grid.shape))
 
     def _lower(self) -> ResampleOp:
-        return self._stretching_op(self._move, fixes_size=True)
+        size: Any = self.size
+        return self._stretching_op(self._move, fixes_size=len(size) == 3)
 
 
 class Resample(Stretching):
-    """Resamples to the size whose voxels are nearest to `spacing`."""
+    """Resamples to the size whose voxels are nearest to `spacing`, which is given in `unit`.
 
-    spacing: Numbers = setting(triple(POSITIVE))
+    A mapping such as `{"H": 1, "W": 1}` leaves the other axes alone. With `antialias`, images and
+    maps are smoothed along the axes that shrink, as by `rpp3d.resize`.
+
+    >>> rpp3d.Pipeline([Resample({"W": 500}, unit="um")])(rpp3d.Volume(np.ones((2, 2, 2)))).spacing
+    (1.0, 1.0, 0.5)
+    """
+
+    spacing: Numbers | Mapping[str, float] = setting(by_axis(POSITIVE))
+    unit: str = setting(read_unit, default="mm", kw_only=True)
 
     def _move(self, params: StepParams, grid: GridInfo) -> Move:
         if grid.spacing is None:
             raise ArgumentError("it needs the input's spacing: pass Volumes, files or spacing=")
-        shape = np.rint(grid.shape * grid.spacing / self.spacing).clip(1, 2**40)
+        wanted = _or_present(self.spacing, grid.spacing, MILLIMETRES[self.unit])
+        if len(far := grid.spacing[(wanted > _SUSPECT_FACTOR * grid.spacing).any(axis=1)]):
+            warn(
+                f"Resample's spacing, {self.spacing}, is in {self.unit}, and the voxels measure "
+                f"{' × '.join(f'{size:.3g}' for size in far[0])} mm, so that few will be left; if "
+                "it is in another unit, such as micrometres, pass unit='um'"
+            )
+        shape = np.rint(grid.shape * grid.spacing / wanted).clip(1, 2**40)
         return self._stretch(grid, shape.astype(np.int64))
 
     def _lower(self) -> ResampleOp:

@@ -14,7 +14,7 @@ from rpp3d.geometry.anatomy import ANATOMICAL, anatomical_names
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import integer, integers
 from rpp3d.program.domains import EXTENDED
-from rpp3d.program.roles import ROLES
+from rpp3d.program.roles import IMAGE, LABEL, MAP, MINIMUM, ROLES, Fill
 
 Reader = Callable[[Any, str], Any]
 Numbers = float | np.number[Any] | Sequence[float] | NDArray[Any]  # one, or several
@@ -137,6 +137,13 @@ def keyed(names: Iterable[str], reader: Reader) -> Reader:
     return read
 
 
+def by_axis(reader: Reader) -> Reader:
+    """As `triple`, or a mapping from some of the letters D, H and W."""
+    return lambda value, argument: (
+        keyed(SPATIAL, reader) if isinstance(value, Mapping) else triple(reader)
+    )(value, argument)
+
+
 def pair(value: Any, argument: str) -> tuple[int, ...]:
     if not is_sequence(value) or len(value) != 2:
         raise ArgumentError(f"{argument} is {value!r}; expected a pair of integers")
@@ -165,11 +172,25 @@ def _fill_value(value: Any, argument: str) -> float:
     return math.nan if is_nan else EXTENDED(value, argument)
 
 
-def fills(value: Any, argument: str) -> float | dict[str, float]:
+def _fill_or_minimum(value: Any, argument: str) -> float | str:
+    return (
+        one_of([MINIMUM])(value, argument) if type(value) is str else _fill_value(value, argument)
+    )
+
+
+def fills(value: Any, argument: str, reader: Reader = _fill_or_minimum) -> Fill:
     """One value for all roles, or a mapping in which a missing role gets 0."""
-    if isinstance(value, Mapping):
-        return dict(keyed(ROLES, _fill_value)(value, argument))
-    return _fill_value(value, argument)
+    if not isinstance(value, Mapping):
+        fill: Fill = reader(value, argument)
+        return fill
+    by_role = dict(keyed((IMAGE.name, LABEL.name, MAP.name), reader)(value, argument))
+    if by_role.get(LABEL.name) == MINIMUM:
+        raise ArgumentError(f"{argument}['label'] is {MINIMUM!r}; a label's fill is a number")
+    return by_role
+
+
+def numeric_fills(value: Any, argument: str) -> Fill:
+    return fills(value, argument, _fill_value)
 
 
 def read_roles(value: Any, argument: str) -> dict[str, str | None]:

@@ -54,6 +54,13 @@ class Settings:
             k: v for k, v in vars(self).items() if not isinstance(getattr(kind, k, None), cached)
         }
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle from an earlier release lacks the fields that have been added since."""
+        for field in dataclasses.fields(self):
+            if field.name not in state:
+                vars(self)[field.name] = field.metadata["reader"](field.default, field.name)
+        vars(self).update(state)
+
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={value!r}" for name, value in self._chosen().items())
         return f"{type(self).__name__}({fields})"

@@ -36,6 +36,7 @@ class Step(Settings, internal=True):
     _is_by_sample: ClassVar[bool] = False  # whether it can apply to some samples and not to others
     _is_last: ClassVar[bool] = False  # whether no step may follow it
     _holds_code: ClassVar[bool] = False  # which no file can hold
+    _reads_affine: ClassVar[bool] = False  # if so, what it learns must go into what it draws
 
     @property
     def _chance(self) -> float:

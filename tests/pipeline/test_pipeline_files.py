@@ -48,6 +48,10 @@ ARGUMENTS = {
     **dict.fromkeys(["Normalize.mean", "Normalize.std", "low", "spacing"], unit | ends),
     **dict.fromkeys(["axes", "scale_axes"], letters),
     "use_spacing": flag,
+    "antialias": st.just(False),
+    "unit": st.sampled_from(["mm", "um"]),
+    "Reorient.axes": st.sampled_from(["lps", "IAR"]),
+    "Resize.size": size | st.dictionaries(st.sampled_from("DHW"), small),
     "high": st.floats(min_value=1),
     "Cutout.size": by_axis,
     "Cutout.fill": random,
@@ -56,6 +60,7 @@ ARGUMENTS = {
     "border": st.sampled_from(["edge", "reflect", "symmetric", "wrap"]),
     "interpolation": st.sampled_from(["nearest", "cubic"]),
     "fill": fill | st.dictionaries(st.sampled_from(["image", "label", "map"]), fill),
+    "Pad.fill": st.sampled_from(["minimum", {"image": "minimum", "label": -1}]),
     "RandomFlip.axes": st.sampled_from(["W", "hw"]),
     "swap_labels": st.sampled_from([{}, {"W": [(1, 2), (5, -3)]}]),
     "plane": st.sampled_from(["DW", ["WH", "DH"]]),
@@ -149,10 +154,8 @@ def test_a_version_1_file_keeps_its_meaning():
         T.Regions([(1, 2), 3]),
         T.DeepSupervision([1, (1, 0.5, 0.5)]),
     )
-    assert {type(step).__name__ for step in (*pipe.steps, *noises)} >= set(STORABLE) - {
-        "Compose",
-        "Join",
-    }
+    later = {"Compose", "CropToContent", "Join", "Reorient", "Rescale"}
+    assert {type(step).__name__ for step in (*pipe.steps, *noises)} >= set(STORABLE) - later
     assert pipe.to_dict() | {"steps": None} == {
         "version": 1,
         "seed": 7,

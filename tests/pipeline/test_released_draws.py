@@ -52,6 +52,7 @@ STEPS = {
     "RandomRot90": T.RandomRot90("HW", p=0.8),
     "Regions": T.Regions([(1, 2), 2]),
     "RemapLabels": T.RemapLabels({1: 5, -1: 0}),
+    "Reorient": T.Reorient("PIR"),
     "Resample": T.Resample(1.3),
     "Resize": T.Resize((4, 9, 6), interpolation="cubic"),
     "RicianNoise": T.RicianNoise((0.1, 1), **SOME),
@@ -91,7 +92,7 @@ def run(name, route):
     elif route == "ids":
         draw, result = (f(volumes, ids=IDS, epoch=EPOCH) for f in (twin.draw, pipe))
     else:
-        given = volumes if name == "anatomical" else batch
+        given = volumes if name in ("anatomical", "Reorient") else batch
         for _ in range(7):  # later calls are drawn ahead
             draw, result = (f(given, spacing=SPACING) for f in (twin.draw, pipe))
     return draw, {f"{name}/{route}/{key}": some_voxels(value) for key, value in result.items()}

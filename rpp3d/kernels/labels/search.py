@@ -74,7 +74,7 @@ class _Search:
         voxels = int(spec.shape[:, 1:].prod(axis=1).max())
         block_voxels = _GPU_BLOCK_VOXELS if gpu else _CPU_BLOCK_VOXELS
         blocks, numbers = -(-voxels // block_voxels), np.arange(count)
-        self._planes, macros = _planes(spec)
+        self._planes, macros = plane_rows(spec)
         self._records = 8 * _RECORD_WORDS * count
         self._zeros = bytes(self._records + 8 * (channels + room) * count)
         self._bytes = len(self._zeros) + 4 * blocks * count
@@ -150,7 +150,7 @@ class _Search:
 _search = cached_on_spec(_Search)
 
 
-def _planes(spec: Spec) -> tuple[Table, dict[str, Any]]:
+def plane_rows(spec: Spec) -> tuple[Table, dict[str, Any]]:
     """The Plane of voxels.h for the first channel, in one row or N, and the macros for it."""
     step = voxel_step(spec)
     macros = {"SRC": ctype(spec.dtype), "STRIDED": step is None}
@@ -178,7 +178,7 @@ def lost_value(src: Batch, dtype: DType, lowest_marker: int = 0) -> float | None
 
 @cached_on_spec
 def _lossless(spec: Spec, dtype: DType, lowest_marker: int) -> tuple[Launch, Planes]:
-    (rows, macros), planes = _planes(spec), Planes(spec)
+    (rows, macros), planes = plane_rows(spec), Planes(spec)
     program = kernel("lossless", DST=ctype(dtype), **macros)
     jobs = np.zeros(len(planes.sample), program.struct("Job"))
     jobs["plane"] = planes.by_job(rows)

@@ -39,6 +39,7 @@ class WarpArgs(NamedTuple):
     box: Ints | None = None  # the start and size of the part of the source that counts
     elastic: Elastic | None = None
     field: Ints | None = None  # where in buffer 3 the sample's displacements begin
+    fills: Batch | None = None  # from `lowest_values`, for a warp without a fill of its own
 
     def of(self, rows: slice) -> "WarpArgs":
         """The values of some samples, for a warp without a field."""
@@ -58,12 +59,12 @@ class Warp:
     """A `PlaneKernel` whose src and dst may differ in size.
 
     The interpolation may also be "exact", if every map will be whole numbers.
-    `fill` is a `fill_pattern` of dst's dtype. The border "hard" gives the fill beyond the outer
-    faces of the outer voxels, and repeats the edge within them. `grid` is the number of control
-    points on each axis, from 4 to 32, if calls may be elastic. `field` is the spec of
-    displacements, which are then buffer 3. With `scaled`, the matrices' diagonals are a resize's
-    ratios, and voxels are chosen as by torch's nearest-exact. With `shuffled`, lanes may read
-    other channels than their own.
+    `fill` is a `fill_pattern` of dst's dtype, or None if calls bring a fill for each plane. The
+    border "hard" gives the fill beyond the outer faces of the outer voxels, and repeats the edge
+    within them. `grid` is the number of control points on each axis, from 4 to 32, if calls may be
+    elastic. `field` is the spec of displacements, which are then buffer 3. With `scaled`, the
+    matrices' diagonals are a resize's ratios, and voxels are chosen as by torch's nearest-exact.
+    With `shuffled`, lanes may read other channels than their own.
     """
 
     sweeps: tuple[str, ...] = ()
@@ -74,7 +75,7 @@ class Warp:
         dst: Spec,
         interpolation: str,
         border: str,
-        fill: int,
+        fill: int | None,
         epilogue: Epilogue | None = None,
         grid: tuple[int, int, int] | None = None,
         *,
@@ -102,6 +103,7 @@ class Warp:
             DISPLACED=field is not None,
             FIELD=ctype(field.dtype) if field else "f32",
             SCALED=scaled,
+            FILL_BY_PLANE=fill is None,
             MEASURE=moments is not None,
             WIDE=dst.shape[:, 1:].prod(axis=1).max() >= 2**31,
             **cut.macros,
@@ -122,7 +124,7 @@ class Warp:
             fields["field_stride"] = field.strides
         jobs = epilogue.fill_in(self.planes.table(program, src, dst, fields))
         shared = {"moments": moments or 0, "border": _BORDERS.index(border), "grid": grid or 0}
-        shared["fill"] = fill
+        shared["fill"] = fill or 0
         blocks = self.planes.by_job(tiles.prod(axis=1))
         self.blocks = np.broadcast_to(blocks, len(jobs))
         self._launch = Launch(
@@ -147,6 +149,8 @@ class Warp:
                 uploaded(self._dst, points.tobytes()),
                 *buffers[3:],
             )
+        if args.fills is not None:
+            buffers = (*(*buffers, *[buffers[1]] * 3)[:5], args.fills)
         if not self.planes.are_alike:  # otherwise all samples have as many jobs
             own = {name: values[self.planes.sample[:, 0]] for name, values in own.items()}
         self._launch.launch_with(columns | own, *buffers)
