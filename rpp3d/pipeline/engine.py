@@ -6,6 +6,7 @@ from typing import Any
 
 from rpp3d.errors import ArgumentError, unknown
 from rpp3d.geometry.dtypes import as_dtype
+from rpp3d.pipeline.coordinates import Coordinates
 from rpp3d.pipeline.foreground import ForegroundSource, from_batch, from_locations, nowhere
 from rpp3d.pipeline.inputs import (
     Inputs,
@@ -22,7 +23,8 @@ from rpp3d.program.measure import Measurement
 from rpp3d.program.ops import Value, follow, roles_of
 from rpp3d.program.options import ProgramOptions
 from rpp3d.program.planner import Others
-from rpp3d.program.roles import ROLES, Role
+from rpp3d.program.positions import move_in_place
+from rpp3d.program.roles import ROLES
 from rpp3d.program.runner import Runner
 from rpp3d.program.sample_call_op import SampleCallOp
 from rpp3d.seeds import Keys
@@ -39,22 +41,34 @@ class Engine:
         if last := next((node for node in self.nodes[:-1] if node.step._is_last), None):
             raise ArgumentError(f"{last.name} must be the last step")
         names = {"image": "image", "label": "label", **options["roles"]}
-        self.roles: dict[str, Role | None] = {key: ROLES.get(name) for key, name in names.items()}
+        given = {key: ROLES.get(name) for key, name in names.items()}
         self.ops = tuple(node.op for node in self.nodes if node.op)
+        # The roles of the volumes. Points and boxes count among the keys that pass through.
+        self.roles = {key: None if not role or role.width else role for key, role in given.items()}
+        calls = [op for op in self.ops if isinstance(op, SampleCallOp)]
+        pairs = (pair for roles in (given, *(op.adds for op in calls)) for pair in roles.items())
+        self.coordinates = Coordinates({key: role for key, role in pairs if role and role.width})
         self.sampler = Sampler(self.nodes)
         # This also refuses keys that no batch could have.
         values = {key: Value(role, 1, key) for key, role in self.roles.items() if role}
         after = roles_of(follow(self.ops, values)[1])
-        self.result_roles = {**self.roles, **after}
-        self.runner = Runner(self.ops, _program_options(options, after))
+        self.result_roles = {**self.roles, **dict.fromkeys(self.coordinates.roles), **after}
+        self.runner = Runner(self.ops, _program_options(options, after, self.coordinates))
         self.measurements = {n: Measurement(self.ops, n, after) for n in self.sampler.measuring}
-        self._calls_by_sample = any(isinstance(op, SampleCallOp) for op in self.ops)
+        self._calls_by_sample = bool(calls)
 
     def read(self, batch: Any) -> Inputs:
         return read_inputs(batch, self.roles, self.layout, self.ops)
 
     def _others(self, inputs: Inputs) -> Others:
-        return other_values(inputs) if self._calls_by_sample else ()
+        if not (self._calls_by_sample or self.coordinates.roles):
+            return ()
+        form = inputs.form
+        self.coordinates.check(inputs.given, form.samples, form.is_single)
+        others = other_values(inputs.given, inputs.batches, form.samples, form.is_single)
+        for key, role in self.coordinates.roles.items() if self._calls_by_sample else ():
+            move_in_place(others, key, role, None, form.shape)  # to copies that code may change
+        return others
 
     def draw(self, inputs: Inputs, keys: Keys, grid: GridInfo, locations: Any = None) -> DrawnBatch:
         """Draws for a batch that is at hand, and searches it unless `locations` are given."""
@@ -77,10 +91,15 @@ class Engine:
         values = as_given(inputs, *results)
         if others:
             values = changed_values(before, others, inputs.form.is_single) | values
+        if self.coordinates.roles:
+            sizes = (drawn.drawn if isinstance(drawn, DrawBlock) else drawn).grids[-1].shape
+            values |= self.coordinates.results(inputs.given, others, inputs.form.is_single, sizes)
         return outputs(inputs, values, reframe)
 
 
-def _program_options(options: Mapping[str, Any], volumes: Collection[str]) -> ProgramOptions:
+def _program_options(
+    options: Mapping[str, Any], volumes: Collection[str], coordinates: Coordinates
+) -> ProgramOptions:
     given = options["dtype"]
     by_key = given if isinstance(given, Mapping) else {}
     if stray := by_key.keys() - volumes:
@@ -90,4 +109,5 @@ def _program_options(options: Mapping[str, Any], volumes: Collection[str]) -> Pr
         as_dtype(given) if isinstance(given, str) else None,
         tuple((key, as_dtype(name)) for key, name in by_key.items()),
         options["label_interpolation"],
+        tuple(coordinates.roles.items()),
     )

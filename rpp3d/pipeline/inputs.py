@@ -112,8 +112,8 @@ def _check_passes_through(key: str, rank: int, ops: tuple[Op, ...]) -> None:
         )
     if key in _COORDINATES and any(isinstance(op, ResampleOp) for op in ops):
         warn(
-            f"{key!r} has no role, so it passes through as it is while the volumes move; if that "
-            f"is meant, pass roles={{{key!r}: None}} to the pipeline"
+            f"{key!r} has no role, so it passes through as it is while the volumes move; pass "
+            f"roles={{{key!r}: None}} to the pipeline if that is meant, or 'points' or 'boxes'"
         )
 
 
@@ -158,9 +158,13 @@ def _form(
     *others: Spec,
 ) -> InputForm:
     shape, specs, name = first.shape[:, 1:], (first, *others), roles[0][0]
-    for (key, _), spec in zip(roles, specs, strict=True):
+    for (key, role), spec in zip(roles, specs, strict=True):
         if (spec.shape[:, 0] != spec.shape[0, 0]).any():
             raise ArgumentError(f"the samples of {key} must all have as many channels")
+        if role.channels not in (None, spec.shape[0, 0]):
+            raise ArgumentError(
+                f"{key} has {spec.shape[0, 0]} channels; {role.name} have three, for d, h and w"
+            )
         if spec.count != first.count:
             raise ArgumentError(f"{key} has {spec.count} samples, and {name} has {first.count}")
         if (wrong := (spec.shape[:, 1:] != shape).any(axis=1)).any():
@@ -222,16 +226,25 @@ def _narrowed(inputs: Inputs, key: str, value: Any) -> Any:
     return value[0] if form.is_single else value
 
 
-def other_values(inputs: Inputs) -> list[dict[str, Any]]:
-    """For each sample, its part of the keys that are not volumes.
+def item_count(value: Any) -> int | None:
+    """The length of a sequence or of an array's first axis. Other values have none."""
+    if _rank(value) and hasattr(value, "shape"):
+        return int(value.shape[0])
+    return len(value) if is_sequence(value) else None
+
+
+def other_values(
+    given: Any, volumes: Collection[str], count: int, is_single: bool
+) -> list[dict[str, Any]]:
+    """For each of `count` samples, its part of the keys that are not volumes.
 
     A sequence or an array with an item for each sample is shared out, and all get any other value.
     """
-    form, given = inputs.form, inputs.given if isinstance(inputs.given, Mapping) else {}
-    samples: list[dict[str, Any]] = [{} for _ in range(form.samples)]
-    for key in (key for key in given if key not in inputs.batches):
-        value = given[key]
-        is_shared_out = not form.is_single and is_sequence(value) and len(value) == form.samples
+    samples: list[dict[str, Any]] = [{} for _ in range(count)]
+    for key, value in given.items() if isinstance(given, Mapping) else ():
+        if key in volumes:
+            continue
+        is_shared_out = not is_single and item_count(value) == count
         for n, own in enumerate(samples):
             own[key] = value[n] if is_shared_out else value
     return samples
@@ -259,3 +272,13 @@ def outputs(
     if isinstance(inputs.given, Mapping):
         return {**inputs.given, **results}
     return results[inputs.form.roles[0][0]]
+
+
+def check_shapes(form: InputForm, count: int, shapes: Ints, verb: str) -> None:
+    """Refuses a batch that does not have the samples that a draw was made for, or leads to."""
+    if form.samples != count:
+        raise ArgumentError(f"the draw has {count} samples, and the batch {form.samples}")
+    if count and (wrong := (form.shape != shapes).any(axis=1)).any():
+        sample = int(wrong.argmax())
+        expected, given = (tuple(s[sample % len(s)].tolist()) for s in (shapes, form.shape))
+        raise ArgumentError(f"sample {sample} measures {given}, and the draw {verb} {expected}")

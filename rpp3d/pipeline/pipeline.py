@@ -13,14 +13,14 @@ from rpp3d.backends.launch import is_capturing
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BackendError, within
 from rpp3d.geometry.dtypes import as_dtype
 from rpp3d.geometry.layouts import check_layout
-from rpp3d.geometry.parameters import Ints, integer
+from rpp3d.geometry.parameters import integer
 from rpp3d.pipeline import storage
 from rpp3d.pipeline.draw import Draw, check_version, read_draw, read_spacing
 from rpp3d.pipeline.engine import Engine
-from rpp3d.pipeline.inputs import InputForm, Inputs, as_given, outputs, read_inputs
+from rpp3d.pipeline.inputs import Inputs, check_shapes
 from rpp3d.pipeline.keys import KeySource, call_keys
 from rpp3d.pipeline.lookahead import Lookahead
-from rpp3d.pipeline.volumes import reframing
+from rpp3d.pipeline.undo import undo
 from rpp3d.program.drawn import DrawBlock, DrawnBatch, GridInfo
 from rpp3d.program.explain import explain
 from rpp3d.program.ops import roles_of
@@ -118,7 +118,7 @@ class Pipeline:
     def apply(self, draw: Draw, batch: Any) -> Any:
         """Runs the steps with the values of a draw, on a batch like the one it was drawn for."""
         draw, inputs = read_draw(draw), self._engine.read(batch)
-        _check_shapes(inputs.form, len(draw.shapes), draw.shapes, "was made for")
+        check_shapes(inputs.form, len(draw.shapes), draw.shapes, "was made for")
         if inputs.form.channels not in (0, draw.channels):
             raise ArgumentError(
                 f"the draw was made for {draw.channels} image channels, "
@@ -135,29 +135,26 @@ class Pipeline:
         *,
         fill: Any = 0,
         swap_channels: Any = None,
-        skip: bool = False,
+        skip: bool | str = False,
     ) -> Any:
         """Undoes the spatial steps of a draw, with `fill` where voxels were cut.
 
         Labels are swapped back, and so are the channels in `swap_channels={"W": [(1, 2)]}`.
-        Elastic, Lambda and Apply steps are refused, or with `skip` left as they are.
+        Apply and Lambda are refused, or left as they are with `skip="functions"`. `skip=True`
+        leaves elastic steps as they are too.
         """
         engine = self._engine
+        if isinstance(skip, str):
+            fields.one_of(["functions"])(skip, "skip")
         if not skip and (op := next((op for op in engine.ops if not op.is_invertible), None)):
-            raise ArgumentError(f"{op.name} cannot be undone; pass skip=True to undo the rest")
+            raise ArgumentError(
+                f"{op.name} cannot be undone; pass skip='functions' to undo the rest, or skip=True "
+                "to leave elastic steps too"
+            )
         drawn = engine.sampler.replay(read_draw(draw), {})
-        inputs = read_inputs(batch, engine.result_roles, engine.layout, ())
-        _check_shapes(inputs.form, drawn.samples, drawn.grids[-1].shape, "leads to")
-        swaps, fill = (
-            fields.swaps(swap_channels, "swap_channels"),
-            fields.numeric_fills(fill, "fill"),
-        )
-        volumes = {
-            key: engine.runner.invert(drawn, inputs.batches[key], role, role.fill(fill), swaps)
-            for key, role in inputs.form.roles
-        }
-        results = as_given(inputs, volumes, {})
-        return outputs(inputs, results, lambda: np.linalg.inv(reframing(engine.ops, drawn)))
+        swaps = fields.swaps(swap_channels, "swap_channels")
+        unbends = not skip or skip == "functions"
+        return undo(engine, drawn, batch, fields.numeric_fills(fill, "fill"), swaps, unbends)
 
     def explain(self, batch: Any, *, spacing: Any = None) -> str:
         """The passes over memory that a call makes if it draws every step. Nothing is run."""
@@ -286,12 +283,3 @@ def _grid(inputs: Inputs, spacing: Any) -> GridInfo:
         rows = frames.spacing
     grid = GridInfo(form.shape, rows, None, form.channels or 1)
     return grid._replace(orientation=frames.orientation, affine=frames.affines) if frames else grid
-
-
-def _check_shapes(form: InputForm, count: int, shapes: Ints, verb: str) -> None:
-    if form.samples != count:
-        raise ArgumentError(f"the draw has {count} samples, and the batch {form.samples}")
-    if count and (wrong := (form.shape != shapes).any(axis=1)).any():
-        sample = int(wrong.argmax())
-        expected, given = (tuple(s[sample % len(s)].tolist()) for s in (shapes, form.shape))
-        raise ArgumentError(f"sample {sample} measures {given}, and the draw {verb} {expected}")

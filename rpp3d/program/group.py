@@ -29,6 +29,7 @@ from rpp3d.program.explain import chain_words, map_words, sized
 from rpp3d.program.maps import SpatialMap, exchanges, label_swaps, mirrored
 from rpp3d.program.ops import ResampleOp, StageOp, Swaps, keys_with
 from rpp3d.program.planner import C_ORDER, Planner, State
+from rpp3d.program.positions import plan_positions
 from rpp3d.program.roles import IMAGE, LABEL, MINIMUM
 from rpp3d.program.schedule import ChainForm
 
@@ -64,6 +65,8 @@ class Group:
                     self._plan_volume(key, riders, planner)
             if slot.role is LABEL and self.spatial_map and (swaps := label_swaps(self.spatial_map)):
                 planner.write(key, ["swap labels"], None, functools.partial(_swap_labels, swaps))
+        if self.spatial_map:
+            plan_positions(self.spatial_map, planner)
 
     def _riders(self, key: str, planner: Planner) -> list[_Rider]:
         riders, first = [], 0

@@ -1,66 +1,86 @@
-"""Takes a volume back through the maps of a fusion."""
+"""Takes volumes, points and boxes back through the maps of a fusion."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.results import Blueprint, allocate
 from rpp3d.arrays.spec import Spec, cached_on_spec
-from rpp3d.errors import ArgumentError, BoundsError
+from rpp3d.errors import BoundsError
 from rpp3d.geometry.parameters import Ints
 from rpp3d.kernels.copy.aligned import readable
-from rpp3d.kernels.elements import fill_pattern
-from rpp3d.kernels.labels.lookup import relabeller
+from rpp3d.kernels.elements import FLOAT32, fill_pattern
+from rpp3d.kernels.labels.lookup import copy_converted, relabeller
+from rpp3d.kernels.warp.positions import PositionMap, find_inverse_field, inverse_of, turn_vectors
 from rpp3d.kernels.warp.warp import Warp, WarpArgs, shifted_by
 from rpp3d.program.buffers import result_like
 from rpp3d.program.drawn import DrawnBatch
 from rpp3d.program.fusion import Fusion, maps_of
 from rpp3d.program.maps import SpatialMap, exchanges, label_swaps, snapped
 from rpp3d.program.ops import ResampleOp, Swaps
-from rpp3d.program.roles import LABEL, Role
+from rpp3d.program.planner import Others
+from rpp3d.program.positions import move_in_place
+from rpp3d.program.roles import LABEL, VECTORS, Role
 
 
-def invert(
-    fusion: Fusion,
-    drawn: DrawnBatch,
-    src: Batch,
-    role: Role,
-    how: str,
-    fill: float,
-    swaps: Swaps | None,
-) -> Batch:
-    """`swaps` names the channels that flips have exchanged."""
+class Undoing(NamedTuple):
+    """How one volume is taken back."""
+
+    role: Role
+    interpolation: str
+    fill: float
+    swaps: Swaps | None  # the channels that flips have exchanged
+    unbends: bool  # whether elastic steps are undone too
+
+
+def invert(fusion: Fusion, drawn: DrawnBatch, src: Batch, how: Undoing) -> Batch:
+    """The volume from before the maps."""
     src = readable(src)
     for spatial_map in reversed(maps_of(fusion)):
-        src = _undone(spatial_map, drawn, src, role, how, fill, swaps)
+        src = _undone(spatial_map, drawn, src, how)
     return src
 
 
-def _undone(
-    spatial_map: SpatialMap,
-    drawn: DrawnBatch,
-    src: Batch,
-    role: Role,
-    how: str,
-    fill: float,
-    swaps: Swaps | None,
-) -> Batch:
+def invert_rows(
+    fusion: Fusion, drawn: DrawnBatch, others: Others, key: str, role: Role, unbends: bool
+) -> None:
+    """Replaces the samples' points or boxes by those from before the maps."""
+    for spatial_map in reversed(maps_of(fusion)):
+        sizes = drawn.grids[spatial_map.ops[0].index].shape
+        move_in_place(others, key, role, _way_back(spatial_map, drawn, unbends), sizes)
+
+
+def _way_back(spatial_map: SpatialMap, drawn: DrawnBatch, unbends: bool) -> PositionMap:
+    args = spatial_map.warp_args(drawn)
+    if unbends and args.elastic and args.elastic.bends.any():
+        return PositionMap(args, spatial_map.grid, backward=True)
+    return PositionMap(args._replace(elastic=None), backward=True)
+
+
+def _undone(spatial_map: SpatialMap, drawn: DrawnBatch, src: Batch, how: Undoing) -> Batch:
     sizes, count = drawn.grids[spatial_map.ops[0].index].shape, int(src.spec.shape[0, 0])
-    result = result_like(
-        src.spec, src.spec.dtype, sizes, is_list=src.spec.is_list or len(sizes) > 1
-    )
+    role, dtype = how.role, src.spec.dtype
+    dtype = VECTORS.final_dtype(dtype, None, True) if role is VECTORS else dtype
+    result = result_like(src.spec, dtype, sizes, is_list=src.spec.is_list or len(sizes) > 1)
     if result.spec.is_empty:
         return allocate(result)
-    try:
-        back = snapped(np.linalg.inv(spatial_map.matrices(drawn))[:, :3])
-    except np.linalg.LinAlgError:
-        raise ArgumentError("a drawn shear flattens the volume, so it cannot be undone") from None
-    channels = None
-    if swaps and (role is not LABEL or count > 1):
-        channels = _channels(drawn, {op: swaps for op in spatial_map.ops if op.is_flip}, count)
-    interpolation = "exact" if spatial_map.is_exact else how
-    dst = _warped(src, result, back, interpolation, fill, channels)
-    if (box := spatial_map.box(drawn)) is not None:  # what padding hid was cut too
-        dst = _warped(dst, result, shifted_by(0, drawn.samples)._replace(box=box), "exact", fill)
+    mapping, channels, field = _way_back(spatial_map, drawn, how.unbends), None, None
+    back = snapped(inverse_of(mapping.args.matrices))
+    if role is VECTORS:
+        copy_converted(src, src := allocate(result_like(src.spec, dtype)))
+        turn_vectors(src, mapping)
+    elif how.swaps and (role is not LABEL or count > 1):
+        channels = _channels(drawn, {op: how.swaps for op in spatial_map.ops if op.is_flip}, count)
+    if mapping.grid:
+        field = allocate(result_like(result.spec, FLOAT32, channels=3))
+        find_inverse_field(field, mapping._replace(backward=False), src.spec.shape[:, 1:])
+    interpolation = "exact" if spatial_map.is_exact else how.interpolation
+    dst = _warped(src, result, back, interpolation, how.fill, channels, field)
+    if (box := mapping.args.box) is not None:  # what padding hid was cut too
+        dst = _warped(
+            dst, result, shifted_by(0, drawn.samples)._replace(box=box), "exact", how.fill
+        )
     if role is LABEL and channels is None and (labels := label_swaps(spatial_map)):
         keys, values = exchanges(drawn, labels)
         relabeller(dst.spec, dst.spec, keys, np.array(keys)[values.argsort(axis=1)])(dst, dst)
@@ -86,19 +106,26 @@ def _warped(
     interpolation: str,
     fill: float,
     channels: Ints | None = None,
+    field: Batch | None = None,
 ) -> Batch:
     """`channels` is (N,C): the channel of the source that each one of the result is read from."""
     dst, pattern = allocate(result), fill_pattern(fill, src.spec.dtype)
-    warp = _warp(src.spec, result.spec, interpolation, pattern, channels is not None)
+    shuffled, displaced = channels is not None, field.spec if field else None
+    warp = _warp(src.spec, result.spec, interpolation, pattern, shuffled, displaced)
     columns = warp.planes.located(src, dst)
     if channels is not None:
         offsets = warp.planes.offsets(src.spec, src.starts())
         moved = np.take_along_axis(offsets.reshape(channels.shape), channels, 1)
         columns["lane.src"] = moved.reshape(offsets.shape)
-    warp((src, dst), columns, args)
+    if field:
+        warp((src, dst, dst, field), columns, args._replace(field=field.starts()))
+    else:
+        warp((src, dst), columns, args)
     return dst
 
 
 @cached_on_spec
-def _warp(src: Spec, dst: Spec, interpolation: str, fill: int, shuffled: bool) -> Warp:
-    return Warp(src, dst, interpolation, "hard", fill, shuffled=shuffled)
+def _warp(
+    src: Spec, dst: Spec, interpolation: str, fill: int, shuffled: bool, field: Spec | None
+) -> Warp:
+    return Warp(src, dst, interpolation, "hard", fill, field=field, shuffled=shuffled)

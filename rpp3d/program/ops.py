@@ -112,10 +112,6 @@ class ResampleOp(Op):
     def is_exact(self) -> bool:
         return self.interpolation is None
 
-    @property
-    def is_invertible(self) -> bool:
-        return self.grid is None
-
     def changes_labels(self, roles: Mapping[str, Role]) -> bool:
         return bool(self.swap_labels)
 

@@ -13,7 +13,8 @@ class Role:
     """The role "map", which the others differ from: it is interpolated, and keeps its dtype."""
 
     name = "map"
-    is_volume = True
+    width = 0  # of the coordinates that each row begins with, if it is no volume
+    channels: int | None = None  # that a volume must have
 
     def interpolation(self, of_images: str, of_labels: str) -> str:
         """The interpolation that a volume gets, where images and labels get these."""
@@ -65,7 +66,7 @@ class _Label(Role):
 class _Vectors(Role):
     """Has the channels d, h, w, which turn with the content."""
 
-    name = "vectors"
+    name, channels = "vectors", 3
 
     def fill(self, given: Fill) -> float | str:
         return 0
@@ -79,8 +80,6 @@ class _Vectors(Role):
 
 class _Coordinates(Role):
     """Rows that begin with `width` coordinates. They are moved, where volumes are resampled."""
-
-    is_volume = False
 
     def __init__(self, name: str, width: int) -> None:
         self.name, self.width = name, width

@@ -16,7 +16,7 @@ from rpp3d.program.buffers import result_like
 from rpp3d.program.drawn import DrawBlock, DrawnBatch, Outline
 from rpp3d.program.fusion import Fusion, fuse, interpolated_runs, maps_of
 from rpp3d.program.group import Group
-from rpp3d.program.invert import invert
+from rpp3d.program.invert import Undoing, invert, invert_rows
 from rpp3d.program.ops import Op, ResampleOp
 from rpp3d.program.options import ProgramOptions
 from rpp3d.program.planner import Context, Others, Planner, Program, Slot, State
@@ -113,14 +113,25 @@ class Runner:
             for key in scales[0]
         }
 
-    def invert(self, drawn: DrawnBatch, src: Batch, role: Role, fill: Any, swaps: Any) -> Any:
+    def _maps_agree(self, drawn: DrawnBatch) -> bool:
+        return self._agree(drawn, self._pads(drawn), lambda f: [m.ops for m in maps_of(f)])
+
+    def invert(self, drawn: DrawnBatch, src: Batch, how: Undoing) -> Any:
         """The volume from before the spatial ops, as an array or a list."""
-        if self._agree(drawn, self._pads(drawn), lambda f: [m.ops for m in maps_of(f)]):
-            how = role.interpolation("linear", self.options.label_interpolation)
-            return invert(self.outline(drawn).fused, drawn, src, role, how, fill, swaps).value
+        if self._maps_agree(drawn):
+            return invert(self.outline(drawn).fused, drawn, src, how).value
         layout, samples = src.spec.layout, [slice(n, n + 1) for n in range(drawn.samples)]
         parts = [(drawn.of(rows), as_batch(src.value[rows], layout)) for rows in samples]
-        return _joined([self.invert(*part, role, fill, swaps) for part in parts], layout)
+        return _joined([self.invert(*part, how) for part in parts], layout)
+
+    def invert_rows(self, drawn: DrawnBatch, others: Others, unbends: bool) -> None:
+        """Replaces the samples' points and boxes by those from before the spatial ops."""
+        if self._maps_agree(drawn):
+            for key, role in self.options.coordinates:
+                invert_rows(self.outline(drawn).fused, drawn, others, key, role, unbends)
+            return
+        for rows in (slice(n, n + 1) for n in range(drawn.samples)):
+            self.invert_rows(drawn.of(rows), others[rows], unbends)
 
 
 @cached_on_spec

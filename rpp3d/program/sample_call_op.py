@@ -45,7 +45,7 @@ class SampleCallOp(Op):
                 raise ArgumentError(
                     f"adds names {key!r}, which has the role {values[key].role.name!r}"
                 )
-            if role and key not in values:
+            if role and not role.width and key not in values:
                 added[key] = Value(
                     role, values[images[0]].channels if role is IMAGE and images else 1, None
                 )

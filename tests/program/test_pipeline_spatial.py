@@ -280,7 +280,7 @@ def test_invert_undoes_a_resample(target):
     np.testing.assert_allclose(back[..., 4:-4, 4:-4, 4:-4], ramps[..., 4:-4, 4:-4, 4:-4], atol=1e-4)
 
 
-@pytest.mark.parametrize("step", [T.RandomElastic(1, p=0), T.Lambda(lambda x: x)])
+@pytest.mark.parametrize("step", [T.Apply(lambda s, rng: {}), T.Lambda(lambda x: x)])
 def test_invert_refuses_what_it_cannot_undo_unless_told_to_skip(step):
     pipe, x = Pipeline([step, T.RandomFlip("W", 1)]), smooth(1, 1, 4, 5, 6)
     with pytest.raises(rpp3d.Error, match="skip=True"):
