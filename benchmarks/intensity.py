@@ -1,4 +1,4 @@
-"""Single pointwise ops."""
+"""Single pointwise ops, and percentiles."""
 
 from collections.abc import Iterator
 
@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 import rpp3d
+from rpp3d.transforms import Rescale
 
 from .harness import Case, cycle, random_tensor
 
@@ -21,6 +22,46 @@ def gamma(x: torch.Tensor, exponent: float) -> torch.Tensor:
     low = x.amin(**VOLUME)
     spread = x.amax(**VOLUME) - low
     return ((x - low) / spread) ** exponent * spread + low
+
+
+def rescale(x: torch.Tensor, percentiles: tuple[float, float]) -> torch.Tensor:
+    fractions = torch.tensor(percentiles, device=x.device) / 100
+    low, high = torch.quantile(x.flatten(2), fractions, dim=2)[..., None, None, None]
+    return ((x - low) / (high - low)).clip_(0, 1)
+
+
+def percentile_cases(gpu: bool) -> Iterator[Case]:
+    count, q = 8 if gpu else 2, (0.5, 99.5)
+    noise = random_tensor((count, 1, 128, 128, 128), torch.float32, "cuda" if gpu else "cpu")
+    scan = (300 * noise).to(torch.int16)
+    scan[..., :80, :] = -1024
+    for name, x in (("f32", noise), ("int16, mostly air", scan)):
+        host = x.cpu().numpy()
+
+        def theirs(host=host):
+            return np.percentile(host, q, axis=(2, 3, 4))
+
+        def check(x=x, theirs=theirs) -> None:
+            got = rpp3d.percentile(x, q).cpu().numpy()
+            np.testing.assert_allclose(got, np.moveaxis(theirs(), 0, -1), 1e-6)
+
+        yield Case(
+            f"percentile, two of {count}×1×128³ {name}",
+            lambda x=x: rpp3d.percentile(x, q),
+            check,
+            2 * x.nbytes,
+            ("× copy", None) if gpu else ("× faster than NumPy", 5),
+            {} if gpu else {"NumPy": theirs},
+        )
+    pipe = rpp3d.Pipeline([Rescale(percentiles=q)])
+    yield Case(
+        f"Rescale by two percentiles, {count}×1×128³ f32",
+        lambda: pipe(noise),
+        lambda: torch.testing.assert_close(pipe(noise), rescale(noise, q), atol=1e-4, rtol=0),
+        2 * noise.nbytes,
+        ("µs", 300) if gpu else None,
+        {"torch": lambda: rescale(noise, q)},
+    )
 
 
 def cases(gpu: bool) -> Iterator[Case]:
@@ -73,3 +114,4 @@ def cases(gpu: bool) -> Iterator[Case]:
         lambda: z_score(last),
         ("× copy", 1.8),
     )
+    yield from percentile_cases(gpu)

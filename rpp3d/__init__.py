@@ -26,9 +26,10 @@ from rpp3d.ops.intensity import (
 from rpp3d.ops.layout import convert_layout
 from rpp3d.ops.mirror_average import mirror_average
 from rpp3d.ops.patches import Stitcher, extract_patches
+from rpp3d.ops.percentile import percentile
 from rpp3d.ops.permute import permute, rot90
 from rpp3d.ops.pool import avg_pool, max_pool
-from rpp3d.ops.resample import resize, warp, warp_affine
+from rpp3d.ops.resample import resample_like, resize, warp, warp_affine
 from rpp3d.ops.select import select
 
 if TYPE_CHECKING:
@@ -68,8 +69,10 @@ __all__ = [
     "normalize",
     "pad",
     "pad_to",
+    "percentile",
     "permute",
     "presets",
+    "resample_like",
     "resize",
     "rot90",
     "rpp",

@@ -1,4 +1,4 @@
-// The taps of a Gaussian filter, as SciPy has them.
+// The taps of a Gaussian filter, as SciPy has them or, if INTEGRATED is set, as MONAI has.
 #pragma once
 #include "common/border.h"
 #include "filter/filter.h"
@@ -9,6 +9,19 @@ DEVICE i32 radius_of(const Shared& shared, const Job& job, const Box& box, int a
   return mixes && job.sigma[axis] > (Real)1e-15 ? job.extent[axis] : 0;
 }
 
+#if INTEGRATED
+
+// The Gaussian's integral over the voxel at distance k.
+DEVICE Real bell(i32 k, Real sigma) {
+  const Real scale = (Real)0.7071067811865476 / sigma;
+  return (REAL_MATH(erf, (k + (Real)0.5) * scale) - REAL_MATH(erf, (k - (Real)0.5) * scale)) / 2;
+}
+
+// What lies beyond the radius is lost, unless the axis is left alone.
+DEVICE Real total_weight(const Real* weights, i32 radius) { return radius ? 1 : weights[0]; }
+
+#else
+
 // The weight of the tap at distance k, before all are scaled to sum to 1.
 DEVICE f32 bell(i32 k, f32 sigma) { return k ? MATH(expf)(-0.5f * (k / sigma) * (k / sigma)) : 1; }
 DEVICE f64 bell(i32 k, f64 sigma) { return k ? MATH(exp)(-0.5 * (k / sigma) * (k / sigma)) : 1; }
@@ -18,6 +31,8 @@ DEVICE Real total_weight(const Real* weights, i32 radius) {
   for (i32 k = radius; k > 0; --k) side += weights[k];
   return 1 + 2 * side;
 }
+
+#endif
 
 DEVICE void find_weights(Real* weights, i32 radius, Real sigma) {
   for (i32 k = 0; k <= radius; ++k) weights[k] = bell(k, sigma);

@@ -47,6 +47,12 @@ DEVICE Real standardize(Real x, const Stage& s, const Voxel&) {
   return (s.p[3] != 0) & (x == 0) ? x : centred * (has_std ? s.p[2] : s.in.per_std);
 }
 
+// Only the lowest and highest value are read, which may be percentiles. An empty range counts as 1.
+DEVICE Real rescale(Real x, const Stage& s, const Voxel&) {
+  const Real range = s.in.high - s.in.low, y = (x - s.in.low) / (range == 0 ? 1 : range) * (s.p[1] - s.p[0]) + s.p[0];
+  return (s.p[3] != 0) & (x == 0) ? x : s.p[2] != 0 ? least(most(y, s.p[0]), s.p[1]) : y;
+}
+
 DEVICE Real contrast(Real x, const Stage& s, const Voxel&) {
   return least(most((x - s.in.mean) * s.p[0] + s.in.mean, s.in.low), s.in.high);
 }

@@ -5,7 +5,8 @@
 #include "reduce/moments.h"
 
 struct Shared {
-  i64 step;  // bytes from one block's moments to the next's
+  i64 step;    // bytes from one block's moments to the next's
+  u64 pooled;  // a bit for each slot whose statistics are those of the whole sample
 };
 
 struct Job {
@@ -13,16 +14,19 @@ struct Job {
   i64 moments, statistics;  // offsets in the buffer
   i64 slot;                 // which of the statistics there to write; a negative one skips the job
   i64 count;
+  i64 sample_moments, sample_count;  // of all its sample's planes, which follow each other
 };
 
 DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32) {
   if (job.slot < 0) return;
+  const bool pools = shared.pooled >> job.slot & 1;
+  const Address first = launch.buffer[0] + (pools ? job.sample_moments : job.moments);
+  const i64 count = pools ? job.sample_count : job.count, step = pools ? sizeof(Moments) : shared.step;
   Moments m = no_values<f64>();
 #if RPP3D_CPU
-  for (i64 k = 0; k < job.count; ++k) m = merged(m, load_moments(launch.buffer[0] + job.moments + k * shared.step));
+  for (i64 k = 0; k < count; ++k) m = merged(m, load_moments(first + k * step));
 #else
-  for (i64 k = threadIdx.x; k < job.count; k += blockDim.x)
-    m = merged(m, load_moments(launch.buffer[0] + job.moments + k * shared.step));
+  for (i64 k = threadIdx.x; k < count; k += blockDim.x) m = merged(m, load_moments(first + k * step));
   m = merged_over_block(m);
   if (threadIdx.x) return;
 #endif

@@ -7,7 +7,7 @@ from rpp3d.arrays.inspection import inspect
 from rpp3d.arrays.volume import Volume
 from rpp3d.atomic import replacing
 from rpp3d.errors import ArgumentError, ArgumentTypeError
-from rpp3d.geometry.anatomy import orientation
+from rpp3d.geometry.axis_codes import read_axis_codes, reorientation
 from rpp3d.io.formats import PathLike, format_of, local_path, naming
 from rpp3d.io.source import WHOLE, open_source
 from rpp3d.io.stored import Array
@@ -18,21 +18,21 @@ def read(path: PathLike, *, label: bool = False, orient: str | None = None) -> V
 
     Scaled values become float32. With `label`, the values are exact integers, and the Volume
     `is_label`. `orient="RAS"` swaps and reverses axes so that W runs to the right, H to the front
-    and D to the head, and the anatomy stays where it is.
+    and D to the head, and the anatomy stays where it is. Any other order of R or L, A or P, and S
+    or I says likewise where W, H and D point.
     """
-    if orient is not None and not (isinstance(orient, str) and orient.upper() == "RAS"):
-        raise ArgumentError(f"orient is {orient!r}; expected 'RAS', or None for the file's order")
+    codes = None if orient is None else read_axis_codes(orient, "orient")
     source = open_source(path, label=label)
     volume = Volume(source.read_box(WHOLE), source.affine, is_label=source.label)
-    return volume if orient is None else _to_ras(volume)
+    return volume if codes is None else _reoriented(volume, codes)
 
 
-def _to_ras(volume: Volume) -> Volume:
-    order = orientation(volume.affine)[::-1]
+def _reoriented(volume: Volume, codes: str) -> Volume:
+    order, reverses = reorientation(volume.affine, codes)
     data = volume.data.transpose(0, *(1 + axis for axis in order))
     affine = volume.affine[:, [*order, 3]]
     for axis in range(3):
-        if affine[2 - axis, axis] < 0:
+        if reverses[axis]:
             data = np.flip(data, 1 + axis)
             affine[:, 3] += affine[:, axis] * (data.shape[1 + axis] - 1)
             affine[:, axis] *= -1

@@ -10,6 +10,7 @@ from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import Blueprint, adopt, allocate, blueprint, empty_result
 from rpp3d.arrays.spec import Spec, cached_on_spec, rows_key, stacked, with_channels
 from rpp3d.arrays.takes_volumes import Matrix, index_map, takes_volumes
+from rpp3d.arrays.volume import Volume
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.dtypes import DType, as_dtype
 from rpp3d.geometry.layouts import MAX_EXTENT
@@ -23,6 +24,9 @@ from rpp3d.kernels.warp.antialias import RADII, resize_filtered
 from rpp3d.kernels.warp.axis_order import to_c_order
 from rpp3d.kernels.warp.warp import INTERPOLATIONS, Warp, WarpArgs, resized
 from rpp3d.ops.crop import check_alike, check_extensible, read_rows
+
+# Grids that meet within so many voxels are the same, but for the float32 of their files' headers.
+_SAME_GRID = 1e-3
 
 
 def _stretched(arguments: dict[str, Any], sample: int, before: Ints, after: Ints) -> Matrix:
@@ -140,6 +144,28 @@ def resize(
             plan.run(src, dst, args)
 
     return _deliver(run, batch, wanted, out)
+
+
+def resample_like(volume: Volume, reference: Volume, *, interpolation: str = "linear") -> Volume:
+    """The volume on the grid of `reference`, by their affines, and zero beyond its own extent.
+
+    Only the size and the affine of `reference` count, so it may lie on any device. For a Volume
+    that `is_label`, "linear" is the vote by linear weights.
+    """
+    for argument, given in (("volume", volume), ("reference", reference)):
+        if not isinstance(given, Volume):
+            raise ArgumentTypeError(
+                f"{argument} is a {type(given).__name__}; expected rpp3d.Volume(data, affine)"
+            )
+    if volume.is_label and isinstance(interpolation, str) and interpolation == "linear":
+        interpolation = "label"
+    shape = tuple(reference.data.shape[1:])
+    matrix = np.linalg.solve(volume.affine, reference.affine)
+    whole = np.rint(matrix)
+    if (abs(matrix - whole) @ (*shape, 1)).max() < _SAME_GRID:
+        matrix = whole
+    result = warp_affine(volume, matrix, shape, interpolation=interpolation)
+    return Volume(result.data, reference.affine, is_label=result.is_label)
 
 
 def _wanted(src: Batch, shape: Any, dtype: Any, interpolation: str) -> Blueprint:

@@ -10,6 +10,7 @@ import numpy as np
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.results import blueprint_like, empty_like
 from rpp3d.arrays.spec import Spec, cached_on_spec, reordered
+from rpp3d.errors import ArgumentError
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import Floats, Ints
 from rpp3d.kernels.copy.aligned import run_aligned
@@ -110,6 +111,11 @@ class Chain:
         tables: Any = [None] * calls
         needs = [self._schedule.if_all_drawn] * calls
         if drawn is not None:
+            if (alike := self._schedule.before_pooling) and ((drawn ^ drawn[:, :1]) & alike).any():
+                raise ArgumentError(
+                    "a step takes statistics over all channels, after a filter or a step with "
+                    "statistics that only some channels drew; use p_channel=1 there, or fuse=False"
+                )
             tables = self._schedule.table(drawn.ravel()).reshape(
                 calls, -1, len(self.passes), len(FIELDS)
             )
@@ -127,7 +133,14 @@ class Chain:
         by_call = parts(parameters), own or [{}] * calls, parts(mirror), tables, needs
         return list(map(ChainValues, *by_call))
 
-    def __call__(self, src: Batch, dst: Batch, values: ChainValues, *warp: WarpArgs) -> None:
+    def __call__(
+        self,
+        src: Batch,
+        dst: Batch,
+        values: ChainValues,
+        *warp: WarpArgs,
+        mask: Batch | None = None,
+    ) -> None:
         if not self._is_loaded:
             self._load()
         if self.copies_first:
@@ -161,7 +174,9 @@ class Chain:
                 if needs[TO_SPARE]:
                     columns["lane.dst"] = offsets + lanes[TO_SPARE] * to_spare
             own: Sequence[Any] = warp if stage == HEAD else ()
-            if stage in stencils:
+            if mask and number == 0:
+                own = [mask]
+            elif stage in stencils:
                 own = [planes.by_lane(v)[:, 0] for v in stencils[stage]]
             kernel((source, dst, statistics, spare), columns, *own)
             if finish and table is None:

@@ -17,6 +17,8 @@ from rpp3d.kernels.passes import Epilogue, PlaneKernel
 from rpp3d.kernels.planes import Planes
 from rpp3d.kernels.pointwise.pointwise import MAX_LANES, Pointwise, Walk, choose_walk
 from rpp3d.kernels.pointwise.stages import Kind, Position, chain_macros
+from rpp3d.kernels.reduce.masked_moments import MaskedMoments
+from rpp3d.kernels.reduce.percentile import PercentileProbe
 from rpp3d.kernels.reduce.statistics import finisher, slot_bytes
 from rpp3d.kernels.warp.axis_order import TransposingPointwise, axis_order_differs
 from rpp3d.kernels.warp.warp import Warp
@@ -40,6 +42,7 @@ class PassPlanner:
 
     def __init__(self, dst: Spec, form: ChainForm, real: DType) -> None:
         self._dst, self._form, self._real = dst, form, real
+        assert not any(kind.begins_chain for kind in form.kinds[not form.warp :])
         self._schedule = schedule = form.schedule
         self.plane_offsets = Planes(dst).offsets(dst, dst.offsets)
         self.moments = self.plane_offsets.size * len(form.kinds) * slot_bytes(real)  # their start
@@ -51,13 +54,10 @@ class PassPlanner:
 
     def up_to_head(self, src: Spec) -> list[PlanePass]:
         """The probes and the head, which are the passes that read the input."""
-        form, schedule, dst, passes = self._form, self._schedule, self._dst, []
-        for stage, row in zip(schedule.probes, schedule.if_all_drawn, strict=False):
-            epilogue = self._epilogue(stage, row, earlier := (1 << stage) - 1, True)
-            # Statistics do not depend on the order of the voxels, so they follow the memory.
-            read = src if self._position(earlier) else reordered(src, memory_order(src))
-            kernel = Pointwise(read, read, epilogue, self._walk(read, read, earlier), write=False)
-            passes.append(self._pass(stage, row, kernel, epilogue))
+        form, schedule, dst = self._form, self._schedule, self._dst
+        passes = list(
+            map(functools.partial(self._probe, src), schedule.probes, schedule.if_all_drawn)
+        )
         row, quick = schedule.if_all_drawn[len(passes)], None
         measures = bool(self._measured if form.optional else row[MEASURE])
         epilogue = self._epilogue(HEAD, row, self._riders, measures)
@@ -76,6 +76,20 @@ class PassPlanner:
             head = Pointwise(src, dst, epilogue, self._walk(src, dst, self._riders))
         planned = self._pass(0 if schedule.head_is_stencil else HEAD, row, head, epilogue)
         return [*passes, planned._replace(without_measuring=quick)]
+
+    def _probe(self, src: Spec, stage: int, row: list[int]) -> PlanePass:
+        form, kind = self._form, self._form.kinds[stage]
+        epilogue = self._epilogue(stage, row, earlier := (1 << stage) - 1, not kind.percentiles)
+        kernel: PlaneKernel
+        if kind.percentiles:
+            kernel = PercentileProbe(src, self._real, kind, len(form.kinds))
+        elif form.mask and stage == 0:
+            kernel = MaskedMoments(src, form.mask, self._real, self.moments, row[MEASURE])
+        else:
+            # Statistics do not depend on the order of the voxels, so they follow the memory.
+            read = src if self._position(earlier) else reordered(src, memory_order(src))
+            kernel = Pointwise(read, read, epilogue, self._walk(read, read, earlier), write=False)
+        return self._pass(stage, row, kernel, epilogue)
 
     def _barrier(self, stage: int, row: list[int]) -> PlanePass:
         kind, dst = self._form.kinds[stage], self._dst
@@ -112,8 +126,8 @@ class PassPlanner:
     def _pass(self, stage: int, row: list[int], kernel: PlaneKernel, how: Epilogue) -> PlanePass:
         finish = None
         if how.moments is not None:
-            blocks, lanes, slots = kernel.blocks, kernel.planes.lanes, len(self._form.kinds)
-            finish = finisher(self._dst, self._real, blocks, lanes, how.moments, slots, row[SLOT])
+            kinds = self._form.kinds
+            finish = finisher(self._dst, self._real, kernel, how.moments, kinds, row[SLOT])
         return PlanePass(stage, kernel, finish, how.partial)
 
 

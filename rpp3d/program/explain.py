@@ -43,7 +43,7 @@ def chain_words(
 ) -> list[str]:
     """The passes as they are when every stage is drawn. `owners` names each stage's step."""
     form, lines = chain.form, []
-    for number, (stage, kernel, _, is_partial, _) in enumerate(chain.passes):
+    for number, (stage, kernel, finish, is_partial, _) in enumerate(chain.passes):
         row, is_probe = form.schedule.if_all_drawn[number], number < len(form.schedule.probes)
         if is_probe:
             start = "read" + f", only where {owners[stage]} is drawn" * is_partial
@@ -57,5 +57,5 @@ def chain_words(
         riders = (name for n, name in enumerate(owners) if row[ON] >> n & 1 and n != stage)
         if names := " + ".join(name for name, _ in itertools.groupby(riders)):
             lines[-1] += f"; then {names}"
-        lines[-1] += "; takes statistics" * bool(row[MEASURE])
+        lines[-1] += "; takes statistics" * bool(row[MEASURE] and finish)
     return [C_ORDER] * chain.copies_first + [sized(line, dst, planner) for line in lines]

@@ -72,7 +72,7 @@ def _move_earlier(group: Group, run: list[ResampleOp], outside: Collection[int])
 def _has_room(group: Group, op: StageOp) -> bool:
     if group.spatial_map and group.spatial_map.antialias:
         return False
-    if any(getattr(kind, "begins_chain", False) for kind in op.kinds):
+    if any(kind.begins_chain for kind in op.kinds):
         return False
     kinds = [kind for own in (*group.stage_ops, op) for kind in own.kinds]
     if len(kinds) > _MAX_STAGES or sum(kind.parameters for kind in kinds) > _MAX_PARAMETERS:

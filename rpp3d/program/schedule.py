@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rpp3d.arrays.spec import Spec
 from rpp3d.geometry.parameters import Ints
 from rpp3d.kernels.pointwise.stages import Kind
 
@@ -35,6 +36,9 @@ class PassSchedule:
         self.probes = [n for n in range(leading) if kinds[n].statistics]
         later = range(leading + self.head_is_stencil, len(kinds))
         self.barriers = [n for n in later if kinds[n].is_barrier]
+        # The barriers that the channels of a sample must draw alike, so as to be measured together.
+        last = max((n for n in self.barriers if kinds[n].pooled), default=-1)
+        self.before_pooling = sum(1 << n for n in self.barriers if n <= last)
         self._of_plane = functools.lru_cache(maxsize=4096)(self._plan_plane)
         self.if_all_drawn: list[list[int]] = self.table(np.array([2 ** len(kinds) - 1]))[0].tolist()
 
@@ -79,6 +83,7 @@ class ChainForm(NamedTuple):
     mirrored: bool = False  # whether the head may have flipped the planes ahead of their turn
     by_channel: bool = True  # whether the channels of a sample may differ in their parameters
     first_channel: int = 0
+    mask: Spec | None = None  # the first stage's statistics are taken where this is above 0
 
     @property
     def schedule(self) -> PassSchedule:

@@ -15,6 +15,7 @@ from rpp3d.transforms.intensity import (
     Gamma,
     GaussianNoise,
     Normalize,
+    Rescale,
     RicianNoise,
     Shift,
 )
@@ -54,6 +55,7 @@ __all__ = [
     "RemapLabels",
     "Reorient",
     "Resample",
+    "Rescale",
     "Resize",
     "RicianNoise",
     "Shift",

@@ -1,6 +1,7 @@
 """Steps that change each voxel of an image on its own."""
 
 import abc
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +21,7 @@ from rpp3d.program.domains import (
     Domain,
 )
 from rpp3d.program.drawn import GridInfo, StepParams
+from rpp3d.program.masked_op import MaskedOp
 from rpp3d.program.ops import StageOp
 from rpp3d.transforms.distributions import (
     Random,
@@ -29,7 +31,7 @@ from rpp3d.transforms.distributions import (
     sample,
     sample_axes,
 )
-from rpp3d.transforms.fields import Numbers, flag, one_or_each, optional, whole
+from rpp3d.transforms.fields import Numbers, each, flag, one_or_each, optional, text, whole
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
 from rpp3d.transforms.step import GivenStatistics, Intensity
@@ -65,11 +67,20 @@ class _ByChannel(Intensity, internal=True):
 
 
 class Normalize(_ByChannel):
-    """As `rpp3d.normalize`. `mean` and `std` are not random: a list has one for each channel."""
+    """As `rpp3d.normalize`. `mean` and `std` are not random: a list has one for each channel.
+
+    With `mask`, the key of a volume, only the voxels at which that volume is above 0 are measured.
+    All voxels are then normalized with what was found there. One channel of a mask serves all.
+    """
 
     mean: ByChannel = setting(optional(one_or_each(FINITE)), default=None)
     std: ByChannel = setting(optional(one_or_each(NORMALIZE_STD)), default=None)
     nonzero: bool = setting(flag, default=False, kw_only=True)
+    mask: str | None = setting(optional(text), default=None, kw_only=True)
+
+    def _check(self) -> None:
+        if self.mask is not None and self.mean is not None and self.std is not None:
+            raise ArgumentError("mask says where to measure, and mean and std are both given")
 
     @property
     def _given(self) -> dict[str, ByChannel]:
@@ -79,13 +90,65 @@ class Normalize(_ByChannel):
         return {"std": NORMALIZE_STD}
 
     def _with_given_statistics(self) -> GivenStatistics | None:
-        if not (names := [name for name, value in self._given.items() if value is None]):
+        names = [name for name, value in self._given.items() if value is None]
+        if not names or self.mask is not None:
             return None
         ones: Any = dict.fromkeys(names, 1)
         return GivenStatistics(replace(self, **ones), names, self.nonzero, self.keys)
 
     def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
         return [stages.standardize(params.get("mean"), params.get("std"), self.nonzero)]
+
+    def _lower(self) -> StageOp:
+        op = super()._lower()
+        return op if self.mask is None else MaskedOp.of(op, self.mask)
+
+
+def _percentiles(value: Any, argument: str) -> tuple[float, ...]:
+    pair = tuple(each(Domain("from 0 to 100", 0, 100))(value, argument))
+    if len(pair) != 2 or pair[0] >= pair[1]:
+        raise ArgumentError(f"{argument} is {value!r}; expected a lower and a higher percentile")
+    return pair
+
+
+class OnRange(Intensity, internal=True):
+    """A step whose stage may read percentiles, which are taken before anything else in its pass."""
+
+    def _lower(self) -> StageOp:
+        op = super()._lower()
+        return replace(op, commutes_with_flip=not op.kinds[0].begins_chain)
+
+
+class Rescale(_ByChannel, OnRange):
+    """Maps two `percentiles` of each channel of each sample to `low` and `high`, along a line.
+
+    With `clip`, values beyond the percentiles stay at `low` and `high`. With `nonzero`, zeros are
+    not measured and stay zero. Percentiles that are equal count as 1 apart, so a constant channel
+    gives `low`. `low` and `high` are not random: a list has one for each channel.
+    """
+
+    low: Numbers = setting(one_or_each(FINITE), default=0)
+    high: Numbers = setting(one_or_each(FINITE), default=1)
+    percentiles: Sequence[float] = setting(_percentiles, default=(0, 100), kw_only=True)
+    clip: bool = setting(flag, default=True, kw_only=True)
+    nonzero: bool = setting(flag, default=False, kw_only=True)
+
+    def _check(self) -> None:
+        _check_order(self.low, self.high)
+
+    @property
+    def _given(self) -> dict[str, ByChannel]:
+        return {"low": self.low, "high": self.high}
+
+    def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
+        low, high = params["low"], params["high"]
+        return [stages.rescale(low, high, self.percentiles, self.clip, self.nonzero)]
+
+
+def _check_order(low: Numbers, high: Numbers) -> None:
+    lows, highs = np.array(low), np.array(high)
+    if (lows.ndim and highs.ndim and lows.size != highs.size) or (lows > highs).any():
+        raise ArgumentError(f"low is {low} and high {high}; each low needs a high above it")
 
 
 class Clip(_ByChannel):
@@ -95,13 +158,8 @@ class Clip(_ByChannel):
     high: ByChannel = setting(optional(one_or_each(CLIP_BOUND)), default=None)
 
     def _check(self) -> None:
-        if self.low is None or self.high is None:
-            return
-        low, high = np.array(self.low), np.array(self.high)
-        if (low.ndim and high.ndim and low.size != high.size) or (low > high).any():
-            raise ArgumentError(
-                f"low is {self.low} and high {self.high}; each low needs a high above it"
-            )
+        if self.low is not None and self.high is not None:
+            _check_order(self.low, self.high)
 
     @property
     def _given(self) -> dict[str, ByChannel]:

@@ -127,6 +127,19 @@ def test_reorients_from_every_orientation(tmp_path):
         np.testing.assert_allclose(volume.affine, expected.affine[:, KJI], atol=1e-5)
 
 
+def test_reorients_to_all_48_codes(tmp_path):
+    nibabel = needs.module("nibabel")
+    image = nibabel.Nifti1Image(X.T, SHEARED[:, [1, 2, 0, 3]] * [1, -1, 1, 1])
+    image.to_filename(tmp_path / "x.nii")
+    for pairs in itertools.permutations(["RL", "AP", "SI"]):
+        for codes in itertools.product(*pairs):
+            ends = nibabel.io_orientation(image.affine), nibabel.orientations.axcodes2ornt(codes)
+            expected = image.as_reoriented(nibabel.orientations.ornt_transform(*ends))
+            volume = io.read(tmp_path / "x.nii", orient="".join(codes).lower())
+            assert_same_bits(volume.data, np.asarray(expected.dataobj).T)
+            np.testing.assert_allclose(volume.affine, expected.affine[:, KJI], atol=1e-5)
+
+
 def test_odd_nifti_files(tmp_path):
     nibabel, path = needs.module("nibabel"), tmp_path / "x.nii"
     for shape, data in (((7, 6, 5, 1), X[:1]), ((7, 6, 5, 1, 2), X), ((7, 6), X[:1, :1])):

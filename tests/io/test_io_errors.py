@@ -116,8 +116,9 @@ def test_bad_arguments(tmp_path, monkeypatch):
     refused(tmp_path / "complex.npy", "complex128")
     with pytest.raises(ArgumentError, match="is a URL"):
         io.read(f"file://{tmp_path}/flat.npy")
-    with pytest.raises(ArgumentError, match="orient"):
-        io.read(tmp_path / "flat.npy", orient="LPS")
+    for codes in ("LRS", "RA", "RASS", "XYZ"):
+        with pytest.raises(ArgumentError, match="orient"):
+            io.read(tmp_path / "flat.npy", orient=codes)
     with pytest.raises(ArgumentTypeError, match="Volume"):
         io.write(tmp_path / "x.npy", X)
     monkeypatch.setitem(sys.modules, "nrrd", None)

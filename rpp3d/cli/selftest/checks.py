@@ -108,6 +108,14 @@ def _noise(device: Transfer) -> Outcome:
     return rpp3d.gaussian_noise(device.put(x), 1, seed=[5, 6]), expected
 
 
+def _masked(device: Transfer) -> Outcome:
+    x, mask = _data(_SHAPE), _data(_SHAPE, "uint8") % 2
+    pipe = rpp3d.Pipeline([T.Normalize(mask="label")])
+    got = pipe({"image": device.put(x), "label": device.put(mask)})["image"]
+    within: Any = {"axis": (2, 3, 4), "keepdims": True, "where": mask > 0}
+    return got, (x - x.mean(**within)) / x.std(**within)
+
+
 def _groups(device: Transfer) -> Outcome:
     x = _data((2, 40000, 3)) + 1000
     descriptor, out = rpp3d.Descriptor(x.shape, x.dtype), device.put(np.zeros_like(x))
@@ -235,6 +243,17 @@ def checks() -> list[Check]:
         ),
         _op("normalize", rpp3d.normalize, references.normalize, 1e-5, (2, 2, 32, 32, 64)),
         _op("gamma", lambda x: rpp3d.gamma(x, 1.5), lambda x: references.gamma(x, 1.5), 5e-5),
+        *[
+            _op(
+                f"percentile, {name} volumes",
+                lambda x: rpp3d.percentile(x, (1, 60)),
+                lambda x: np.moveaxis(np.percentile(x, (1, 60), axis=(2, 3, 4)), 0, -1),
+                1e-6,
+                shape,
+            )
+            for name, shape in (("small", _RAGGED), ("large", (1, 1, 65, 64, 64)))
+        ],
+        Check("Normalize within a mask", _masked, 1e-5),
         Check("gaussian_noise", _noise, 5e-5),
         Check("rpp.normalize", _groups, 1e-5),
         _op(

@@ -39,7 +39,10 @@ def radius_class(radius: int) -> int:
 
 
 class Blur:
-    """A `PlaneKernel` that takes each job's sigma and radius along D, H and W."""
+    """A `PlaneKernel` that takes each job's sigma and radius along D, H and W.
+
+    If it is `integrated`, a tap weighs what the Gaussian has over its whole voxel.
+    """
 
     def __init__(
         self,
@@ -49,17 +52,19 @@ class Blur:
         most_radius: int,
         border: str,
         fill: float = 0,
+        integrated: bool = False,
     ) -> None:
         bound, self._most_radius = radius_class(most_radius), most_radius
         shared = {"border": BORDERS.index(border), "fill": fill}
+        taps = {"INTEGRATED": 1} if integrated else {}
         self._run: FilterPass | WideBlur
         if bound in FUSED_RADII:
             box, macros = _fused_box(src, dst, epilogue, bound)
             self._run = FilterPass(
-                "blur", src, dst, epilogue, box, shared, None, RADIUS=bound, **macros
+                "blur", src, dst, epilogue, box, shared, None, RADIUS=bound, **macros, **taps
             )
         else:
-            self._run = WideBlur(src, dst, epilogue, bound, shared)
+            self._run = WideBlur(src, dst, epilogue, bound, shared, taps)
         run = self._run
         self.sweeps = run.sweeps if isinstance(run, WideBlur) else ()
         self.planes, self.blocks, self.launches = run.planes, run.blocks, run.launches

@@ -32,11 +32,21 @@ _CPU_ROW_BYTES = 512
 
 
 class WideBlur:
-    """A wide blur takes the same calls as a `FilterPass`, for radii up to `reach`."""
+    """A wide blur takes the same calls as a `FilterPass`, for radii up to `reach`.
+
+    `taps` are the macros of gaussian.h.
+    """
 
     def __init__(
-        self, src: Spec, dst: Spec, epilogue: Epilogue, reach: int, shared: dict[str, Any]
+        self,
+        src: Spec,
+        dst: Spec,
+        epilogue: Epilogue,
+        reach: int,
+        shared: dict[str, Any],
+        taps: dict[str, int],
     ) -> None:
+        self._taps = taps
         self._gpu, self._real = is_gpu(dst.allocator), real_type(epilogue)
         self._dst, self._shared, self._rows = dst, shared, 32 // self._real.size
         members = bundle_size(src, dst)
@@ -102,7 +112,16 @@ class WideBlur:
         macros = {"ROWS": self._rows} if self._gpu else {"TILE_H": box.height, "TILE_W": box.width}
         shared = {**self._shared, "reach": reach}
         return FilterPass(
-            "blur_axis", src, dst, epilogue, box, shared, part, RADIUS=MAX_RADIUS, **macros
+            "blur_axis",
+            src,
+            dst,
+            epilogue,
+            box,
+            shared,
+            part,
+            RADIUS=MAX_RADIUS,
+            **macros,
+            **self._taps,
         )
 
     def __call__(self, buffers: tuple[Batch, ...], columns: Columns) -> None:

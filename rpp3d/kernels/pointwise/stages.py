@@ -42,6 +42,14 @@ class Kind(NamedTuple):
     position: Position = Position.NONE
     # For a stage that reads neighbours, and so has a kernel of its own: its class and settings.
     stencil: tuple[Any, ...] = ()
+    pooled: bool = False  # whether its statistics are those of all channels of an image together
+    # Two that stand for the lowest and the highest value. The stage then gets no other statistics.
+    percentiles: tuple[float, ...] = ()
+
+    @property
+    def begins_chain(self) -> bool:
+        """Whether nothing may come before the stage, as it measures its input where that lies."""
+        return bool(self.percentiles)
 
     @property
     def is_barrier(self) -> bool:
@@ -86,6 +94,23 @@ def standardize(mean: Values | None, std: Values | None, nonzero: bool) -> Stage
     per_std = np.nan if std is None else 1 / std
     measured = Statistic.OF_INPUT if mean is None or std is None else Statistic.NONE
     return stage("standardize", rough, rest, per_std, nonzero, statistics=measured, nonzero=nonzero)
+
+
+def on_range(function: str, percentiles: Sequence[float], *values: Values, **traits: Any) -> Stage:
+    """A stage that reads two percentiles of its input, as its lowest and its highest value."""
+    inner = () if tuple(percentiles) == (0, 100) else tuple(percentiles)
+    return stage(function, *values, statistics=Statistic.OF_INPUT, percentiles=inner, **traits)
+
+
+def rescale(
+    low: Values, high: Values, percentiles: Sequence[float], clip: bool, nonzero: bool
+) -> Stage:
+    return on_range("rescale", percentiles, low, high, clip, nonzero, nonzero=nonzero)
+
+
+def pooled(of_channel: Stage) -> Stage:
+    """The same stage, with the statistics of all channels together."""
+    return Stage(of_channel.kind._replace(pooled=True), of_channel.values)
 
 
 def contrast(factor: Values) -> Stage:

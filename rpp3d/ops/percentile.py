@@ -1,0 +1,75 @@
+"""Percentiles of each channel of each sample."""
+
+from typing import Any
+
+from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
+from rpp3d.arrays.meta import MetaAllocator
+from rpp3d.arrays.results import empty_result
+from rpp3d.arrays.spec import Spec
+from rpp3d.arrays.volume import holds_volumes, unwrap
+from rpp3d.errors import ArgumentError, ArgumentTypeError
+from rpp3d.geometry.parameters import Floats, host_array
+from rpp3d.kernels.copy.aligned import readable
+from rpp3d.kernels.elements import FLOAT32, FLOAT64
+from rpp3d.kernels.reduce.percentile import plan_percentiles
+
+MAX_PERCENTILES = 1024
+
+
+def percentile(x: Any, q: Any, *, nonzero: bool = False, layout: str = "NCDHW") -> Any:
+    """The `q`-th percentiles of each channel of each sample, as numpy.percentile's default.
+
+    The result is (N, C), or (N, C, len(q)) for several `q`, and lies on x's device. It lacks N for
+    one sample, and C too for a bare volume. With `nonzero`, zeros are left out. A channel with a
+    NaN, or without any voxel to count, gives NaN.
+    """
+    wanted = _read_percentiles(q)
+    if is_empty_list(x):
+        return empty_result(None, layout)
+    if holds_volumes(x):
+        if layout != "NCDHW":
+            raise ArgumentError("a Volume has the axes C, D, H, W, so it takes no other layout")
+        x = unwrap(x, "x")[0]
+    src = as_batch(x, layout)
+    spec, shape = src.spec, (*_result_axes(src.spec), *wanted.shape)
+    real = FLOAT32 if spec.dtype.size <= (4 if spec.dtype.is_float else 2) else FLOAT64
+    result, address = spec.allocator.empty(shape, real)
+    if 0 in shape:
+        return result
+    src, values = readable(src), wanted.ravel().tolist()
+    for first in range(0, len(values), 2):
+        pair = values[first : first + 2]
+        step = len(values) * real.size
+        find = plan_percentiles(src.spec, real, step, len(pair), bool(nonzero), False)
+        find(src, Batch(spec, address + first * real.size, None, result), (pair[0], pair[-1]))
+    return result
+
+
+def _read_percentiles(q: Any) -> Floats:
+    array = host_array(q, "q")
+    if array.dtype.kind not in "iuf":
+        raise ArgumentTypeError(f"q must be a number or numbers, not {q!r}")
+    if array.ndim > 1 or array.size > MAX_PERCENTILES:
+        raise ArgumentError(
+            f"q has shape {array.shape}; expected a number, or a list of up to {MAX_PERCENTILES}"
+        )
+    if (wrong := array[~((array >= 0) & (array <= 100))]).size:
+        raise ArgumentError(f"q holds {wrong[0]}; it must be from 0 to 100")
+    return array.astype(float)
+
+
+def _result_axes(spec: Spec) -> tuple[int, ...]:
+    channels = spec.shape[:, 0].tolist()
+    if len(set(channels)) > 1:
+        raise ArgumentError(
+            f"the samples of x have from {min(channels)} to {max(channels)} channels; one array "
+            "of percentiles needs as many in each"
+        )
+    if spec.is_list or spec.rank == 5:
+        return spec.count, channels[0]
+    return (channels[0],) if spec.rank == 4 else ()
+
+
+def sample_calls(allocator: MetaAllocator) -> None:
+    percentile(allocator.array((2, 2, 8, 8, 8), "float32"), (1, 99))
+    percentile(allocator.array((2, 2, 8, 8, 8), "int16")._replace(shape=(2, 2, 8, 8, 7)), 50)
