@@ -10,6 +10,7 @@
 // A plane is one channel of one sample. Buffer 2 holds the statistics, and then the moments.
 #pragma once
 #include "common/launch.h"
+#include "pointwise/monai_stages.h"
 #include "pointwise/stages.h"
 
 // What one plane needs.

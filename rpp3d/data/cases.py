@@ -1,45 +1,29 @@
-"""The user's cases, checked against each other, and what is found out once for each."""
+"""The user's cases, checked against each other, and what is known of each."""
 
-import hashlib
 import numbers
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from rpp3d.arrays.batch import as_batch
-from rpp3d.data.devices import Host
 from rpp3d.data.scans import Files, Scan
+from rpp3d.data.tables import Table
 from rpp3d.errors import ArgumentError, ArgumentTypeError, within
 from rpp3d.geometry.anatomy import orientation
 from rpp3d.geometry.parameters import Floats
 from rpp3d.io.grid import check_same_grid
 from rpp3d.io.space import upright
-from rpp3d.ops.foreground import Locations, find_foreground
 from rpp3d.pipeline.inputs import not_a_volume
-from rpp3d.program.drawn import DrawnBatch
-from rpp3d.program.measure import Measurement
+from rpp3d.program.drawn import GridInfo, folded
+from rpp3d.program.measure import Query
 from rpp3d.program.roles import IMAGE, LABEL, Role
-from rpp3d.transforms.step import GivenStatistics
-
-
-class Search(NamedTuple):
-    """What a foreground crop looks for, and the look-ups that the labels go through before it."""
-
-    components: int | None
-    measurement: Measurement | None
-
-
-class Needs(NamedTuple):
-    """What a pipeline asks of every case."""
-
-    searches: dict[int, Search]  # by the index of the step
-    statistics: GivenStatistics | None  # of a leading step that would measure them
 
 
 class Case:
+    """`scans` are the user's volumes, and `stored` those that patches are read from."""
+
     def __init__(
         self, given: Mapping[str, Any], name: str, roles: Mapping[str, Role | None], files: Files
     ) -> None:
@@ -61,8 +45,6 @@ class Case:
         if not self.scans:
             raise ArgumentError(f"{name} has the keys {list(given)}; name one 'image'")
         self.images = sorted((key for key in self.scans if roles[key] is IMAGE), key=str)
-        self._labels = sorted((key for key in self.scans if roles[key] is LABEL), key=str)
-        self._searches: dict[Search, tuple[Callable[[], Locations], str | None]] = {}
         keys = dict.fromkeys([*self.images, *self.scans])
         first, *rest = scans = [self.scans[key] for key in keys]
         for scan in rest:
@@ -81,69 +63,32 @@ class Case:
         self.affine: Floats | None = None
         if placed:
             self.set_affine(placed[0].affine)
-        self.nbytes = sum(scan.nbytes for scan in self.scans.values())
+        self.name = f"{name}, {first.name}" if first.path else name
+        # The rest is filled in when the case is prepared.
+        self.lock, self.stored = threading.Lock(), self.scans
         self.stays = self.is_ready = False
         self.resident: dict[str, Any] = {}
+        self.tables: dict[tuple[int, Query], Table] = {}
         self.statistics: Floats = np.zeros((2, 0))
-        self._lock = threading.Lock()
+        self.minima: dict[str, Floats] = {}
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        return next(iter(self.stored.values())).shape[1:]
 
     def set_affine(self, affine: Floats) -> None:
         self.spacing, self.orientation = np.linalg.norm(affine[:3, :3], axis=0), orientation(affine)
         self.affine = affine
 
-    def prepare(self, needs: Needs, device: Host) -> None:
-        with self._lock:
-            if self.is_ready:
-                return
-            for scan in self.scans.values():
-                scan.open()
-            for search in needs.searches.values():
-                self._searches.setdefault(search, self._plan_search(search, device))
-                self.foreground(search)
-            if (given := needs.statistics) and self.images:
-                parts = [
-                    self.scans[key].statistics(given.nonzero) for key in given.keys or self.images
-                ]
-                self.statistics = np.concatenate(parts, axis=1)
-            if self.stays:
-                self.resident = {
-                    key: device.keep(scan.slab(0, self.shape[0]))
-                    for key, scan in self.scans.items()
-                }
-            self.is_ready = True
 
-    def _plan_search(
-        self, search: Search, device: Host
-    ) -> tuple[Callable[[], Locations], str | None]:
-        """The function that searches, and the name of its entry in the cache if it has one."""
-        if not self._labels:
-            raise ArgumentError("a foreground crop needs a label in each case")
-        (components, measurement), scan = search, self._label
-        scans = {key: self.scans[key] for key in self._labels}
-        entry = f"components{components}" if components else "foreground"
-        entry += "-of-channels" * (scan.shape[0] > 1)
-        if measurement is None:
-            return lambda: find_foreground(scan.whole(), components=components), entry
-
-        def after_look_ups() -> Any:
-            batches = {
-                k: as_batch(device.keep(s.slab(0, s.shape[1]))[None], "NCDHW")
-                for k, s in scans.items()
-            }
-            roles, drawn = tuple((key, LABEL) for key in scans), DrawnBatch(1, [], [], [])
-            return find_foreground(
-                measurement.label(roles, batches, drawn, ()).value, components=components
-            )[0]
-
-        digest = hashlib.blake2b(repr(measurement.ops).encode(), digest_size=8).hexdigest()
-        return after_look_ups, f"{entry}-after-{digest}" if len(scans) == 1 else None
-
-    @property
-    def _label(self) -> Scan:
-        return self.scans["label" if "label" in self._labels else self._labels[0]]
-
-    def foreground(self, search: Search) -> Locations:
-        return self._label.foreground(search, *self._searches[search])
+def grid_of(cases: Sequence[Case]) -> GridInfo:
+    """The cases as the first step finds them."""
+    shapes = folded(np.array([case.shape for case in cases], np.int64))
+    if cases[0].spacing is None:
+        return GridInfo(shapes)
+    spacing, order = zip(*((case.spacing, case.orientation) for case in cases), strict=True)
+    affines = np.array([case.affine for case in cases])
+    return GridInfo(shapes, np.array(spacing), np.array(order), affine=affines)
 
 
 def _is_volume(value: Any) -> bool:
@@ -182,7 +127,7 @@ def read_cases(given: Any, roles: Mapping[str, Role | None], files: Files) -> li
                     "all must have as many"
                 )
     # Bare arrays have no spacing. Beside others, or from files, they get a Volume's default.
-    if any(scan.is_file or scan.placed for case in cases for scan in case.scans.values()):
+    if any(scan.path or scan.placed for case in cases for scan in case.scans.values()):
         for case in cases:
             if case.spacing is None:
                 case.set_affine(upright((1, 1, 1)))

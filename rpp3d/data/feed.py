@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import Any
 
-import numpy as np
-
 from rpp3d.data.cases import Case
 from rpp3d.data.devices import Host
+from rpp3d.data.preparation import Preparation
 from rpp3d.data.requests import BatchRequest, Requester
 from rpp3d.data.workers import Workers
 from rpp3d.geometry.parameters import Ints
@@ -25,14 +24,10 @@ Reads = list[Future[dict[str, Any]] | None]  # None for a case that is on the de
 
 
 class Feed:
-    def __init__(self, cases: list[Case], requester: Requester, device: Host) -> None:
-        self._cases, self._requester, self._device = cases, requester, device
-        self._alike = len({case.shape for case in cases}) == 1
-        self._dtypes = {
-            key: np.result_type(*{case.scans[key].dtype for case in cases})
-            for key in cases[0].scans
-        }
-        self._voxel_bytes = max(case.nbytes // math.prod(case.shape) for case in cases)
+    def __init__(self, cases: list[Case], preparation: Preparation, device: Host) -> None:
+        self._cases, self._preparation, self._device = cases, preparation, device
+        self._requester = Requester(preparation, cases)
+        self._voxel_bytes = sum(count * own.itemsize for count, own in preparation.forms.values())
 
     def batches(self, numbers: Ints, keys: Keys, size: int) -> Iterator[dict[str, Any]]:
         """`numbers` has the case of each patch."""
@@ -73,7 +68,7 @@ class Feed:
             end = begin + min(calls, left // count) * count
             cases = [self._cases[n] for n in numbers[begin:end].tolist()]
             waits = [
-                preparers.submit(case.prepare, self._requester.needs, self._device)
+                preparers.submit(self._preparation.prepare, case)
                 for case in dict.fromkeys(cases)
                 if not case.is_ready
             ]
@@ -85,7 +80,7 @@ class Feed:
     ) -> list[BatchRequest]:
         for wait in waits:
             wait.result()
-        return self._requester.requests(cases, keys, count, self._alike)
+        return self._requester.requests(cases, keys, count)
 
     def _begin(self, request: BatchRequest, readers: Workers) -> Reads:
         return [
@@ -99,14 +94,13 @@ class Feed:
             key: self._device.fetch(
                 (scan.shape[0], *size), scan.dtype, functools.partial(scan.read, box)
             )
-            for key, scan in case.scans.items()
+            for key, scan in case.stored.items()
         }
 
     def _finish(self, request: BatchRequest, reads: Reads) -> dict[str, Any]:
         """Boxes of any size go into arrays of a shape that repeats, so that plans are reused."""
         device, cases, batch = self._device, request.cases, {}
-        for key, dtype in self._dtypes.items():
-            channels = cases[0].scans[key].shape[0]
+        for key, (channels, dtype) in self._preparation.forms.items():
             if request.staging:
                 batch[key] = device.empty((len(cases), channels, *request.staging), dtype)
             else:
@@ -118,7 +112,7 @@ class Feed:
             pieces = read.result() if read else {k: v[:, *box] for k, v in case.resident.items()}
             for key, piece in pieces.items():
                 device.copy(piece, batch[key][n, :, *corner] if request.staging else batch[key][n])
-        if self._requester.channels_last:
+        if self._preparation.whole.layout == "NDHWC":
             turn = device.channels_last
             batch = {k: turn(v) if request.staging else [*map(turn, v)] for k, v in batch.items()}
         return request.run(batch | {k: [case.others[k] for case in cases] for k in cases[0].others})

@@ -12,7 +12,7 @@ import numpy as np
 from rpp3d.data.cases import read_cases
 from rpp3d.data.devices import open_device
 from rpp3d.data.feed import Feed
-from rpp3d.data.requests import Requester
+from rpp3d.data.preparation import Preparation
 from rpp3d.data.scans import Files
 from rpp3d.data.store import Store
 from rpp3d.errors import ArgumentError, ArgumentTypeError
@@ -20,6 +20,7 @@ from rpp3d.geometry.parameters import Ints, integer
 from rpp3d.memory import check_memory
 from rpp3d.pipeline.argument import read_pipeline
 from rpp3d.pipeline.draw import check_version
+from rpp3d.pipeline.engine import Engine
 from rpp3d.pipeline.keys import KeySource
 from rpp3d.pipeline.pipeline import Pipeline
 from rpp3d.transforms.fields import flag
@@ -36,8 +37,9 @@ class PatchLoader:
 
     `device` is "cpu" for NumPy arrays, or "cuda" or "cuda:N" for PyTorch tensors. "auto" is
     PyTorch's current GPU if PyTorch has been imported and sees one, and otherwise "cpu". Up to
-    `gpu_bytes` of whole cases stay on the GPU. Compressed files are decoded into `cache_dir`, or
-    without it into a temporary folder that goes with the loader.
+    `gpu_bytes` of whole cases stay on the GPU. Leading steps that cannot run on a box run once for
+    each case. What they give, and decoded files, go into `cache_dir`, or without it into a
+    temporary folder that goes with the loader.
     """
 
     def __init__(
@@ -57,14 +59,16 @@ class PatchLoader:
         self._shuffle = flag(shuffle, "shuffle")
         is_size = isinstance(gpu_bytes, float) and gpu_bytes >= 0  # such as 20e9
         room = gpu_bytes if is_size else integer(gpu_bytes, "gpu_bytes", 0)
-        requester, target = Requester(read_pipeline(pipeline)), open_device(device)
-        opened = read_cases(cases, requester.roles, Files(Store(cache_dir)))
-        for case in opened if target.is_gpu else ():
-            case.stays = case.nbytes <= room
-            room -= case.nbytes * case.stays
+        pipeline, target, files = (
+            read_pipeline(pipeline),
+            open_device(device),
+            Files(Store(cache_dir)),
+        )
+        opened = read_cases(cases, Engine(pipeline.steps, pipeline.options).roles, files)
         # An epoch's ids, keys and order are made at once.
         check_memory(32 * len(opened) * self._patches, f"patches_per_case={self._patches}")
-        self._feed, self._count = Feed(opened, requester, target), len(opened)
+        preparation = Preparation(pipeline, opened, files, target, room)
+        self._feed, self._count = Feed(opened, preparation, target), len(opened)
         seed = pipeline.options["seed"]
         self._has_seed, self._seed = (
             seed is not None,

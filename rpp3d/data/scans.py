@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import os
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +13,11 @@ from numpy.typing import NDArray
 
 from rpp3d.arrays.inspection import inspect
 from rpp3d.arrays.volume import Volume
-from rpp3d.data.store import Store
+from rpp3d.data.store import Entry, Store, stamp
 from rpp3d.errors import ArgumentError, ArgumentTypeError, Error
 from rpp3d.geometry.dtypes import as_dtype
-from rpp3d.geometry.parameters import Floats, Ints
+from rpp3d.geometry.parameters import Floats
 from rpp3d.io.source import WHOLE, Box, Source, open_source
-from rpp3d.ops.foreground import Locations
 
 _OPEN_FILES = 128  # of each of the two kinds; a mapping holds a descriptor
 _SLAB_VOXELS = 1 << 21
@@ -30,22 +29,16 @@ class Files:
     def __init__(self, store: Store) -> None:
         self.voxels = functools.lru_cache(_OPEN_FILES)(functools.partial(_voxels, store))
         self._store = store
-        self._tables = functools.lru_cache(_OPEN_FILES)(_no_table_yet)
+        self._held = functools.lru_cache(_OPEN_FILES)(_nothing_yet)
 
-    def locations(self, source: Source, entry: str, search: Callable[[], Locations]) -> Ints:
-        """Rows of a class and one of its voxels or boxes, in the order of the classes."""
-
-        def table() -> Ints:
-            found = search()
-            rows = [np.insert(found[value], 0, value, axis=1) for value in sorted(found)]
-            return np.concatenate(rows or [np.zeros((0, 4), np.int64)])
-
-        if not (held := self._tables(source, entry)):
-            held.append(self._store.get(source.path, entry, table))
+    def mapped(self, entry: Entry, make: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+        """An entry of the store."""
+        if not (held := self._held(entry)):
+            held.append(self._store.get(entry, make))
         return held[0]
 
 
-def _no_table_yet(source: Source, entry: str) -> list[Ints]:
+def _nothing_yet(entry: Entry) -> list[NDArray[Any]]:
     return []
 
 
@@ -56,7 +49,7 @@ def _voxels(store: Store, source: Source) -> Any:
     """
     if not source.is_seekable:
         what = "label" if source.label else "image"
-        return store.get(source.path, what, lambda: source.read_box(WHOLE))
+        return store.get(Entry((source.path,), what), lambda: source.read_box(WHOLE))
     mapped = source.mapped()
     return source if mapped is None else mapped
 
@@ -65,7 +58,6 @@ class Scan:
     def __init__(self, value: Any, argument: str, label: bool, files: Files) -> None:
         self._files, self.name = files, argument
         self._source: Source | None = None
-        self._found: dict[Hashable, Any] = {}
         self.placed: Source | Volume | None = None  # if it says where its voxels lie
         self.shape: tuple[int, ...]
         if isinstance(value, str | os.PathLike):
@@ -73,7 +65,7 @@ class Scan:
             self.name, source.path = str(source.path), source.path.absolute()
             self.shape, dtype = source.shape, source.dtype
             self.placed = source if source.has_affine else None
-            self._stamp = _stamp(source.path)
+            self._stamp = stamp(source.path)
         else:
             if isinstance(value, Volume):
                 value, self.placed = value.data, value
@@ -84,8 +76,8 @@ class Scan:
             raise ArgumentError(f"{self.name} has shape {self.shape}, and so no voxels")
 
     @property
-    def is_file(self) -> bool:
-        return self._source is not None
+    def path(self) -> Path | None:
+        return self._source.path if self._source else None
 
     @property
     def nbytes(self) -> int:
@@ -108,10 +100,20 @@ class Scan:
         if self._source is None:
             return self._array
         with self._named():
-            # Reading a mapping past the end of a file that has shrunk would end the process.
-            if _stamp(self._source.path) != self._stamp:
-                raise ArgumentError("it has changed since its header was read; make a new loader")
-            return self._files.voxels(self._source)
+            return self._files.voxels(self._unchanged(self._source))
+
+    def _unchanged(self, source: Source) -> Source:
+        """Reading a mapping past the end of a file that has shrunk would end the process."""
+        if stamp(source.path) != self._stamp:
+            raise ArgumentError("it has changed since its header was read; make a new loader")
+        return source
+
+    def decoded(self) -> NDArray[Any]:
+        """All voxels in a new array, without keeping the file or its decoded form."""
+        if self._source is None:
+            return self.slab(0, self.shape[1])
+        with self._named():
+            return self._unchanged(self._source).read_box(WHOLE)
 
     def read(self, box: Box, out: NDArray[Any]) -> None:
         voxels = self.open()
@@ -132,37 +134,27 @@ class Scan:
         voxels = self.open()
         return voxels if isinstance(voxels, np.ndarray) else self.slab(0, self.shape[1])
 
-    def foreground(
-        self, key: Hashable, search: Callable[[], Locations], entry: str | None
-    ) -> Locations:
-        """What the search finds, which runs only once for a key.
+    def _slabs(self) -> Iterator[NDArray[Any]]:
+        channels, depth, height, width = self.shape
+        step = max(_SLAB_VOXELS // (channels * height * width), 1)
+        return (self.slab(start, min(start + step, depth)) for start in range(0, depth, step))
 
-        A file's locations stay on disk under the name `entry`, if there is one, and only each
-        class's rows in that table are kept.
-        """
-        with self._named():
-            if self._source is None or entry is None:
-                if key not in self._found:
-                    self._found[key] = search()
-                found: Locations = self._found[key]
-                return found
-            table = self._files.locations(self._source, entry, search)
-        if key not in self._found:
-            columns = np.unique(table[:, 0], return_index=True, return_counts=True)
-            self._found[key] = np.stack(columns, axis=1).tolist()
-        return {value: table[n : n + count, 1:] for value, n, count in self._found[key]}
+    def minima(self) -> Floats:
+        """The lowest value of each channel, apart from NaN."""
+        lowest = [np.fmin.reduce(slab, (1, 2, 3)) for slab in self._slabs()]
+        minima: Floats = np.fmin.reduce(lowest).astype(np.float64)
+        return minima
 
     def statistics(self, nonzero: bool) -> Floats:
         """(2, C): the means, and the deviations, with infinity for a constant channel."""
-        channels, depth, height, width = self.shape
-        count, mean, squares = np.zeros((3, channels))
-        step = max(_SLAB_VOXELS // (channels * height * width), 1)
-        for start in range(0, depth, step):
-            for c, plane in enumerate(self.slab(start, min(start + step, depth))):
+        count, mean, squares = np.zeros((3, self.shape[0]))
+        for slab in self._slabs():
+            for c, plane in enumerate(slab):
                 values = (plane[plane != 0] if nonzero else plane).astype(np.float64).ravel()
                 if not np.isfinite(values).all():
                     raise ArgumentError(
-                        f"{self.name} holds NaN or infinity, so Normalize has no statistics"
+                        f"{self.name} holds NaN or infinity, so Normalize has no statistics; "
+                        "begin the pipeline with Pointwise(np.nan_to_num)"
                     )
                 if size := len(values):
                     own = values[0] + (values - values[0]).mean()  # exact if they are all alike
@@ -173,9 +165,16 @@ class Scan:
         return np.stack([mean, np.where(squares > 0, np.sqrt(squares / count.clip(1)), np.inf)])
 
 
-def _stamp(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns
+class PreparedScan(Scan):
+    """A volume that steps have made of a case. `voxels` maps it from the store."""
+
+    def __init__(
+        self, name: str, shape: tuple[int, ...], dtype: Any, voxels: Callable[[], Any]
+    ) -> None:
+        self.name, self.shape, self.dtype, self._voxels = name, shape, dtype, voxels
+
+    def open(self) -> Any:
+        return self._voxels()
 
 
 def _on_host(value: Any, argument: str) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""Arrays that are worked out from a file once, and then mapped from disk."""
+"""Arrays that are worked out from files once, and then mapped from disk."""
 
 import hashlib
 import os
@@ -6,7 +6,7 @@ import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +18,13 @@ _VERSION = 1
 _DETACHED = ".nhdr"  # a header, whose voxels can change while it does not
 
 
+class Entry(NamedTuple):
+    files: tuple[Path, ...]  # that it is made from; without any, it goes with the store
+    what: str
+
+
 class Store:
-    """Each entry is a .npy file, named by the path, size and time of the file that it is from."""
+    """Each entry is a .npy file, named by the paths, sizes and times of the files it is from."""
 
     def __init__(self, folder: Any) -> None:
         if folder is not None and not isinstance(folder, str | os.PathLike):
@@ -33,26 +38,33 @@ class Store:
         except OSError as error:
             raise ArgumentError(f"cache_dir cannot be made: {error}") from None
 
-    def get(self, file: Path, what: str, make: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+    def get(self, entry: Entry, make: Callable[[], NDArray[Any]]) -> NDArray[Any]:
         """A damaged entry is made again."""
-        entry = self._entry(file, what)
+        path = self._path(entry)
         try:
-            return np.asarray(np.load(entry, mmap_mode="r", allow_pickle=False))
+            return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
         except (OSError, ValueError, EOFError):
             array = make()
-        with within(f"cache_dir, for {file.name}"), writing(entry) as partial:
+        names = ", ".join(file.name for file in entry.files) or "a prepared case"
+        with within(f"cache_dir, for {names}"), writing(path) as partial:
             np.save(partial, np.ascontiguousarray(array), allow_pickle=False)
-        return np.asarray(np.load(entry, mmap_mode="r", allow_pickle=False))
+        return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
 
-    def _entry(self, file: Path, what: str) -> Path:
-        status = file.stat()
-        stamp = repr((os.fspath(file.resolve()), status.st_size, status.st_mtime_ns))
-        digest = hashlib.blake2b(stamp.encode(), digest_size=16).hexdigest()
-        name = f"{digest}-{what}-v{_VERSION}.npy"
-        if self._folder and file.is_file() and file.suffix.lower() != _DETACHED:
+    def _path(self, entry: Entry) -> Path:
+        stamps = (repr((os.fspath(file.resolve()), *stamp(file))) for file in entry.files)
+        digest = hashlib.blake2b("".join(stamps).encode(), digest_size=16).hexdigest()
+        name = f"{digest}-{entry.what}-v{_VERSION}.npy"
+        lasts = all(file.is_file() and file.suffix.lower() != _DETACHED for file in entry.files)
+        if self._folder and entry.files and lasts:
             return self._folder / name
         with self._lock:
             self._temporary = self._temporary or tempfile.TemporaryDirectory(
                 prefix="rpp3d-", dir=self._folder, ignore_cleanup_errors=True
             )
         return Path(self._temporary.name, name)
+
+
+def stamp(file: Path) -> tuple[int, int]:
+    """What changes when a file is written anew."""
+    status = file.stat()
+    return status.st_size, status.st_mtime_ns

@@ -1,6 +1,5 @@
 """Finds, on the host, where the classes of a label lie."""
 
-import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,12 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
-from rpp3d.arrays.results import allocate, dense_blueprint, empty_result
-from rpp3d.arrays.spec import rows_of
-from rpp3d.backends import registry
-from rpp3d.backends.launch import is_gpu
+from rpp3d.arrays.results import empty_result
 from rpp3d.geometry.parameters import Ints, integer
-from rpp3d.kernels.copy.gather import gather
+from rpp3d.kernels.copy.download import host_sample
 from rpp3d.kernels.labels.search import GOLDEN, MOST_LOCATIONS, not_whole
 from rpp3d.optional import need
 
@@ -50,7 +46,7 @@ def find_foreground(label: Any, *, components: int | None = None, layout: str = 
 def _of_sample(batch: Batch, sample: int, components: int | None = None) -> dict[int, Ints]:
     """What `find_foreground` gives for one sample."""
     found: dict[int, Ints] = {}
-    channels = _on_host(batch, sample)
+    channels = host_sample(batch, sample)
     if len(channels) > 1 and not all(map(_is_binary, channels)):
         channels = channels[:1]
     for channel, volume in enumerate(channels):
@@ -58,36 +54,6 @@ def _of_sample(batch: Batch, sample: int, components: int | None = None) -> dict
         voxels = _boxes(volume, counts, components) if components else _voxels(volume, counts)
         found |= {value + channel: rows for value, rows in voxels.items()}
     return found
-
-
-def _on_host(batch: Batch, sample: int) -> NDArray[Any]:
-    """One sample as C, D, H, W. On the CPU this is a view, unless it is bfloat16."""
-    spec, index = batch.spec, np.array([sample])
-    shape, strides = rows_of(spec.shape, index), rows_of(spec.strides, index)
-    if not shape.all():
-        return np.zeros((0, 0, 0, 0))
-    dtype = np.dtype(np.uint16) if spec.dtype.name == "bfloat16" else spec.dtype.numpy()
-    if is_gpu(spec.allocator):
-        source = batch.take(index).narrow(None, shape)
-        dense = allocate(dense_blueprint(source.spec, shape, spec.dtype, "NCDHW"))
-        gather(source, dense)
-        address, size = dense.base + int(dense.starts()[0]), int(shape.prod()) * dtype.itemsize
-        data = registry.backend(spec.allocator.device).download(
-            address, size, spec.allocator.stream()
-        )
-        array = np.frombuffer(data, dtype).reshape(shape[0])
-    else:
-        interface = {
-            "version": 3,
-            "data": (batch.base + int(batch.starts()[sample]), True),
-            "shape": tuple(shape[0].tolist()),
-            "strides": tuple(strides[0].tolist()),
-            "typestr": dtype.str,
-        }
-        array = np.asarray(types.SimpleNamespace(__array_interface__=interface))
-    if spec.dtype.name == "bfloat16":
-        return np.left_shift(array, 16, dtype=np.uint32).view(np.float32)
-    return array
 
 
 def _slabs(volume: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:

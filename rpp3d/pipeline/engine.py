@@ -1,13 +1,14 @@
 """The working parts of a pipeline, which the facade and the loader share."""
 
+import copy
 import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from rpp3d.errors import ArgumentError, unknown
 from rpp3d.geometry.dtypes import as_dtype
+from rpp3d.pipeline.answers import Source, from_batch, from_locations, nowhere
 from rpp3d.pipeline.coordinates import Coordinates
-from rpp3d.pipeline.foreground import ForegroundSource, from_batch, from_locations, nowhere
 from rpp3d.pipeline.inputs import (
     Inputs,
     as_given,
@@ -21,10 +22,10 @@ from rpp3d.pipeline.volumes import reframing
 from rpp3d.program.drawn import DrawBlock, DrawnBatch, GridInfo
 from rpp3d.program.measure import Measurement
 from rpp3d.program.ops import Value, follow, roles_of
-from rpp3d.program.options import ProgramOptions
+from rpp3d.program.options import Carried, ProgramOptions
 from rpp3d.program.planner import Others
 from rpp3d.program.positions import move_in_place
-from rpp3d.program.roles import ROLES
+from rpp3d.program.roles import ROLES, Role
 from rpp3d.program.runner import Runner
 from rpp3d.program.sample_call_op import SampleCallOp
 from rpp3d.seeds import Keys
@@ -54,8 +55,23 @@ class Engine:
         after = roles_of(follow(self.ops, values)[1])
         self.result_roles = {**self.roles, **dict.fromkeys(self.coordinates.roles), **after}
         self.runner = Runner(self.ops, _program_options(options, after, self.coordinates))
-        self.measurements = {n: Measurement(self.ops, n, after) for n in self.sampler.measuring}
+        randoms = (index for index, node in enumerate(self.nodes) if node.step._is_random)
+        self.first_random = next(randoms, len(self.nodes))
+        setting = after, self.runner.options, self.first_random
+        self.measurements = {
+            index: Measurement(self.ops, index, self.nodes[index].step._queries, *setting)
+            for index in self.sampler.measuring
+        }
         self._calls_by_sample = bool(calls)
+
+    def after(
+        self, count: int, roles: Mapping[str, Role], carried: tuple[Carried, ...]
+    ) -> "Engine":
+        """The engine that runs all but the first ops, on what those have given."""
+        rest = copy.copy(self)
+        rest.ops, rest.roles = self.ops[count:], {**self.roles, **roles}
+        rest.runner = Runner(rest.ops, self.runner.options._replace(carried=carried))
+        return rest
 
     def read(self, batch: Any) -> Inputs:
         return read_inputs(batch, self.roles, self.layout, self.ops)
@@ -71,12 +87,12 @@ class Engine:
         return others
 
     def draw(self, inputs: Inputs, keys: Keys, grid: GridInfo, locations: Any = None) -> DrawnBatch:
-        """Draws for a batch that is at hand, and searches it unless `locations` are given."""
-        source: ForegroundSource = nowhere
-        if locations is not None:
-            source = from_locations(locations, len(keys))
-        elif self.measurements:
+        """Draws for a batch that is at hand, and measures what `locations` do not say."""
+        source: Source = nowhere
+        if self.measurements:
             source = from_batch(self.measurements, inputs, self._others(inputs))
+        if locations is not None:
+            source = from_locations(locations, len(keys), source)
         return self.sampler.draw(keys, grid, inputs.form.step_channels, source)
 
     def run(self, inputs: Inputs, drawn: DrawnBatch | DrawBlock, call: int = 0) -> Any:

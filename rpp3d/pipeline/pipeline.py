@@ -136,12 +136,14 @@ class Pipeline:
         fill: Any = 0,
         swap_channels: Any = None,
         skip: bool | str = False,
+        interpolation: str | None = None,
     ) -> Any:
         """Undoes the spatial steps of a draw, with `fill` where voxels were cut.
 
         Labels are swapped back, and so are the channels in `swap_channels={"W": [(1, 2)]}`.
         Apply and Lambda are refused, or left as they are with `skip="functions"`. `skip=True`
-        leaves elastic steps as they are too.
+        leaves elastic steps as they are too. `interpolation="nearest"` is for all volumes, which
+        otherwise go by their roles.
         """
         engine = self._engine
         if isinstance(skip, str):
@@ -154,7 +156,10 @@ class Pipeline:
         drawn = engine.sampler.replay(read_draw(draw), {})
         swaps = fields.swaps(swap_channels, "swap_channels")
         unbends = not skip or skip == "functions"
-        return undo(engine, drawn, batch, fields.numeric_fills(fill, "fill"), swaps, unbends)
+        chosen = fields.optional(fields.one_of(["nearest"]))(interpolation, "interpolation")
+        return undo(
+            engine, drawn, batch, fields.numeric_fills(fill, "fill"), swaps, unbends, chosen
+        )
 
     def explain(self, batch: Any, *, spacing: Any = None) -> str:
         """The passes over memory that a call makes if it draws every step. Nothing is run."""

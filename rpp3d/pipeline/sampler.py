@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from rpp3d.errors import ArgumentError, Error
 from rpp3d.geometry.parameters import Flags, Ints
+from rpp3d.pipeline.answers import Source, locate, nowhere
 from rpp3d.pipeline.draw import Draw
-from rpp3d.pipeline.foreground import ForegroundSource, locate, nowhere
 from rpp3d.pipeline.volumes import reframing
 from rpp3d.program.drawn import IDENTITY, DrawnBatch, GridInfo, Move, StepParams, folded
 from rpp3d.program.ops import Frame, Op, ResampleOp, StageOp
@@ -61,19 +61,19 @@ class Sampler:
             for index, node in enumerate(nodes)
             if isinstance(op := node.op, ResampleOp) and op.swaps_axes and op.frame is Frame.FOLLOWS
         }
-        self.measuring = [index for index, node in enumerate(nodes) if node.step._measures]
+        self.measuring = [index for index, node in enumerate(nodes) if node.step._queries]
 
     def draw(
         self,
         keys: Keys,
         grid: GridInfo,
         channels: Mapping[int, int],
-        source: ForegroundSource = nowhere,
+        source: Source = nowhere,
     ) -> DrawnBatch:
         """The values for samples with these keys.
 
-        `channels` has those of the images that each step works on, by its index, and `source` says
-        where the foreground is.
+        `channels` has those of the images that each step works on, by its index, and `source`
+        answers the steps that measure.
         """
         first = uniforms(keys, self._counters[:, : None if len(keys) <= _FEW_SAMPLES else 1])
         chosen = first[:, :, 0] < self._chances
@@ -92,7 +92,7 @@ class Sampler:
             if (own := channels.get(index)) and own != grid.channels:
                 grid = grid._replace(channels=own)
             elif index in self.measuring:
-                grid = grid._replace(foreground=functools.partial(locate, source, drawn))
+                grid = grid._replace(measure=functools.partial(locate, source, drawn))
             if node.step._reads_affine:
                 grid = self._with_affine(grid, drawn)
             return {"on": on, **node.step._draw(StepRng(keys, index, first[index], 1), grid)}

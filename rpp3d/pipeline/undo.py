@@ -15,7 +15,13 @@ from rpp3d.transforms.fields import is_sequence
 
 
 def undo(
-    engine: Engine, drawn: DrawnBatch, batch: Any, fill: Fill, swaps: Swaps | None, unbends: bool
+    engine: Engine,
+    drawn: DrawnBatch,
+    batch: Any,
+    fill: Fill,
+    swaps: Swaps | None,
+    unbends: bool,
+    interpolation: str | None,
 ) -> Any:
     """See `Pipeline.invert`. A batch may hold points or boxes and no volume."""
     keys = engine.coordinates.held_by(batch)
@@ -26,9 +32,9 @@ def undo(
     check_shapes(inputs.form, drawn.samples, drawn.grids[-1].shape, "leads to")
     volumes = {}
     for key, role in inputs.form.roles:
-        interpolation = role.interpolation("linear", engine.runner.options.label_interpolation)
+        by_role = role.interpolation("linear", engine.runner.options.label_interpolation)
         own_fill: Any = role.fill(fill)
-        how = Undoing(role, interpolation, own_fill, swaps, unbends)
+        how = Undoing(role, interpolation or by_role, own_fill, swaps, unbends)
         volumes[key] = engine.runner.invert(drawn, inputs.batches[key], how)
     results = as_given(inputs, volumes, {})
     if keys:

@@ -23,9 +23,9 @@ class GridInfo(NamedTuple):
     spacing: Floats | None = None
     orientation: Ints | None = None  # the axis along which each of LR, AP and SI runs
     channels: int = 1  # of all the images that the step works on
-    # For some samples, two uniform numbers for each, and a count of components or None: a voxel of
-    # a class as (1,3), or the first and last of a component's box as (2,3), or None if it has none.
-    foreground: Callable[[list[int], Floats, int | None], list[Floats | None]] | None = None
+    # For a Query, some samples and two uniform numbers for each: each one's voxel as (1,3), or the
+    # first and last voxel of its box as (2,3), or None if it has none.
+    measure: Callable[[Any, list[int], Floats], list[Floats | None]] | None = None
     affine: Floats | None = None  # (N,4,4); only the first grid has it, and a step that reads it
 
 

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from rpp3d.program.alone_ops import AloneGroup
 from rpp3d.program.group import Group
 from rpp3d.program.maps import SpatialMap
 from rpp3d.program.ops import Op, ResampleOp, StageOp
@@ -26,7 +27,8 @@ def fuse(ops: Sequence[Op], outside: Collection[int], shares_passes: bool) -> Fu
         if is_spatial:
             group = fused[-1] if fused and shares_passes else None
             if not (isinstance(group, Group) and _move_earlier(group, run, outside)):
-                fused += map(Group, _maps(run, outside))
+                maps = _maps(run, outside)
+                fused += [(AloneGroup if m.ops[0].runs_alone else Group)(m) for m in maps]
             continue
         for op in run:
             group = fused[-1] if fused and shares_passes else None
@@ -54,7 +56,7 @@ def _move_earlier(group: Group, run: list[ResampleOp], outside: Collection[int])
     Flips can pass stages that know a voxel's position, since those can count from the far end.
     Other moves of whole voxels within the volume can pass stages that know nothing but its value.
     """
-    if group.spatial_map and group.spatial_map.antialias:
+    if group.spatial_map and group.spatial_map.is_closed:
         return False
     if all(op.is_local for op in group.stage_ops):
         if any(op.index in outside or not op.is_exact for op in run):
@@ -70,7 +72,7 @@ def _move_earlier(group: Group, run: list[ResampleOp], outside: Collection[int])
 
 
 def _has_room(group: Group, op: StageOp) -> bool:
-    if group.spatial_map and group.spatial_map.antialias:
+    if group.spatial_map and group.spatial_map.is_closed:
         return False
     if any(kind.begins_chain for kind in op.kinds):
         return False

@@ -26,12 +26,14 @@ _BOOL = as_dtype("bool")
 class LookUpOp(Op):
     """Gives each voxel of every label a value that follows from its own."""
 
+    keys: tuple[str, ...] | None = None  # of the labels that it is for, unless it is for all
+
     @property
     def is_local(self) -> bool:
         return True
 
     def inputs(self, roles: Mapping[str, Role]) -> list[str]:
-        return keys_with(LABEL, roles)
+        return [key for key in keys_with(LABEL, roles) if self.keys is None or key in self.keys]
 
     def changes_labels(self, roles: Mapping[str, Role]) -> bool:
         return True

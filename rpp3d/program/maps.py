@@ -1,5 +1,6 @@
 """Spatial ops that are one map onto their input, and that map's numbers for a draw."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -24,7 +25,7 @@ class SpatialMap:
     fills: dict[Role, float | str] = field(default_factory=lambda: dict.fromkeys(ROLES.values(), 0))
     interpolation: str | None = None  # the highest that an op asks for
     padded: bool = False  # whether an op has made a border that later ones must see
-    boxed: list[int] = field(default_factory=list)  # the ops that pad what a crop has left
+    boxed: list[int] = field(default_factory=list)  # the ops that see only what a crop has left
 
     @property
     def is_exact(self) -> bool:
@@ -52,6 +53,16 @@ class SpatialMap:
         return any(op.cuts for op in self.ops)
 
     @property
+    def _has_cut_a_resample(self) -> bool:
+        """Whether a crop has left a box whose faces lie between the input's voxels."""
+        return any(op.cuts for op in itertools.dropwhile(lambda op: op.is_exact, self.ops))
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether its op has a kernel of its own, which no other op or stage can join."""
+        return any(op.antialias or op.runs_alone for op in self.ops)
+
+    @property
     def antialias(self) -> bool:
         return any(op.antialias for op in self.ops)
 
@@ -70,7 +81,11 @@ class SpatialMap:
 
     def accepts(self, op: ResampleOp, reads_outside: bool) -> bool:
         """Whether the op can join, with each border still meaning what it would in order."""
-        if self.ops and (op.antialias or self.antialias):
+        if self.ops and (op.antialias or op.runs_alone or self.is_closed):
+            return False
+        if op.by_key and any(own.by_key not in ({}, op.by_key) for own in self.ops):
+            return False
+        if op.is_bounded and self._has_cut_a_resample:
             return False
         if op.stretches:
             return not self.padded and self.border in (None, "constant", "edge")
@@ -95,7 +110,7 @@ class SpatialMap:
         if reads_outside:
             self.border, self.fills = op.border, _fills(op)
             self.padded |= op.is_exact
-            if op.is_exact and self._is_cut:
+            if (op.is_exact or (op.is_bounded and self.is_exact)) and self._is_cut:
                 self.boxed.append(len(self.ops))
         if op.interpolation:
             both = self.interpolation or "nearest", op.interpolation

@@ -4,7 +4,7 @@ Those that fuse are here. The ones that run alone are in the other files that en
 """
 
 import enum
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -65,6 +65,10 @@ class Op:
         """Whether it may give a label other values, beyond moving those that it has."""
         return False
 
+    def may_change(self, keys: Set[str], values: Mapping[str, Value]) -> bool:
+        """Whether it works on any of these keys, or makes it."""
+        return not keys.isdisjoint([*self.inputs(roles_of(values)), *self.outputs(values)])
+
     def plan(self, planner: Planner) -> None:
         """Adds its passes to a Program, if it is one of the ops that run alone."""
         raise NotImplementedError
@@ -99,6 +103,8 @@ class ResampleOp(Op):
     interpolation: str | None = None  # of images; None if it only ever moves whole voxels
     by_key: Mapping[str, str] = field(default_factory=dict)  # interpolations, whatever the role
     antialias: bool = False  # if so, it stretches, and is a map of its own
+    runs_alone: bool = False  # whether it is an AloneOp, which has its own passes
+    is_bounded: bool = False  # whether its border begins where an earlier crop has ended
     frame: Frame = Frame.FOLLOWS
     fixes_size: bool = False
     cuts: bool = False  # whether it copies a box, and may leave voxels behind

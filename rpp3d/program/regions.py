@@ -1,5 +1,7 @@
 """The box of each input that a draw reads, so that a loader need fetch no more."""
 
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,9 +9,13 @@ import numpy as np
 from rpp3d.geometry.parameters import Ints
 from rpp3d.kernels.warp.warp import WarpArgs
 from rpp3d.program.drawn import DrawBlock
+from rpp3d.program.fusion import Fusion, fuse, interpolated_runs
 from rpp3d.program.group import Group
+from rpp3d.program.maps import SpatialMap
+from rpp3d.program.ops import Op, ResampleOp, StageOp
 
 _FOLDING = ("reflect", "symmetric", "wrap")
+_MOST_CROPS = 8  # that may or may not pad; each doubles the fusions that are compared
 
 
 class InputRegions(NamedTuple):
@@ -25,24 +31,61 @@ def input_regions(block: DrawBlock, are_alike: bool) -> InputRegions | None:
     Only a map that fixes the size makes one array of inputs that `are_alike` does not hold for.
     """
     outline = block.outline
-    for position, item in enumerate(outline.fused):  # noqa: B007
-        if isinstance(item, Group) and (spatial_map := item.spatial_map):
-            break
-        if not all(op.is_local for op in (item.stage_ops if isinstance(item, Group) else [item])):
-            return None
-    else:
+    position, spatial_map = _first_map(outline.fused)
+    if spatial_map is None:
         return None
     sizes = outline.sizes_from(0)
     if any(len(own) > 1 for own in sizes) or not (are_alike or spatial_map.fixes_size):
         return None
     drawn = block.drawn
-    shapes = np.broadcast_to(drawn.grids[0].shape, (drawn.samples, 3))
+    shapes = np.broadcast_to(drawn.grids[spatial_map.ops[0].index].shape, (drawn.samples, 3))
     start, size, args = _boxes(
         spatial_map.warp_args(drawn), spatial_map.border, shapes, sizes[0][0]
     )
     windowed = DrawBlock(drawn, block.calls, outline._replace(is_windowed=True))
     windowed.tables[spatial_map.ops[0]] = list(map(args.of, block.by_call()))
     return InputRegions(start, size, windowed, position > 0)
+
+
+def _first_map(fusion: Fusion) -> tuple[int, SpatialMap | None]:
+    """The first map and its position, if it and all before it can work on boxes."""
+    for position, item in enumerate(fusion):
+        if isinstance(item, Group) and (found := item.spatial_map):
+            needs_all = found.is_closed or (found.fills_with_minimum and position > 0)
+            return position, None if needs_all else found
+        if not all(op.is_local for op in (item.stage_ops if isinstance(item, Group) else [item])):
+            break
+    return 0, None
+
+
+def whole_volume_ops(ops: Sequence[Op], shares_passes: bool, first_random: int) -> int:
+    """How many leading ops must have run on whole volumes, for the rest to need only boxes.
+
+    It is 0 if none need to, or if that would not help. Those ops are not random, and results stay
+    the same when they run on their own.
+    """
+    spatial = [op for op in ops if isinstance(op, ResampleOp)]
+    crops = (op for op in spatial if op.fixes_size and not (op.antialias or op.runs_alone))
+    certain = {op.index for op in spatial if op.reads_outside is True}
+    possible = [op.index for op in spatial if callable(op.reads_outside)]
+    if not (crop := next(crops, None)) or len(possible) > _MOST_CROPS:
+        return 0
+    assumed = certain.union(index for index in possible if index < crop.index)
+    choices = itertools.product(*([(), (index,)] for index in possible))
+    all_cases = [certain.union(*choice) for choice in choices]
+
+    def runs(count: int, outside: set[int]) -> list[list[int]]:
+        parts = (fuse(part, outside, shares_passes) for part in (ops[:count], ops[count:]))
+        return [run for fusion in parts for run in interpolated_runs(fusion)]
+
+    most = sum(op.index < min(first_random, crop.index) for op in ops)
+    for count in range(most + 1):
+        first = _first_map(fuse(ops[count:], assumed, shares_passes))[1]
+        if first and crop in first.ops and all(runs(count, o) == runs(0, o) for o in all_cases):
+            while 0 < count < most and isinstance(ops[count], StageOp):  # these cost nothing more
+                count += 1
+            return count
+    return 0
 
 
 def _boxes(

@@ -12,6 +12,7 @@ from rpp3d.arrays.spec import Spec, cached_on_spec
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.parameters import Ints
 from rpp3d.kernels.copy.gather import gather
+from rpp3d.kernels.warp.positions import PositionMap
 from rpp3d.program.buffers import result_like
 from rpp3d.program.drawn import DrawBlock, DrawnBatch, Outline
 from rpp3d.program.fusion import Fusion, fuse, interpolated_runs, maps_of
@@ -20,6 +21,7 @@ from rpp3d.program.invert import Undoing, invert, invert_rows
 from rpp3d.program.ops import Op, ResampleOp
 from rpp3d.program.options import ProgramOptions
 from rpp3d.program.planner import Context, Others, Planner, Program, Slot, State
+from rpp3d.program.positions import move_in_place
 from rpp3d.program.roles import Role
 
 # The volumes that a call gives back, and the levels of each label's deep supervision.
@@ -80,6 +82,20 @@ class Runner:
     def program(self, roles: Roles, batches: Mapping[str, Batch], outline: Outline) -> Program:
         first, *others = [batch.spec for batch in batches.values()]
         return _program(first, self, roles, outline, *others)
+
+    def widest_slots(
+        self, roles: Roles, batches: Mapping[str, Batch], drawn: DrawnBatch
+    ) -> Mapping[str, Slot]:
+        """The volumes after the ops if every crop pads, which is when their dtypes hold most."""
+        return self.program(roles, batches, self.outline(drawn, [[True]] * len(self._crops))).slots
+
+    def move_rows(self, drawn: DrawnBatch, others: Others) -> None:
+        """Takes the samples' points and boxes through the maps, without the volumes."""
+        for spatial_map in maps_of(self.outline(drawn).fused):
+            mapping = PositionMap(spatial_map.warp_args(drawn), spatial_map.grid)
+            sizes = drawn.grids[spatial_map.ops[-1].index + 1].shape
+            for key, role in self.options.coordinates:
+                move_in_place(others, key, role, mapping, sizes)
 
     def run(
         self,

@@ -1,7 +1,7 @@
 """The op that calls outside code for each sample. Like a BatchCallOp, it ends a Program."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,6 +55,9 @@ class SampleCallOp(Op):
         return True
 
     def changes_labels(self, roles: Mapping[str, Role]) -> bool:
+        return True
+
+    def may_change(self, keys: Set[str], values: Mapping[str, Value]) -> bool:
         return True
 
     def plan(self, planner: Planner) -> None:

@@ -3,6 +3,7 @@
 from rpp3d.ops.foreground import find_foreground
 from rpp3d.transforms.affine import RandomAffine, RandomElastic, RandomFlip, RandomRot90
 from rpp3d.transforms.boxes import CenterCrop, Pad, RandomCrop, Resample, Resize
+from rpp3d.transforms.content import CropToContent
 from rpp3d.transforms.control import Compose, Join, Lambda, OneOf
 from rpp3d.transforms.distributions import Choice, Normal, Split, Uniform
 from rpp3d.transforms.filters import GaussianBlur, LowResolution
@@ -32,6 +33,7 @@ __all__ = [
     "Clip",
     "Compose",
     "Contrast",
+    "CropToContent",
     "Cutout",
     "DeepSupervision",
     "Gamma",

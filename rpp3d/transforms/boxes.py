@@ -13,11 +13,27 @@ from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import Flags, Floats, Ints
 from rpp3d.geometry.units import MILLIMETRES, read_unit
 from rpp3d.kernels.copy.gather import BORDERS
-from rpp3d.program.domains import POSITIVE, PROBABILITY
+from rpp3d.kernels.labels.classes import MAX_GROUPS, Group
+from rpp3d.program.domains import FINITE, NOT_NEGATIVE, POSITIVE, PROBABILITY
 from rpp3d.program.drawn import GridInfo, Move, StepParams, axis_map, centre_cut
+from rpp3d.program.measure import Query
 from rpp3d.program.ops import Frame, ResampleOp
 from rpp3d.program.roles import Fill
-from rpp3d.transforms.fields import Numbers, by_axis, fills, flag, one_of, optional, triple, whole
+from rpp3d.transforms.distributions import check_weights
+from rpp3d.transforms.fields import (
+    Numbers,
+    by_axis,
+    each,
+    fills,
+    flag,
+    one_of,
+    optional,
+    region,
+    text,
+    triple,
+    whole,
+)
+from rpp3d.transforms.queries import Classes, Foreground, Masked
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
 from rpp3d.transforms.step import Spatial
@@ -64,33 +80,91 @@ class CenterCrop(_Crop):
         return Move(axis_map(None, centre_cut(grid.shape, self._size)), self._size, grid.spacing)
 
 
+def _read_class(value: Any, argument: str) -> Any:
+    return (one_of(["foreground"]) if isinstance(value, str) else region)(value, argument)
+
+
+def _group(given: Any, needs_mask: bool) -> Group:
+    is_all = given == "foreground"
+    return Group(() if is_all else given, positive=is_all, needs_mask=needs_mask)
+
+
 class RandomCrop(_Crop):
     """A box of `size` anywhere in the volume. A shorter axis lies in the middle of the box.
 
     With probability `foreground` it is centred, as far as it fits, on a random voxel of a random
     class that is present. With `components`, it lies instead around or within one of that many
     largest connected components of the class.
+
+    `classes` are those to aim at, and `weights` how likely each is. A class is a label, a list of
+    labels, 0 for the background, or "foreground" for all labels above 0. `key` names the label, or
+    points or boxes to aim at. With a `mask`, every centre is a voxel at which that volume is above
+    `mask_above`. A centre that is aimed then moves by up to `jitter` voxels along each axis.
+
+    >>> crop = RandomCrop(1, foreground=1, classes=[0, [1, 2]], weights=[0, 1])
+    >>> rpp3d.Pipeline([crop])({"label": np.array([[[0, 3, 2, 0]]])})["label"].tolist()
+    [[[2]]]
     """
 
     foreground: float = setting(PROBABILITY, default=0)
     components: int | None = setting(optional(whole(1)), default=None, kw_only=True)
+    classes: Sequence[Any] | None = setting(
+        optional(each(_read_class, MAX_GROUPS)), default=None, kw_only=True
+    )
+    weights: Sequence[float] | None = setting(
+        optional(each(NOT_NEGATIVE, MAX_GROUPS)), default=None, kw_only=True
+    )
+    key: str | None = setting(optional(text), default=None, kw_only=True)
+    mask: str | None = setting(optional(text), default=None, kw_only=True)
+    mask_above: float = setting(FINITE, default=0, kw_only=True)
+    jitter: Size = setting(triple(whole(0)), default=0, kw_only=True)
 
-    @property
-    def _measures(self) -> bool:
-        return self.foreground > 0
+    def _check(self) -> None:
+        if self.weights and not self.classes:
+            raise ArgumentError("weights has one for each of classes, which is not given")
+        check_weights(self.weights, len(self.classes or ()))
+        if (self.classes or self.key) and not self.foreground:
+            raise ArgumentError(
+                f"{'classes' if self.classes else 'key'} says where to aim, and foreground, the "
+                "share of the crops that are aimed, is 0; pass foreground=1 to aim all"
+            )
+
+    @functools.cached_property
+    def _queries(self) -> tuple[Query, ...]:
+        """The query of the aimed crops if there are any, and then that of the mask."""
+        within: Any = {"mask": self.mask, "above": self.mask_above}
+        aim = {"key": self.key, "components": self.components, **within}
+        queries: list[Query] = []
+        if self.classes:
+            groups = tuple(_group(own, bool(self.mask)) for own in self.classes)
+            weights = tuple(self.weights or [1] * len(groups))
+            queries.append(Classes(groups=groups, weights=weights, **aim))
+        elif self.foreground:
+            queries.append(Foreground(**aim))
+        if self.mask:
+            queries.append(Masked(**within))
+        return tuple(queries)
 
     def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
         room = grid.shape - self._size
         start = rng.integers(room + 1, 3)
-        if grid.foreground:
-            numbers = rng.uniform(6)
+        if grid.measure:
+            numbers, found = rng.uniform(6), {}
             if samples := (numbers[:, 0] < self.foreground).nonzero()[0].tolist():
-                found = grid.foreground(samples, numbers.take(samples, 0)[:, 1:3], self.components)
-                for sample, location in zip(samples, found, strict=True):
-                    if location is not None:
-                        own_room = room[sample % len(room)]
-                        near = self._start_near(location, own_room, numbers[sample, 3:])
-                        start[sample] = np.maximum(np.minimum(near, own_room), 0)
+                answers = grid.measure(self._queries[0], samples, numbers.take(samples, 0)[:, 1:3])
+                found = {n: own for n, own in zip(samples, answers, strict=True) if own is not None}
+            if any(jitter := np.array(self.jitter)):
+                shifts = rng.integers(2 * jitter + 1, 3) - jitter
+                found = {n: own + shifts[n] for n, own in found.items()}
+            if self.mask and (samples := [n for n in range(rng.count) if n not in found]):
+                answers = grid.measure(self._queries[-1], samples, numbers[samples, 1:3])
+                found |= {
+                    n: own for n, own in zip(samples, answers, strict=True) if own is not None
+                }
+            for sample, location in found.items():
+                own_room = room[sample % len(room)]
+                near = self._start_near(location, own_room, numbers[sample, 3:])
+                start[sample] = np.maximum(np.minimum(near, own_room), 0)
         if min(room.ravel().tolist()) < 0:
             start = np.where(room < 0, -(-room // 2), start)
         return {"start": start}

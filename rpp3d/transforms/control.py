@@ -134,5 +134,9 @@ class Lambda(Step):
     keys: Sequence[str] | None = setting(optional(each(text)), default=None, kw_only=True)
     _holds_code = True
 
+    @property
+    def _is_random(self) -> bool:
+        return True  # for all that is known of the function
+
     def _lower(self) -> BatchCallOp:
         return BatchCallOp(function=self.function, keys=tuple(self.keys) if self.keys else None)

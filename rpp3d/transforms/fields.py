@@ -75,6 +75,12 @@ def whole(low: int, high: int | None = None) -> Reader:
 label_value = whole(-(2**63), 2**63 - 1)
 
 
+def region(value: Any, argument: str) -> tuple[int, ...]:
+    """A label, or several."""
+    values = sorted(value) if isinstance(value, set | frozenset) else value
+    return tuple(each(label_value)(values if is_sequence(values) else [values], argument))
+
+
 def flag(value: Any, argument: str) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ArgumentTypeError(f"{argument} is {value!r}; expected true or false")

@@ -9,10 +9,9 @@ from rpp3d.program.domains import FINITE, FRACTION
 from rpp3d.program.label_ops import MaskOp, RegionsOp, RemapOp, ScalesOp
 from rpp3d.transforms.fields import (
     each,
-    is_sequence,
-    label_value,
     optional,
     pair,
+    region,
     text,
     triple,
     whole,
@@ -42,15 +41,10 @@ class RemapLabels(Step):
         return RemapOp(mapping=dict(pairs))
 
 
-def _region(value: Any, argument: str) -> tuple[int, ...]:
-    values = sorted(value) if isinstance(value, set | frozenset) else value
-    return tuple(each(label_value)(values if is_sequence(values) else [values], argument))
-
-
 class Regions(Step):
     """Turns labels into bool channels, one for each region. A region is a label or several."""
 
-    regions: Sequence[Any] = setting(each(_region, 1024))
+    regions: Sequence[Any] = setting(each(region, 1024))
 
     def _lower(self) -> RegionsOp:
         return RegionsOp(regions=tuple(self.regions))

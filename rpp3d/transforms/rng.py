@@ -41,6 +41,10 @@ class StepRng:
         self._keys, self._step, self._first, self._taken = keys, step, first, taken
         self.count = len(keys)
 
+    @property
+    def is_used(self) -> bool:
+        return self._taken > 0
+
     def uniform(self, *shape: int) -> Floats:
         """(N, *shape) more numbers."""
         begin = self._taken

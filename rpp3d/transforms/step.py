@@ -13,6 +13,7 @@ from rpp3d.geometry.parameters import Ints
 from rpp3d.kernels.pointwise.stages import Stage
 from rpp3d.program.domains import FINITE, PROBABILITY, Domain
 from rpp3d.program.drawn import GridInfo, StepParams
+from rpp3d.program.measure import Query
 from rpp3d.program.ops import Op, StageOp
 from rpp3d.transforms.distributions import RandomReader, sample
 from rpp3d.transforms.fields import distinct_keys, flag, optional
@@ -20,6 +21,7 @@ from rpp3d.transforms.rng import StepRng, example_rng
 from rpp3d.transforms.settings import Settings, setting
 
 MAX_STEPS = 1024  # of a pipeline, with those within others
+_ONE_VOXEL = GridInfo(np.ones((1, 3), np.int64))
 
 
 class GivenStatistics(NamedTuple):
@@ -36,7 +38,7 @@ class Step(Settings, internal=True):
     _is_by_sample: ClassVar[bool] = False  # whether it can apply to some samples and not to others
     _is_last: ClassVar[bool] = False  # whether no step may follow it
     _holds_code: ClassVar[bool] = False  # which no file can hold
-    _reads_affine: ClassVar[bool] = False  # if so, what it learns must go into what it draws
+    _reads_affine: ClassVar[bool] = False  # if so, it draws what it learns, and nothing else
 
     @property
     def _chance(self) -> float:
@@ -48,9 +50,15 @@ class Step(Settings, internal=True):
         return ()
 
     @property
-    def _measures(self) -> bool:
-        """Whether the step needs to know where the foreground is before it can draw."""
-        return False
+    def _queries(self) -> Sequence[Query]:
+        """What the step may ask of the data before it can draw."""
+        return ()
+
+    @property
+    def _is_random(self) -> bool:
+        """Whether it may treat the same sample differently from one call to the next."""
+        draws = type(self)._draw is not Step._draw and not self._reads_affine
+        return draws or self._chance < 1
 
     def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
         return {}
@@ -103,6 +111,11 @@ class Intensity(Step, abc.ABC, internal=True):
     def _chance(self) -> float:
         return self.p
 
+    @property
+    def _is_random(self) -> bool:
+        self._parameters(rng := example_rng(1), 1, _ONE_VOXEL)
+        return min(self.p, self.p_channel) < 1 or rng.is_used
+
     def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
         params = self._parameters(rng, grid.channels if self.per_channel else 1, grid)
         if self.p_channel < 1:
@@ -123,8 +136,7 @@ class Intensity(Step, abc.ABC, internal=True):
         """The stages for images of these sizes. Their kinds are the same whatever was drawn."""
 
     def _lower(self) -> StageOp:
-        grid = GridInfo(np.ones((1, 3), np.int64))
-        example = self._stages(self._parameters(example_rng(1), 1, grid), grid.shape)
+        example = self._stages(self._parameters(example_rng(1), 1, _ONE_VOXEL), _ONE_VOXEL.shape)
         kinds = tuple(stage.kind for stage in example)
         return StageOp(
             kinds=kinds,

@@ -14,7 +14,7 @@ import rpp3d.io
 from rpp3d import Pipeline, Volume
 from rpp3d import transforms as T
 from rpp3d.data import PatchLoader, devices, feed, loader, scans
-from rpp3d.data import cases as case_module
+from rpp3d.transforms import queries
 
 from support import needs, targets
 
@@ -131,11 +131,11 @@ def test_centre_crops_of_any_sizes_are_numpys(shapes, batch_size):
 def test_only_boxes_are_read_after_one_look_at_each_case(tmp_path, monkeypatch):
     cases, reads, searches = make_cases(SHAPES[:2]), [], []
     cases[0]["image"][1] = 0.1
-    read, search = scans.Scan.read, case_module.find_foreground
+    read, search = scans.Scan.read, queries.find_foreground
     monkeypatch.setattr(scans, "_SLAB_VOXELS", 9000)
     monkeypatch.setattr(scans.Scan, "read", lambda *a: reads.append(a[2].shape[1:]) or read(*a))
     monkeypatch.setattr(
-        case_module, "find_foreground", lambda *a, **k: searches.append(1) or search(*a)
+        queries, "find_foreground", lambda *a, **k: searches.append(1) or search(*a)
     )
     pipe = Pipeline([T.Normalize(), T.RandomCrop(SIZE, foreground=1)], seed=0)
     patches = PatchLoader(write_cases(tmp_path, cases, ".npy"), pipe, 2, device="cpu")

@@ -1,27 +1,27 @@
 """A pipeline as one of MONAI's dictionary transforms."""
 
-import copy
 from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
-from rpp3d.arrays.volume import Volume
-from rpp3d.errors import ArgumentError, ArgumentTypeError, unknown, within
+from rpp3d.errors import ArgumentError, ArgumentTypeError, unknown
+from rpp3d.integrations.monai.tensors import MetaTensor, as_volumes, wrapped_like
 from rpp3d.optional import need
 from rpp3d.pipeline.argument import read_pipeline
+from rpp3d.pipeline.draw import Draw
 from rpp3d.pipeline.keys import worker_seed
 from rpp3d.pipeline.pipeline import Pipeline
 
 _transforms = need("monai.transforms")
-_MetaTensor = need("monai.data").MetaTensor
 
 
-class Augmentd(_transforms.Randomizable, _transforms.MapTransform):  # type: ignore[misc, name-defined]
+class Augmentd(_transforms.Randomizable, _transforms.MapTransform, _transforms.InvertibleTransform):  # type: ignore[misc, name-defined]
     """Runs `pipeline` on the `keys` of one sample, whose axes C, i, j, k it calls C, D, H, W.
 
     Each key needs a role in the pipeline. The draws follow MONAI's random state. A MetaTensor
-    keeps its metadata, and its affine gives the spacing and is updated as a Volume's is.
+    keeps its metadata, and its affine gives the spacing and is updated as a Volume's is. It also
+    records the draw, so that `Invertd` undoes the spatial steps.
     """
 
     def __init__(self, keys: Any, pipeline: Pipeline, allow_missing_keys: bool = False) -> None:
@@ -56,38 +56,27 @@ class Augmentd(_transforms.Randomizable, _transforms.MapTransform):  # type: ign
         ids, epoch = [self.randomize()], (worker_seed() or 0) % 2**63
         if not given:
             return dict(data)
-        grid = next((v.affine for v in given.values() if isinstance(v, _MetaTensor)), None)
-        sample = {key: _unwrapped(key, value, grid) for key, value in given.items()}
-        results = self.pipeline(sample, ids=ids, epoch=epoch)
+        sample = as_volumes(given)
+        draw = self.pipeline.draw(sample, ids=ids, epoch=epoch)
+        results = self.pipeline.apply(draw, sample)
         for key, value in results.items():
-            like = given[key if key in given else key.removesuffix("_scales")]
-            results[key] = _wrapped(value, like)
+            like = given.get(
+                key.removesuffix("_scales"), given.get(key, next(iter(given.values())))
+            )
+            results[key] = wrapped_like(value, like)
+            if key in given and isinstance(like, MetaTensor):
+                # Invertd changes the mode of every transform, if it is to invert by nearest.
+                trace = {"draw": draw.to_json(), "mode": "bilinear"}
+                self.push_transform(results[key], orig_size=like.shape[1:], extra_info=trace)
         return {**data, **results}
 
-
-def _unwrapped(key: str, value: Any, grid: Any) -> Any:
-    """An array without an affine lies on the grid of the others."""
-    if len(shape := tuple(getattr(value, "shape", ()))) != 4:
-        raise ArgumentError(
-            f"{key} has shape {shape}; expected one sample, as channels and three spatial axes: "
-            "put LoadImaged and EnsureChannelFirstd before this transform"
-        )
-    if isinstance(value, _MetaTensor):
-        if value.pending_operations:
-            raise ArgumentError(f"{key} has lazy operations pending; put ApplyPendingd first")
-        value, grid = value.as_tensor(), value.affine
-    with within(key):
-        return value if grid is None else Volume(value, grid.cpu().numpy())
-
-
-def _wrapped(value: Any, like: Any) -> Any:
-    if type(value) is tuple:
-        return tuple(_wrapped(level, like) for level in value)
-    data = value.data if isinstance(value, Volume) else value
-    if not isinstance(like, _MetaTensor):
-        return data
-    tensor = _MetaTensor(
-        data, meta=copy.copy(like.meta), applied_operations=list(like.applied_operations)
-    )
-    tensor.affine = like.affine.new_tensor(value.affine.tolist())
-    return tensor
+    def inverse(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        """Undoes the spatial steps on each MetaTensor, as `Pipeline.invert` does."""
+        results = dict(data)
+        for key in self.key_iterator(data):
+            trace = self.pop_transform(data[key])["extra_info"]
+            draw, sample = Draw.from_json(trace["draw"]), as_volumes({key: data[key]})
+            how = "nearest" if trace["mode"] == "nearest" else None
+            undone = self.pipeline.invert(draw, sample, interpolation=how, skip="functions")
+            results[key] = wrapped_like(undone[key], data[key])
+        return results

@@ -1,21 +1,24 @@
 """Turns a MONAI Compose into a Pipeline."""
 
-import importlib
-import pkgutil
-from pathlib import Path
 from typing import Any
 
 from rpp3d.errors import ArgumentError, ArgumentTypeError
+from rpp3d.integrations.monai import aimed_crops, crops, intensity, labels, spatial, utility
+from rpp3d.integrations.monai.converted import ConvertedPipeline, Intake
 from rpp3d.integrations.monai.table import Recipe
 from rpp3d.optional import need
-from rpp3d.pipeline.pipeline import Pipeline
 
-for _found in pkgutil.iter_modules([str(Path(__file__).parent)]):  # which fills the table
-    importlib.import_module(f"{__package__}.{_found.name}")
+ENTRY_MODULES = aimed_crops, crops, intensity, labels, spatial, utility  # which fill the table
 
 
-def convert(compose: Any) -> Pipeline:
-    """The Pipeline that does what a MONAI Compose of dictionary transforms does."""
+def convert(compose: Any, *, seed: int | None = None) -> ConvertedPipeline:
+    """The Pipeline that does what a MONAI Compose of dictionary transforms does.
+
+    Its results have MONAI's order of axes. If the Compose loads files, the pipeline takes paths and
+    what `io.read` and the loader give, and otherwise what the Compose took. All transforms and
+    arguments that have no faithful equivalent are refused, by name, in one error.
+    Without a `seed`, the pipeline has that of MONAI's `set_determinism`, if there is one.
+    """
     if not isinstance(compose, need("monai.transforms").Compose):
         raise ArgumentTypeError(
             f"compose is a {type(compose).__name__}; expected a monai.transforms.Compose"
@@ -23,9 +26,18 @@ def convert(compose: Any) -> Pipeline:
     survey = Recipe()
     survey.steps(compose)
     roles = survey.found_roles()
-    given = [key for key in roles if key not in survey.origins]
+    given = {key: role for key, role in roles.items() if key not in survey.origins}
     recipe = Recipe(roles, () if survey.loads else given)
     steps = recipe.steps(compose)
     if refusals := dict.fromkeys(survey.refusals + recipe.refusals):
         raise ArgumentError("the Compose cannot be converted:\n  " + "\n  ".join(refusals))
-    return Pipeline(steps, roles={"image": None, "label": None} | {k: roles[k] for k in given})
+    pipeline = ConvertedPipeline(
+        [*recipe.loads, *steps],
+        seed=need("monai.utils").get_seed() if seed is None else seed,
+        roles={"image": None, "label": None} | given if given else {},
+        dtype={key: name for key, name in recipe.dtypes.items() if key in recipe.volumes} or None,
+        label_interpolation="nearest",
+    )
+    pipeline.num_samples = recipe.num_samples
+    pipeline._intake = Intake(bool(recipe.loads), recipe.channel_dims, recipe.device)
+    return pipeline

@@ -43,11 +43,13 @@ class Recipe:
         self.origins: dict[str, str] = {}  # for a key that a transform adds, the one it is like
         self.dtypes: dict[str, str] = {}  # as MONAI has them at this point, if it has set them
         self.refusals: list[str] = []
-        self.loads = False
+        self.loads: list[Step] = []  # if it loads files, the steps that bring them into its order
+        self.has_steps = False
         self.num_samples = 1
         self.device: Any = None
         self.channel_dims: dict[str, Any] = {}
-        self.indices: dict[str, Any] = {}  # the transforms that list voxels, by the key they add
+        self.indices: dict[str, Any] = {}  # how voxels were listed, by the key that holds them
+        self.dropped: set[str] = set()  # volumes that the Compose has deleted, and steps keep
         self._uses: dict[str, dict[str, str]] = {"image": {}, "label": {}, "nearest": {}}
         self._name = ""
 
@@ -61,7 +63,9 @@ class Recipe:
             if kind.__name__ not in ENTRIES:
                 hint = f"; use {kind.__name__}d" * (f"{kind.__name__}d" in ENTRIES)
                 raise ArgumentError(f"it has no equivalent{hint}")
-            return list(ENTRIES[kind.__name__](transform, self))
+            steps = list(ENTRIES[kind.__name__](transform, self))
+            self.has_steps |= bool(steps)
+            return steps
         except Error as error:
             self.refuse(str(error))
             return []
@@ -99,6 +103,7 @@ class Recipe:
         """The keys of a transform that computes values. MONAI gives them `dtype`, unless None."""
         self.use(keys := self.keys(transform), "image")
         self.cast(keys, dtype)
+        self.indices = {name: own for name, own in self.indices.items() if own["mask"] not in keys}
         return keys
 
     def labels(self, transform: Any, dtype: Any = None) -> list[str]:
@@ -106,6 +111,15 @@ class Recipe:
         self.use(keys := self.keys(transform), "label")
         self.cast(keys, dtype)
         return keys
+
+    def moves(self, transform: Any) -> None:
+        """Checks that a spatial transform takes all volumes, as a step does."""
+        if not (keys := self.keys(transform)):
+            raise ArgumentError("none of its keys holds a volume")
+        if left := [key for key in self.volumes if key not in {*keys, *self.dropped}]:
+            self.refuse(
+                f"keys leaves out {', '.join(map(repr, left))}, and all volumes must move together"
+            )
 
     def use(self, keys: Iterable[str], how: str) -> None:
         """Notes that keys must be an "image" or a "label", or are resampled by "nearest"."""

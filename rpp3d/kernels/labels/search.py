@@ -1,5 +1,6 @@
 """Plans and runs the kernels that search a label on its own device, and give back a few numbers."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,18 +35,23 @@ _CPU_BLOCK_ROWS = 64
 
 
 def pick_foreground(
-    label: Batch, samples: list[int], numbers: Floats, components: int | None
+    label: Batch,
+    samples: list[int],
+    numbers: Floats,
+    components: int | None,
+    classes: Sequence[tuple[int, int] | None] | None = None,
 ) -> list[Any]:
     """What `find_foreground` has at the places that two uniform numbers pick, or None if nothing.
 
     The first number picks a class, and the second a voxel or box. This waits for the device.
+    Or `classes` has each sample's class, as a channel and an integer, or None where it has none.
     """
     label = readable(label)
     spec, rows, room = label.spec, np.array(samples), _FIRST_ROOM
     if not spec.shape[0, 0]:
         return [None] * len(samples)
     while True:
-        records = _search(spec, len(samples), room, components)(label, rows, numbers)
+        records = _search(spec, len(samples), room, components)(label, rows, numbers, classes)
         if not any(record[_OUTCOME] == _TABLE_FULL for record in records):
             break
         room *= _GROWTH
@@ -118,9 +124,16 @@ class _Search:
                 program, shared, jobs, [blocks] * (_COMPONENT_PHASES - 1) + [1]
             )
 
-    def __call__(self, label: Batch, samples: Ints, numbers: Floats) -> list[list[int]]:
+    def __call__(
+        self, label: Batch, samples: Ints, numbers: Floats, classes: Sequence[Any] | None
+    ) -> list[list[int]]:
         """Each sample's record."""
-        spec, work = label.spec, uploaded(label.spec, self._zeros, self._bytes)
+        first = self._zeros
+        if classes:  # the records are then as CHOOSE would leave them
+            chosen = np.zeros((len(samples), _RECORD_WORDS), np.int64)
+            chosen[:, :_FOUND] = [(*own, _SUCCESS) if own else (0, 0, _NOTHING) for own in classes]
+            first = chosen.tobytes()
+        spec, work = label.spec, uploaded(label.spec, first, self._bytes)
         columns: Columns = {}
         if len(self._planes) > 1:
             columns = {
@@ -134,7 +147,7 @@ class _Search:
             "voxel_number": numbers[:, 1],
             "within_stretch": within,
         }
-        for phase, launch in enumerate(self._by_class):
+        for phase, launch in list(enumerate(self._by_class))[_COUNT if classes else 0 :]:
             launch.launch_with(
                 columns | own if phase in (_CHOOSE, _LOCATE) else columns, label, work
             )
@@ -150,9 +163,12 @@ class _Search:
 _search = cached_on_spec(_Search)
 
 
-def plane_rows(spec: Spec) -> tuple[Table, dict[str, Any]]:
-    """The Plane of voxels.h for the first channel, in one row or N, and the macros for it."""
-    step = voxel_step(spec)
+def plane_rows(spec: Spec, strided: bool = False) -> tuple[Table, dict[str, Any]]:
+    """The Plane of voxels.h for the first channel, in one row or N, and the macros for it.
+
+    With `strided`, it is for a kernel that allows for gaps whether or not it has any.
+    """
+    step = None if strided else voxel_step(spec)
     macros = {"SRC": ctype(spec.dtype), "STRIDED": step is None}
     count = max(len(spec.shape), len(spec.strides))
     planes = np.zeros(count, kernel("foreground", **macros).struct("Plane"))  # type: ignore[arg-type]

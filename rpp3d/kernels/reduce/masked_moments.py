@@ -33,10 +33,8 @@ class MaskedMoments:
         program = kernel("masked_moments", STRIDED=strided, **types)
         jobs = np.zeros(len(self.planes.sample), program.struct("Job"))
         for name, spec, planes in (("plane", src, self.planes), ("mask", mask, self._mask_planes)):
-            jobs[name] = planes.by_job(plane_rows(spec)[0])
+            jobs[name] = planes.by_job(plane_rows(spec, strided)[0])
             jobs[name]["src"] = planes.offsets(spec, spec.offsets)[:, 0]
-            if strided:  # even if only the other has gaps
-                jobs[name]["stride"] = planes.by_job(spec.strides[:, 1:])
         jobs["measure"] = measure
         size = _GPU_BLOCK_VOXELS if is_gpu(src.allocator) else _CPU_BLOCK_VOXELS
         self.blocks = -(-jobs["plane"]["voxels"] // size)

@@ -1,0 +1,145 @@
+"""The Pipeline that `convert` gives, which also takes a sample as the Compose took it."""
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rpp3d.arrays.volume import Volume, holds_volumes
+from rpp3d.errors import ArgumentError, ArgumentTypeError, within
+from rpp3d.integrations.monai.tensors import MetaTensor, as_meta_tensor, as_volumes, wrapped_like
+from rpp3d.io.files import read
+from rpp3d.io.grid import check_same_grid
+from rpp3d.optional import need
+from rpp3d.pipeline.draw import Draw
+from rpp3d.pipeline.pipeline import Pipeline
+
+
+class Intake(NamedTuple):
+    """What a Compose does to a sample apart from its steps."""
+
+    loads: bool = False
+    channel_dims: Mapping[str, Any] = {}  # of EnsureChannelFirstd; None goes by the metadata
+    device: Any = None
+
+
+class ConvertedPipeline(Pipeline):
+    """Also takes the paths or the MetaTensors of one sample, and then gives MetaTensors.
+
+    `num_samples` is the number of patches that the Compose makes of a case. A call makes one, so it
+    is the loader's `patches_per_case`.
+    """
+
+    num_samples = 1
+    _intake = Intake()
+
+    def __call__(self, batch: Any, **options: Any) -> Any:
+        return self._through(lambda own: Pipeline.__call__(self, own, **options), batch)
+
+    def draw(self, batch: Any, **options: Any) -> Draw:
+        return super().draw(self._unwrapped(self._taken(batch)), **options)
+
+    def apply(self, draw: Draw, batch: Any) -> Any:
+        return self._through(lambda own: Pipeline.apply(self, draw, own), batch)
+
+    def invert(self, draw: Draw, batch: Any, **options: Any) -> Any:
+        inverted = super().invert(draw, unwrapped := self._unwrapped(batch), **options)
+        return inverted if unwrapped is batch else _rewrapped(inverted, batch)
+
+    def explain(self, batch: Any, **options: Any) -> str:
+        return super().explain(self._unwrapped(self._taken(batch)), **options)
+
+    def _through(self, run: Callable[[Any], Any], batch: Any) -> Any:
+        taken = self._taken(batch)
+        results = run(unwrapped := self._unwrapped(taken))
+        if unwrapped is not taken:
+            return _rewrapped(results, taken)
+        were_paths = any(_paths(batch[key]) for key in batch if self._options["roles"].get(key))
+        return {key: as_meta_tensor(own) for key, own in results.items()} if were_paths else results
+
+    def _taken(self, batch: Any) -> Any:
+        """The batch with its files read, its channels first, and on the Compose's device."""
+        if not isinstance(batch, Mapping):
+            raise ArgumentTypeError(
+                f"batch is a {type(batch).__name__}; expected a dictionary, as the Compose took"
+            )
+        taken, (loads, channel_dims, device) = dict(batch), self._intake
+        for key, value in batch.items():
+            if role := self._options["roles"].get(key):
+                with within(key):
+                    if loads:
+                        value = _loaded(value, role == "label")
+                    elif key in channel_dims:
+                        value = _channel_first(value, channel_dims[key])
+                    taken[key] = value if device is None else _on_device(value, device)
+        return taken
+
+    def _unwrapped(self, batch: Any) -> Any:
+        """The batch with Volumes for its MetaTensors, or the batch itself if it has none."""
+        roles = self._engine.result_roles
+        given = batch.items() if isinstance(batch, Mapping) else ()
+        volumes = {key: value for key, value in given if roles.get(key)}
+        if not any(isinstance(value, MetaTensor) for value in volumes.values()):
+            return batch
+        return {**batch, **as_volumes(volumes)}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"intake": self._intake, "num_samples": self.num_samples}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._intake, self.num_samples = state["intake"], state["num_samples"]
+
+
+def _rewrapped(results: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    first = next(value for value in given.values() if isinstance(value, MetaTensor))
+    return {key: wrapped_like(value, given.get(key, first)) for key, value in results.items()}
+
+
+def _paths(value: Any) -> list[Any]:
+    items = list(value) if isinstance(value, list | tuple) else [value]
+    return items if all(isinstance(item, str | os.PathLike) for item in items) else []
+
+
+def _loaded(value: Any, is_label: bool) -> Any:
+    """As in LoadImaged, the files in a list are the channels of one volume."""
+    if isinstance(value, MetaTensor):
+        raise ArgumentTypeError(
+            "it is a MetaTensor, and the Compose loads files; pass a path or what io.read gives"
+        )
+    if not (paths := _paths(value)):
+        return value
+    first, *others = volumes = [read(path, label=is_label) for path in paths]
+    for other in others:
+        if other.data.shape[1:] != first.data.shape[1:]:
+            raise ArgumentError(f"its files hold {first} and {other}; they must have one size")
+        check_same_grid(first, other)
+    if not others:
+        return first
+    return Volume(np.concatenate([own.data for own in volumes]), first.affine, is_label=is_label)
+
+
+def _channel_first(value: Any, channel_dim: Any) -> Any:
+    """For the array of one sample. Batches and Volumes have their channels first already."""
+    if len(getattr(value, "shape", ())) not in (3, 4):
+        return value
+    if channel_dim is None and isinstance(value, MetaTensor):
+        channel_dim = value.meta.get("original_channel_dim")
+    if len(value.shape) == 3:
+        return value[None]
+    if channel_dim in (None, "no_channel", 0) or math.isnan(channel_dim):
+        return value
+    return need("monai.transforms").moveaxis(value, int(channel_dim), 0)
+
+
+def _on_device(value: Any, device: Any) -> Any:
+    torch = need("torch")
+    if type(value) in (list, tuple):
+        return [_on_device(item, device) for item in value]
+    if holds_volumes(value):
+        return Volume(_on_device(value.data, device), value.affine, is_label=value.is_label)
+    if isinstance(value, np.ndarray):  # whose bytes may be read-only, swapped or in reverse
+        value = torch.from_numpy(value.astype(value.dtype.newbyteorder("="), order="C"))
+    return value.to(device) if isinstance(value, torch.Tensor) else value

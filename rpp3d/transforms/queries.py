@@ -1,0 +1,209 @@
+"""What crops ask of the data: a place in the foreground, in a class or a row, or the content."""
+
+import bisect
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rpp3d.arrays.batch import Batch
+from rpp3d.arrays.spec import with_channels
+from rpp3d.errors import ArgumentError
+from rpp3d.geometry.parameters import Floats, host_array
+from rpp3d.kernels.copy.download import host_sample
+from rpp3d.kernels.labels.bounds import content_boxes
+from rpp3d.kernels.labels.classes import Classified, Group, Mask, classify, within_mask
+from rpp3d.kernels.labels.search import pick_foreground
+from rpp3d.ops.foreground import find_foreground
+from rpp3d.program.measure import Query, Seen
+from rpp3d.program.ops import ResampleOp
+from rpp3d.program.positions import rows_batch
+
+Table = Mapping[Any, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OfLabel(Query):
+    key: str | None = None
+    mask: str | None = None
+    above: float = 0  # the mask's threshold
+    components: int | None = None
+    is_exact: bool = False  # whether it sees random resamples and crops too, and not only follows
+
+    @property
+    def keys(self) -> tuple[str | None, ...]:
+        return (self.key, self.mask) if self.mask else (self.key,)
+
+    def follows(self, op: ResampleOp, is_preparation: bool) -> bool:
+        is_roughly = not (self.is_exact or is_preparation or op.swap_labels)
+        return is_roughly or super().follows(op, is_preparation)
+
+    def _mask(self, seen: Seen) -> Mask | None:
+        return Mask(seen.volume(self.mask, "mask"), self.above) if self.mask else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Foreground(_OfLabel):
+    """A place in any class that is present, or any row of points or boxes, all equally likely."""
+
+    def follows(self, op: ResampleOp, is_preparation: bool) -> bool:
+        return not (self.mask or self.is_exact) or super().follows(op, is_preparation)
+
+    def find(self, seen: Seen, samples: list[int], numbers: Floats) -> list[Any]:
+        if self._is_of_rows(seen):
+            tables = [self._rows(seen, sample) for sample in samples]
+            return list(map(self.pick, tables, numbers.tolist()))
+        return pick_foreground(self._label(seen), samples, numbers, self.components)
+
+    def table(self, seen: Seen) -> Table:
+        if self._is_of_rows(seen):
+            return self._rows(seen, 0)
+        label = self._label(seen)
+        found: list[Table] = find_foreground(label.value, components=self.components)
+        return found[0]
+
+    def pick(self, table: Table, numbers: Sequence[float]) -> Any:
+        try:
+            present = list(itertools.compress(table, map(len, table.values())))
+            present.sort(key=_as_region if tuple in set(map(type, present)) else None)
+        except TypeError:
+            raise ArgumentError(
+                f"it has the keys {list(table)}; expected labels or tuples of labels, each with "
+                "an array of locations"
+            ) from None
+        if not present:
+            return None
+        rows = table[key := present[int(numbers[0] * len(present))]]
+        rows = rows if self.key and key == _ROWS else _read_rows(rows, key)
+        return rows[int(numbers[1] * len(rows))]
+
+    def from_locations(self, locations: Table) -> Table:
+        return locations
+
+    def _label(self, seen: Seen) -> Batch:
+        label, mask = seen.volume(self.key), self._mask(seen)
+        return within_mask(label, mask) if mask and not label.spec.is_empty else label
+
+    def _is_of_rows(self, seen: Seen) -> bool:
+        return self.key in seen.roles and seen.roles[self.key or ""].width > 0
+
+    def _rows(self, seen: Seen, sample: int) -> Table:
+        key: Any = self.key
+        if self.mask or self.components:
+            raise ArgumentError(f"{key!r} holds rows, which take neither a mask nor components")
+        if key not in seen.others[sample]:
+            raise ArgumentError(f"key is {key!r}, which the batch does not have")
+        role = seen.roles[key]
+        batch = rows_batch([seen.others[sample][key]], role)
+        rows = host_sample(batch, 0).reshape(-1, batch.spec.shape[0, 3])[:, : role.width]
+        return {_ROWS: rows[np.isfinite(rows).all(axis=1)].astype(float)}
+
+
+_ROWS = -1  # the one class in a table of points or boxes
+
+
+def _as_region(key: Any) -> tuple[Any, ...]:
+    """A region's key is a tuple of labels, and must sort beside a single label's."""
+    return key if type(key) is tuple else (key,)
+
+
+def _read_rows(given: Any, key: Any) -> Any:
+    rows = host_array(given, "locations")
+    if rows.shape[1:] not in ((3,), (6,)) or rows.dtype.kind not in "iu":
+        raise ArgumentError(
+            f"it has {rows.dtype} of shape {rows.shape} for class {key}; expected (K,3) integer "
+            "voxels or (K,6) boxes"
+        )
+    return rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class Classes(_OfLabel):
+    """A place in one of some groups of classes. Those that are present share all the weight."""
+
+    groups: tuple[Group, ...]
+    weights: tuple[float, ...]
+    first_class: int | None = 1  # see `classify`
+
+    def find(self, seen: Seen, samples: list[int], numbers: Floats) -> list[Any]:
+        ids, layers, present = self._classified(seen)
+        chosen = list(map(self._choose, present[samples].tolist(), numbers[:, 0].tolist()))
+        classes = [None if group is None else (layers[group], group + 1) for group in chosen]
+        return pick_foreground(ids, samples, numbers, self.components, classes)
+
+    def table(self, seen: Seen) -> Table:
+        ids = self._classified(seen).numbers
+        layers = (find_foreground(own, components=self.components) for own in host_sample(ids, 0))
+        return {number: rows for layer in layers for number, rows in layer.items()}
+
+    def pick(self, table: Table, numbers: Sequence[float]) -> Any:
+        group = self._choose([n + 1 in table for n in range(len(self.groups))], numbers[0])
+        return None if group is None else (rows := table[group + 1])[int(numbers[1] * len(rows))]
+
+    def from_locations(self, locations: Table) -> Table:
+        table = {}
+        for number, group in enumerate(self.groups, 1):
+            if 0 in group.values and 0 not in locations:
+                raise ArgumentError("it has no class 0, and the crop aims at the background")
+            members = [k for k in locations if type(k) is not tuple and group.holds(k)]
+            keys = [group.values] if group.values in locations else sorted(members)
+            if parts := [_read_rows(locations[key], key) for key in keys if len(locations[key])]:
+                table[number] = np.concatenate(parts)
+        return table
+
+    def _classified(self, seen: Seen) -> Classified:
+        label = seen.volume(self.key)
+        if not label.spec.shape[0, 0]:
+            raise ArgumentError("the label has no channel")
+        return classify(label, self.groups, self._mask(seen), self.first_class)
+
+    def _choose(self, present: Sequence[bool], number: float) -> int | None:
+        ends = list(
+            itertools.accumulate(w * own for w, own in zip(self.weights, present, strict=True))
+        )
+        return bisect.bisect_right(ends, number * ends[-1]) if ends[-1] else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Masked(Classes):
+    """A place anywhere within the mask."""
+
+    groups: tuple[Group, ...] = (Group((0,), True, True, True),)
+    weights: tuple[float, ...] = (1,)
+
+    @property
+    def keys(self) -> tuple[str | None, ...]:
+        return (self.mask,)
+
+    def from_locations(self, locations: Table) -> Any:
+        return None
+
+    def _classified(self, seen: Seen) -> Classified:
+        mask: Any = self._mask(seen)
+        sizes = with_channels(1, mask.volume.spec.shape[:, 1:])  # any one channel serves as a label
+        return classify(mask.volume.narrow(None, sizes), self.groups, mask)
+
+
+@dataclass(frozen=True)
+class Content(Query):
+    """The box around the voxels at which any channel of a volume is above a threshold."""
+
+    key: str
+    above: float
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return (self.key,)
+
+    def find(self, seen: Seen, samples: list[int], numbers: Floats) -> list[Any]:
+        boxes = content_boxes(seen.volume(self.key), self.above)
+        return [boxes[sample] for sample in samples]
+
+    def table(self, seen: Seen) -> Table:
+        (box,) = content_boxes(seen.volume(self.key), self.above)
+        return {} if box is None else {1: box[None]}
+
+    def pick(self, table: Table, numbers: Sequence[float]) -> Any:
+        return table[1][0] if table else None
