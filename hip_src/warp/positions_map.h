@@ -100,12 +100,13 @@ struct Map {
     return source_of(result, unused);
   }
 
-  // Newton's method ends in a few steps, but can go astray near a fold. So its rounds alternate with
-  // slow ones that go by the matrix alone, and are drawn to a solution from wherever they begin.
+  // Newton's method ends in a few steps, but can go astray near a fold. So its rounds begin from a
+  // walker, which goes by the matrix alone and is drawn to a solution from wherever it begins. A
+  // shortest stride takes it past the places that only nearly are solutions.
   DEVICE Vector result_of(const Vector& source) const {
-    constexpr int STEPS = 256, ROUND = 32, NEWTON = 8;
-    constexpr f64 NEAR = 1e-4, RELAXATION = 0.3;
-    Vector now = applied(job.inverse, source), best = now;
+    constexpr int STEPS = 384, ROUND = 24, NEWTON = 8;
+    constexpr f64 NEAR = 1e-4, RELAXATION = 0.3, SHORTEST = 0.1;
+    Vector now = applied(job.inverse, source), best = now, walker = now;
     if (!ELASTIC || !job.bends) return now;
     f64 least_error = 0;
     ROLLED for (int step = 0; step < STEPS; ++step) {
@@ -116,8 +117,10 @@ struct Map {
       if (!step || error < least_error) least_error = error, best = now;
       if (!(error > NEAR * NEAR)) break;
       const Vector plain = applied(job.inverse, miss, 0), steep = solution(slope, miss);
-      const bool is_trusted = step % ROUND < NEWTON && dot(steep, steep) < 1e3 * dot(plain, plain);
-      EACH_AXIS now.at[a] += is_trusted ? steep.at[a] : RELAXATION * plain.at[a];
+      const f64 length = MATH(sqrt)(dot(plain, plain)), stride = most(RELAXATION, SHORTEST / length);
+      if (step % ROUND < NEWTON - 1 && dot(steep, steep) < 1e6 * length * length) EACH_AXIS now.at[a] += steep.at[a];
+      if (step % ROUND >= NEWTON) EACH_AXIS walker.at[a] += stride * plain.at[a];
+      if (step % ROUND >= NEWTON - 1) now = walker;
     }
     return best;
   }

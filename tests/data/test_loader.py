@@ -24,18 +24,6 @@ CROP = [T.RandomCrop(SIZE), T.RandomFlip()]
 TURN = {"degrees": (-40, 40), "scale": (0.7, 1.4), "p": 0.7}
 
 
-GPU = ["torch-gpu", "torch-gpu-resident"] * targets.is_worth_trying("torch-gpu")
-
-
-@pytest.fixture(params=["cpu", *GPU])
-def where(request):
-    if request.param == "cpu":
-        return {"device": "cpu"}
-    targets.open_target("torch-gpu")
-    # Enough for some of the cases, so that batches mix both kinds.
-    return {"device": "cuda", "gpu_bytes": 600_000 * request.param.endswith("resident")}
-
-
 def host(x):
     return x.cpu().numpy() if hasattr(x, "cpu") else np.array(getattr(x, "host", x))
 

@@ -116,8 +116,12 @@ def test_a_negative_fill_ends_as_zero_in_an_unsigned_label(label):
         (X, {"spacing": (1, 1)}, "spacing has shape"),
         (X, {}, "RandomCrop: .*needs a label in the batch, or locations="),
         (X, {"locations": [{}]}, "locations .*each of 2 samples"),
-        (X, {"locations": [{1: [[0.5, 1, 1]]}] * 2}, r"locations\[0\] has float64"),
-        (X, {"locations": [{1: [[0] * 3], "2": [[0] * 3]}] * 2}, r"locations\[0\] has the keys"),
+        (X, {"locations": [{1: [[0.5, 1, 1]]}] * 2}, r"locations\[0\]: it has float64"),
+        (
+            X,
+            {"locations": [{1: [[0] * 3], "2": [[0] * 3]}] * 2},
+            r"locations\[0\]: it has the keys",
+        ),
     ],
 )
 def test_a_bad_call_names_its_cause(batch, options, words):

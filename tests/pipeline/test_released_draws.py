@@ -32,6 +32,7 @@ STEPS = {
     "Clip": T.Clip((-1, 0), 1, p=0.8),
     "Compose": T.Compose([T.RandomFlip(), T.Shift((0, 1))], p=0.7),
     "Contrast": T.Contrast(T.Split(0.5, 2), **SOME),
+    "CropToContent": T.CropToContent(above=1.99, margin=(0, 1, 0), multiple=2),
     "Cutout": T.Cutout((1, 4), 2, fill=(0, 1), **SOME),
     "DeepSupervision": T.DeepSupervision([1, 0.5]),
     "Gamma": T.Gamma((0.7, 1.5), keep_stats=True, invert=True, **SOME),
@@ -54,12 +55,14 @@ STEPS = {
     "RemapLabels": T.RemapLabels({1: 5, -1: 0}),
     "Reorient": T.Reorient("PIR"),
     "Resample": T.Resample(1.3),
+    "Rescale": T.Rescale(percentiles=(5, 90), p=0.8),
     "Resize": T.Resize((4, 9, 6), interpolation="cubic"),
     "RicianNoise": T.RicianNoise((0.1, 1), **SOME),
     "Shift": T.Shift(T.Choice((1, 2, 4), (1, 2, 1)), **SOME),
 }
 RECIPES = {name: [step] for name, step in STEPS.items()} | {
     "components": [T.RandomCrop(3, 1, components=2)],
+    "classes": [T.RandomCrop(3, 0.7, classes=[0, (1, 2)], weights=(1, 2), mask="image", jitter=1)],
     "anatomical": [T.RandomFlip("LR,SI"), T.Resample(1.3), T.RandomCrop(4, 1)],
     "nnunet": presets.nnunet(5, mask_channels=[0], deep_supervision_scales=[1, 0.5]).steps,
     "nnunet, flat": presets.nnunet((2, 7, 7), crop="center", regions=[(1, 2), 2]).steps,
@@ -92,7 +95,7 @@ def run(name, route):
     elif route == "ids":
         draw, result = (f(volumes, ids=IDS, epoch=EPOCH) for f in (twin.draw, pipe))
     else:
-        given = volumes if name in ("anatomical", "Reorient") else batch
+        given = volumes if name in ("anatomical", "Reorient", "CropToContent") else batch
         for _ in range(7):  # later calls are drawn ahead
             draw, result = (f(given, spacing=SPACING) for f in (twin.draw, pipe))
     return draw, {f"{name}/{route}/{key}": some_voxels(value) for key, value in result.items()}

@@ -18,7 +18,7 @@ EXAMPLES = fuzz.EXAMPLES or 40
 sizes = st.tuples(*[st.sampled_from([1, 3, 4, 6, 7, 9])] * 3)
 borders = {
     "border": st.sampled_from(["constant", "constant", "edge", "reflect", "wrap"]),
-    "fill": st.sampled_from([0, 0, {"image": 3, "label": -1}]),
+    "fill": st.sampled_from([0, 0, "minimum", {"image": 3, "label": -1}]),
 }
 blended = {"interpolation": st.sampled_from(["linear", "linear", "nearest", "cubic"])}
 SPATIAL = st.one_of(
@@ -35,6 +35,9 @@ SPATIAL = st.one_of(
     ),
     st.builds(T.Resize, sizes, **blended),
     st.builds(T.Resample, st.sampled_from([1.5, (2, 1, 0.5)]), **blended),
+    st.builds(T.CropToContent, above=st.just(1.8), multiple=st.sampled_from([1, 4]), **borders),
+    st.just(T.RandomCrop((4, 3, 6), 0.7, classes=[0, (2, 3)], mask="image")),
+    st.just(T.Reorient("PIR")),
     st.just(T.RandomFlip(swap_labels={"W": [(1, 2)]})),
     st.just(T.RandomRot90(("HW", "DH"))),
     st.just(T.OneOf([T.CenterCrop(5), T.RandomFlip()])),
@@ -46,6 +49,7 @@ OTHERS = st.sampled_from(
         T.RemapLabels({1: 0, 3: 1}),
         T.MaskImage(),
         T.Normalize(),
+        T.Rescale(percentiles=(5, 90)),
         T.Shift((0, 1), p=0.5),
         T.Gamma((1, 1.5), p=0.6, p_channel=0.7),
         T.GaussianNoise(0.1, p=0.6),

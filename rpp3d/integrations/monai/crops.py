@@ -32,7 +32,7 @@ def _centre_share(transform: Any, recipe: Recipe) -> list[Step]:
 
 
 def _random_box(cropper: Any, **sizes: Any) -> list[Step]:
-    flags = {name: bool(getattr(cropper, name)) for name in ("random_center", "random_size")}
+    flags: Any = {name: bool(getattr(cropper, name)) for name in ("random_center", "random_size")}
     return [RandSpatialCrop(**sizes | flags)]
 
 
