@@ -53,3 +53,16 @@ def launches(monkeypatch):
 
     monkeypatch.setattr(launch.Launch, "__call__", record)
     return seen
+
+
+GPU = ["torch-gpu", "torch-gpu-resident"] * targets.is_worth_trying("torch-gpu")
+
+
+@pytest.fixture(params=["cpu", *GPU])
+def where(request):
+    """The options of a loader for each device."""
+    if request.param == "cpu":
+        return {"device": "cpu"}
+    targets.open_target("torch-gpu")
+    # Enough for some of the cases, so that batches mix both kinds.
+    return {"device": "cuda", "gpu_bytes": 600_000 * request.param.endswith("resident")}

@@ -85,7 +85,7 @@ class SpatialMap:
             return False
         if op.by_key and any(own.by_key not in ({}, op.by_key) for own in self.ops):
             return False
-        if op.is_bounded and self._has_cut_a_resample:
+        if (op.is_bounded and self._has_cut_a_resample) or not (op.joins_resample or self.is_exact):
             return False
         if op.stretches:
             return not self.padded and self.border in (None, "constant", "edge")

@@ -105,6 +105,7 @@ class ResampleOp(Op):
     antialias: bool = False  # if so, it stretches, and is a map of its own
     runs_alone: bool = False  # whether it is an AloneOp, which has its own passes
     is_bounded: bool = False  # whether its border begins where an earlier crop has ended
+    joins_resample: bool = True  # whether it may share a map with an earlier op that interpolates
     frame: Frame = Frame.FOLLOWS
     fixes_size: bool = False
     cuts: bool = False  # whether it copies a box, and may leave voxels behind

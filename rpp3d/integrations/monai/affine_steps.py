@@ -48,6 +48,7 @@ class _Resampling(Spatial, abc.ABC, internal=True):
         border, *others = dict.fromkeys(self.borders.values())
         traits |= {"interpolation": "linear", "by_key": self.modes, "border": border}
         traits |= {"move": self._move, "reads_outside": True, "is_bounded": True}
+        traits["joins_resample"] = self._is_random
         if others or "noise" in traits:
             return WarpOp(borders=self.borders, **traits)
         return ResampleOp(**traits)

@@ -13,7 +13,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 def body():
     arrays = scan()
-    arrays["image"] = np.pad(abs(arrays["image"][:, 1:9, 5:16, 3:7]), [(0, 0), (1, 6), (5, 2), (3, 4)])
+    arrays["image"] = np.pad(
+        abs(arrays["image"][:, 1:9, 5:16, 3:7]), [(0, 0), (1, 6), (5, 2), (3, 4)]
+    )
     return tensors(arrays)
 
 

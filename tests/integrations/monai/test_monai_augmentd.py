@@ -110,3 +110,27 @@ def test_mistakes_are_named(monai):
         augmentd(steps)({"image": X[0], "label": LABEL})
     with pytest.raises(ArgumentError, match="lazy operations pending"):
         augmentd(steps)(monai.transforms.Flipd(KEYS, 0, lazy=True)(case(monai)))
+
+
+@pytest.mark.parametrize("nearest", [True, False])
+def test_invertd_undoes_it_among_monais_transforms(monai, nearest):
+    M, data = monai.transforms, case(monai)
+    steps = [T.RandomFlip(p=1), T.RandomRot90("DH", 1), T.Pad(2), T.GaussianNoise(0)]
+    spacing = M.Spacingd(KEYS, (1, 1, 1), mode=("bilinear", "nearest"))
+    results = []
+    for compose in (M.Compose([spacing, augmentd(steps), M.Flipd(KEYS, 1)]), M.Compose([spacing])):
+        sample = compose(data)
+        sample["pred"] = monai.data.MetaTensor(sample["image"].as_tensor().repeat(3, 1, 1, 1))
+        sample = monai.data.decollate_batch(monai.data.list_data_collate([sample]))[0]
+        results.append(M.Invertd("pred", compose, "image", nearest_interp=nearest)(sample)["pred"])
+    np.testing.assert_allclose(results[0], results[1], atol=1e-6)
+    np.testing.assert_allclose(results[0][0], X[0], atol=1e-5)
+    np.testing.assert_allclose(results[0].affine, AFFINE, atol=1e-9)
+    assert not results[0].applied_operations
+
+
+def test_invertd_by_nearest_invents_no_class(monai):
+    M, ours = monai.transforms, augmentd([T.RandomAffine((10, 30)), T.RandomElastic(1, 4)])
+    sample = (compose := M.Compose([ours]))(case(monai))
+    sample["pred"] = monai.data.MetaTensor(5.0 * sample["label"].as_tensor())
+    assert set(np.unique(M.Invertd("pred", compose, "image")(sample)["pred"])) == {0, 5, 10}

@@ -24,7 +24,11 @@ FIXED = {
         {"nonzero": True, "subtrahend": 4},
         {"subtrahend": [1, 2], "divisor": [3, 0], "channel_wise": True},
     ],
-    "ScaleIntensityd": [{}, {"minv": -1, "channel_wise": True}, {"minv": None, "maxv": None, "factor": 0.3}],
+    "ScaleIntensityd": [
+        {},
+        {"minv": -1, "channel_wise": True},
+        {"minv": None, "maxv": None, "factor": 0.3},
+    ],
     "ScaleIntensityRanged": [RANGE, RANGE | {"clip": True}, RANGE | {"b_max": None, "clip": True}],
     "ScaleIntensityRangePercentilesd": [
         PERCENTILES,
@@ -127,7 +131,7 @@ def make(name):
 def test_a_random_transform_gives_monais_result_for_its_values(target, name):
     pipe, given = convert(transform := make(name)), {"image": sample()["image"]}
     for _ in range(2):
-        expected, own = transform(given), on_target(target, given)
+        expected, own = transform({"image": given["image"].clone()}), on_target(target, given)
         draw = with_values(pipe.draw(own), **RANDOM[name][1](transform))
         assert_agree(pipe.apply(draw, own), expected, target.get)
 
@@ -152,7 +156,9 @@ def test_noise_has_monais_distribution(name, options):
     ours = convert(transform.set_random_state(0))({"image": np.stack([ones] * 400)})["image"]
     theirs = np.stack([transform({"image": ones.copy()})["image"] for _ in range(400)])
     ours, theirs = (own.reshape(400, -1) for own in (ours, theirs))
-    assert_same_distribution(*(np.column_stack([x.mean(1), x.std(1), x[:, 0]]) for x in (ours, theirs)))
+    assert_same_distribution(
+        *(np.column_stack([x.mean(1), x.std(1), x[:, 0]]) for x in (ours, theirs))
+    )
 
 
 def test_images_share_their_noise_and_channels_do_not(target):
