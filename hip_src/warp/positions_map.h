@@ -102,10 +102,9 @@ struct Map {
 
   // Newton's method ends in a few steps, but can go astray near a fold. So its rounds begin from a
   // walker, which goes by the matrix alone and is drawn to a solution from wherever it begins. A
-  // shortest stride takes it past the places that only nearly are solutions, and if it goes in
-  // circles it begins again from places around the best so far.
+  // shortest stride takes it past the places that only nearly are solutions.
   DEVICE Vector result_of(const Vector& source) const {
-    constexpr int STEPS = 1024, ROUND = 24, NEWTON = 8, PATIENCE = 96;
+    constexpr int STEPS = 384, ROUND = 24, NEWTON = 8;
     constexpr f64 NEAR = 1e-4, RELAXATION = 0.3, SHORTEST = 0.1;
     Vector now = applied(job.inverse, source), best = now, walker = now;
     if (!ELASTIC || !job.bends) return now;
@@ -121,7 +120,6 @@ struct Map {
       const f64 length = MATH(sqrt)(dot(plain, plain)), stride = most(RELAXATION, SHORTEST / length);
       if (step % ROUND < NEWTON - 1 && dot(steep, steep) < 1e6 * length * length) EACH_AXIS now.at[a] += steep.at[a];
       if (step % ROUND >= NEWTON) EACH_AXIS walker.at[a] += stride * plain.at[a];
-      if (step >= PATIENCE && step % ROUND == NEWTON - 1) EACH_AXIS walker.at[a] = best.at[a] + (step * step * (a + 3) / 11 + a) % 9 - 4;
       if (step % ROUND >= NEWTON - 1) now = walker;
     }
     return best;

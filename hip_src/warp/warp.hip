@@ -11,6 +11,7 @@
 //   DISPLACED      whether a field of FIELD values in buffer 3 is added to it
 //   SCALED         whether the matrix is a resize's diagonal, to be applied in float32 as torch does
 //   FILL_BY_PLANE  whether each plane's fill is a key of lowest.h in buffer 5
+//   TIES           whether tables in buffer 5 say which voxel is nearest to a position half-way
 #include "common/border.h"
 #include "common/lowest.h"
 #include "pointwise/chain.h"
@@ -41,6 +42,9 @@ struct Job {
   i64 points;
   f32 to_grid[3][4];
   u32 bends;
+#endif
+#if TIES
+  i64 ties[3];  // a byte for each voxel along an axis and one more: 1 where the voxel before wins
 #endif
 #if DISPLACED
   i64 field, field_stride[4];

@@ -93,7 +93,7 @@ DEVICE void place_row(const Launch& launch, const Shared& shared, const Job& job
 DEVICE void take_row(const Launch& launch, const Shared& shared, const Job& job, const Row& row, const f64 (&x)[3][RUN], Moments* moments) {
   const int count = row.count;
   i32 index[3][RUN];
-  for (int a = 0; a < 3; ++a) EACH_VALUE index[a][k] = nearest_index(x[a][k], job.box[0][a], job.box[1][a], shared.border);
+  for (int a = 0; a < 3; ++a) EACH_VALUE index[a][k] = nearest_index(launch, shared, job, x[a][k], a);
   Tap taps[RUN];
   EACH_VALUE taps[k] = tap_at(shared, job, {{index[0][k], index[1][k], index[2][k]}});
   for (int l = 0; l < LANES; ++l) {

@@ -157,7 +157,7 @@ DEVICE void take_line(const Launch& launch, const Shared& shared, const Job& job
         UNROLL for (int a = 0; a < 3; ++a) index.at[a] = first.at[a] + (u32)k * pace.at[a];
         if (!exact) {
           const Position x = path.at(launch, shared, job, line, k);
-          UNROLL for (int a = 0; a < 3; ++a) index.at[a] = nearest_index(x.at[a], job.box[0][a], job.box[1][a], shared.border);
+          UNROLL for (int a = 0; a < 3; ++a) index.at[a] = nearest_index(launch, shared, job, x.at[a], a);
         }
         UNROLL for (int j = 1; j < SIZE; ++j) taps[j - 1] = taps[j];
         const Tap tap = tap_at(shared, job, index);

@@ -56,8 +56,12 @@ DEVICE bool is_outside(const Split& x, i32 n, i32 border) {
   return (n == 0) | ((border == HARD) & hard) | ((border == CONSTANT) & constant);
 }
 
-DEVICE i32 nearest_index(f64 x, i32 start, i32 n, i32 border) {
-  return split(bounded(x), start).index - ((border == HARD) & (n > 0) & (absolute(x - start - (n - 0.5)) < TIE));
+DEVICE i32 nearest_index(const Launch& launch, const Shared& shared, const Job& job, f64 x, int axis) {
+  const i32 start = job.box[0][axis], n = job.box[1][axis], later = split(bounded(x), start).index;
+#if TIES
+  if (((u32)later <= (u32)n) & (absolute(x - start - (later - 0.5)) < TIE)) return later - load<u8>(launch.buffer[5] + job.ties[axis] + start + later);
+#endif
+  return later - ((shared.border == HARD) & (n > 0) & (absolute(x - start - (n - 0.5)) < TIE));
 }
 
 // Where one voxel lies, unless it is the fill.

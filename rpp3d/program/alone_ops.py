@@ -8,18 +8,20 @@ import numpy as np
 
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.results import Blueprint, allocate
-from rpp3d.errors import within
+from rpp3d.errors import ArgumentError, within
 from rpp3d.geometry.parameters import Floats, Ints
 from rpp3d.kernels.elements import FLOAT32, fill_pattern
 from rpp3d.kernels.warp.taps import Taps, resample_by_taps, single_taps
 from rpp3d.kernels.warp.uniform_field import smoothed, uniform_field
-from rpp3d.kernels.warp.warp import Warp, WarpArgs
+from rpp3d.kernels.warp.warp import Warp
 from rpp3d.program.buffers import result_like
-from rpp3d.program.drawn import IDENTITY, StepParams
-from rpp3d.program.group import Group
+from rpp3d.program.drawn import StepParams
+from rpp3d.program.group import Group, warp_args
+from rpp3d.program.maps import SpatialMap
 from rpp3d.program.ops import ResampleOp
 from rpp3d.program.planner import Pass, Planner, State
-from rpp3d.program.roles import LABEL, Role
+from rpp3d.program.positions import plan_positions
+from rpp3d.program.roles import LABEL, VECTORS, Role
 from rpp3d.program.schedule import ChainForm
 from rpp3d.seeds import Keys
 
@@ -62,6 +64,10 @@ class AloneGroup(Group):
             else:
                 for key, result in results.items():
                     planner.write(key, [], result, lambda *_: None)
+            follows = planner.context.options.coordinates or VECTORS in planner.roles.values()
+            if follows and not op.is_invertible:
+                raise ArgumentError("points, boxes and vectors cannot follow it; use RandomElastic")
+        plan_positions(self.spatial_map, planner)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -116,7 +122,7 @@ class WarpOp(AloneOp):
     def plan_volumes(self, planner: Planner, results: Mapping[str, Blueprint]) -> None:
         like = next(iter(results.values())).spec
         room = result_like(like, FLOAT32, channels=3) if self.noise else None
-        warps, lines = {}, []
+        warps, lines, spatial_map = {}, [], SpatialMap([self])
         for key, result in results.items():
             slot, options = planner.slots[key], planner.context.options
             how = self.by_key.get(key) or slot.role.interpolation(
@@ -125,7 +131,8 @@ class WarpOp(AloneOp):
             border, fill = self.borders.get(key, self.border), self.fill_of(slot.role)
             common = (slot.spec, result.spec, how, border, fill_pattern(fill, result.spec.dtype))
             # The first is for the calls in which no sample has drawn a field.
-            warps[key] = Warp(*common), room and Warp(*common, field=room.spec)
+            ties = bool(self.ties) and how == "nearest"
+            warps[key] = Warp(*common, ties=ties), room and Warp(*common, field=room.spec)
             planner.slots[key] = slot._replace(spec=result.spec, is_own=True)
             lines.append((key, f"resample ({how}): {self.name}"))
         if room:
@@ -133,11 +140,8 @@ class WarpOp(AloneOp):
             lines = [(lines[0][0], f"{self.name}, {sweep}") for sweep in sweeps] + lines
 
         def run(state: State) -> None:
-            move = state.block.drawn.moves[self.index]
-            matrices = np.broadcast_to(
-                move.matrix if move else IDENTITY, (state.block.drawn.samples, 4, 4)
-            )[state.block.by_call()[state.call], :3]
-            args = WarpArgs(matrices, np.zeros(len(matrices), bool))
+            args = warp_args(spatial_map, state.block)[state.call]
+            args, matrices = args._replace(exact=args.exact & (not room)), args.matrices
             shifts = room and self._displacements(room, self._params(state), matrices)
             for key, (plain, displaced) in warps.items():
                 src, dst = state.batches[key], allocate(results[key])

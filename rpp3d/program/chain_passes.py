@@ -63,8 +63,10 @@ class PassPlanner:
         epilogue = self._epilogue(HEAD, row, self._riders, measures)
         head: PlaneKernel
         if form.warp:
-            interpolation, border, fill, grid = form.warp
-            warp = functools.partial(Warp, src, dst, interpolation, border, fill, grid=grid)
+            interpolation, border, fill, grid, ties = form.warp
+            warp = functools.partial(
+                Warp, src, dst, interpolation, border, fill, grid=grid, ties=ties
+            )
             head = warp(epilogue)
             if measures and form.optional:
                 quick = warp(epilogue._replace(moments=None))

@@ -108,7 +108,8 @@ class Group:
                 return
             if not riders and self._plan_gather(key, spatial_map, result, pattern, planner):
                 return
-            form = form._replace(warp=(how, spatial_map.kernel_border, pattern, spatial_map.grid))
+            border, ties = spatial_map.kernel_border, spatial_map.has_ties and how == "nearest"
+            form = form._replace(warp=(how, border, pattern, spatial_map.grid, ties))
         chain = plan_chain(dst, src, form)
         bind = functools.partial(self._bind, chain, riders, dst)
         unchanged = None if riders else chain.bind([])[0]

@@ -67,6 +67,10 @@ class SpatialMap:
         return any(op.antialias for op in self.ops)
 
     @property
+    def has_ties(self) -> bool:
+        return any(op.ties for op in self.ops)
+
+    @property
     def fills_with_minimum(self) -> bool:
         return MINIMUM in self.fills.values()
 
@@ -123,7 +127,7 @@ class SpatialMap:
         return matrices if len(matrices) == drawn.samples else matrices.repeat(drawn.samples, 0)
 
     def warp_args(self, drawn: DrawnBatch) -> WarpArgs:
-        matrices, elastic = self.matrices(drawn)[:, :3], None
+        matrices, elastic, ties = self.matrices(drawn)[:, :3], None, None
         if all(move.is_whole for op in self.ops if (move := drawn.moves[op.index])):
             exact = np.ones(len(matrices), bool)
         else:
@@ -132,7 +136,9 @@ class SpatialMap:
             if op.grid and drawn.params[op.index]:
                 elastic = self._elastic(position, drawn)
                 exact = exact & ~elastic.bends
-        return WarpArgs(matrices, exact, self.box(drawn), elastic)
+            if op.ties:
+                ties = tie_tables(op, drawn, self.matrices(drawn, 0, position), self.ops[0].index)
+        return WarpArgs(matrices, exact, self.box(drawn), elastic, ties=ties)
 
     def box(self, drawn: DrawnBatch) -> Ints | None:
         """The start and size of the part of the input that is not hidden by padding."""
@@ -164,6 +170,22 @@ class SpatialMap:
         padded[:, :, :3] = to_source.swapaxes(1, 2)
         points = params["points"].reshape(drawn.samples, -1, 3).astype(np.float32) @ padded
         return Elastic(params["on"], to_grid[:, :3], points)
+
+
+def tie_tables(op: ResampleOp, drawn: DrawnBatch, before: Floats, first: int) -> Flags:
+    """The `ties` of WarpArgs, on the grid before the op with index `first`.
+
+    The op gives them on its own input, which the whole numbers of `before` lead back from.
+    """
+    tables = np.zeros((drawn.samples, 3, drawn.grids[first].shape.max() + 1), bool)
+    if op.ties and (params := drawn.params[op.index]):
+        own = op.ties(params, drawn.grids[op.index].shape)
+        for n, axis, source_axis in np.argwhere(before[:, :3, :3].swapaxes(1, 2)).tolist():
+            sign, offset = before[n, source_axis, [axis, 3]].astype(int)
+            later = sign * np.arange(own.shape[2]) + offset + (sign < 0)
+            inside = (later >= 0) & (later < tables.shape[2])
+            tables[n, source_axis, later[inside]] = own[n, axis, inside] ^ (sign < 0)
+    return tables
 
 
 def _fills(op: ResampleOp) -> dict[Role, float | str]:

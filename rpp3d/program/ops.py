@@ -112,6 +112,8 @@ class ResampleOp(Op):
     stretches: bool = False  # whether it keeps the faces of the volume where they are
     swaps_axes: bool = False
     is_flip: bool = False  # if so, its parameter "flags" says along which axes
+    # If it has a rule of its own for nearest, and follows no resample: see `tie_tables`.
+    ties: Callable[[StepParams, Ints], Flags] | None = None
     swap_labels: Swaps | None = None
     grid: tuple[int, int, int] | None = None  # of a spline, whose parameter is "points"
 

@@ -113,4 +113,7 @@ def _boxes(
     size = np.minimum(np.maximum(high, start + 1), end).astype(np.int64) - start
     moved = matrices.copy()
     moved[:, :, 3] -= start
-    return start, size, WarpArgs(moved, exact, np.stack([0 * size, size], 1), elastic)
+    if (ties := args.ties) is not None:
+        places = start[:, :, None] + np.arange(size.max() + 1)
+        ties = np.take_along_axis(ties, places.clip(0, ties.shape[2] - 1), 2)
+    return start, size, WarpArgs(moved, exact, np.stack([0 * size, size], 1), elastic, ties=ties)

@@ -78,7 +78,7 @@ class ChainForm(NamedTuple):
     """All that decides a chain's kernels, but for the specs of its source and its result."""
 
     kinds: tuple[Kind, ...]
-    warp: tuple[Any, ...] = ()  # if the head resamples: its interpolation, border, fill and grid
+    warp: tuple[Any, ...] = ()  # if the head resamples: interpolation, border, fill, grid, ties
     optional: int = 0  # a bit for each stage that a plane may skip
     mirrored: bool = False  # whether the head may have flipped the planes ahead of their turn
     by_channel: bool = True  # whether the channels of a sample may differ in their parameters

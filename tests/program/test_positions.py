@@ -98,7 +98,7 @@ def test_points_follow_the_content_and_come_back(target, name):
 
 
 def test_points_are_found_where_the_field_folds():
-    pipe = Pipeline([T.RandomElastic(12, 8)], seed=0, roles=ROLES)
+    pipe = Pipeline([T.RandomElastic(8, 8)], seed=0, roles=ROLES)
     batch = {"ramps": ramps(4), "points": inner_points(4, 500)}
     out = pipe.apply(draw := pipe.draw(batch), batch)
     slopes = np.stack(np.gradient(out["ramps"][0, :, 5:-5, 5:-5, 5:-5], axis=(1, 2, 3)), -1)

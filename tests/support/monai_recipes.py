@@ -28,7 +28,9 @@ M = _Transforms()
 
 
 def convert(*steps, seed=0):
-    return needs.module("rpp3d.integrations.monai").convert(M.Compose(steps), seed=seed)
+    """This also seeds the transforms themselves."""
+    compose = M.Compose(steps).set_random_state(seed)
+    return needs.module("rpp3d.integrations.monai").convert(compose, seed=seed)
 
 
 def oblique():

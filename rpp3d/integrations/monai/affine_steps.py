@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rpp3d.errors import ArgumentError
-from rpp3d.geometry.parameters import Floats, Ints
+from rpp3d.geometry.parameters import Flags, Floats, Ints
 from rpp3d.integrations.monai.base_steps import (
     as_given,
     by_axis,
@@ -65,6 +65,7 @@ class Spacing(_Resampling):
     max_pixdim: Sequence[float] = setting(by_axis(FINITE))
     diagonal: bool = setting(flag, default=False)
     scale_extent: bool = setting(flag, default=False)
+    align_corners: bool = setting(flag, default=False)  # of the first key that goes by nearest
     _reads_affine = True
 
     def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
@@ -88,8 +89,37 @@ class Spacing(_Resampling):
         matrix[:, :3] = params["matrix"]
         return linear_move(matrix, params["size"], grid)
 
+    def _ties(self, params: StepParams, shape: Ints) -> Flags:
+        tables = np.zeros((len(params["size"]), 3, shape.max() + 1), bool)
+        for n, axis in np.ndindex(len(tables), 3):
+            scale, shift = params["matrix"][n, axis, [axis, 3]].tolist()
+            sizes = int(shape[n % len(shape), axis]), int(params["size"][n, axis])
+            tables[n, axis, _earlier_wins(axis, scale, shift, *sizes, self.align_corners)] = True
+        return tables
+
     def _lower(self) -> ResampleOp:
-        return self._op()
+        return self._op(ties=self._ties if "nearest" in self.modes.values() else None)
+
+
+@functools.lru_cache(maxsize=4096)
+def _earlier_wins(axis: int, scale: float, shift: float, old: int, new: int, aligns: bool) -> Ints:
+    """The voxels that lose to the one before them, at a position half-way between the two.
+
+    Half of all positions are such when a spacing is halved. The last bit of MONAI's arithmetic
+    decides them, so it is asked, with one line of voxels that hold their own numbers.
+    """
+    positions = np.arange(new) * scale + shift
+    later = np.ceil(positions).astype(np.int64)
+    if not (is_tie := (abs(later - positions - 0.5) < 1e-7) & (later >= 0) & (later <= old)).any():
+        return later[:0]
+    torch, line, matrix = need("torch"), np.arange(3) == axis, np.eye(4)
+    matrix[axis, [axis, 3]] = scale, shift
+    resample = need("monai.networks.layers").AffineTransform(mode="nearest", align_corners=aligns)
+    numbers = np.arange(1.0, old + 1).reshape(1, 1, *np.where(line, old, 1))
+    on_host = (torch.tensor(own, device="cpu") for own in (numbers, matrix))
+    taken = resample(*on_host, np.where(line, new, 1).tolist()).numpy().ravel()
+    losers: Ints = later[is_tie & (taken == later)]
+    return losers
 
 
 @functools.lru_cache(maxsize=4096)

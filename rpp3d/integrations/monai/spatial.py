@@ -109,7 +109,10 @@ def _spacing(transform: Any, recipe: Recipe) -> list[Step]:
     lowest = np.fmin(np.append(own.min_pixdim, [math.nan] * 2)[:3], pixdim)
     highest = np.fmax(np.append(own.max_pixdim, [math.nan] * 2)[:3], pixdim)
     rule = pixdim.tolist(), lowest.tolist(), highest.tolist(), bool(own.diagonal), bool(extents[0])
-    return [affine.Spacing(*rule, **_grid_sampling(transform, recipe))]
+    sampling = _grid_sampling(transform, recipe)
+    nearest = [key for key, mode in sampling["modes"].items() if mode == "nearest"]
+    aligns = any(key in _aligned(transform, recipe) for key in nearest[:1])
+    return [affine.Spacing(*rule, aligns, **sampling)]
 
 
 @entry("Flipd", "RandFlipd")

@@ -40,12 +40,15 @@ class WarpArgs(NamedTuple):
     elastic: Elastic | None = None
     field: Ints | None = None  # where in buffer 3 the sample's displacements begin
     fills: Batch | None = None  # from `lowest_values`, for a warp without a fill of its own
+    # (N,3,voxels + 1): whether a position half-way before a voxel takes the earlier one by nearest.
+    ties: Flags | None = None
 
     def of(self, rows: slice) -> "WarpArgs":
         """The values of some samples, for a warp without a field."""
         box = None if self.box is None else self.box[rows]
+        ties = None if self.ties is None else self.ties[rows]
         elastic = self.elastic and Elastic._make(part[rows] for part in self.elastic)
-        return WarpArgs(self.matrices[rows], self.exact[rows], box, elastic)
+        return WarpArgs(self.matrices[rows], self.exact[rows], box, elastic, ties=ties)
 
 
 def shifted_by(start: Ints | int, count: int) -> WarpArgs:
@@ -64,7 +67,7 @@ class Warp:
     within them. `grid` is the number of control points on each axis, from 4 to 32, if calls may be
     elastic. `field` is the spec of displacements, which are then buffer 3. With `scaled`, the
     matrices' diagonals are a resize's ratios, and voxels are chosen as by torch's nearest-exact.
-    With `shuffled`, lanes may read other channels than their own.
+    With `shuffled`, lanes may read other channels than their own. With `ties`, calls bring those.
     """
 
     sweeps: tuple[str, ...] = ()
@@ -82,11 +85,12 @@ class Warp:
         field: Spec | None = None,
         scaled: bool = False,
         shuffled: bool = False,
+        ties: bool = False,
     ) -> None:
         epilogue = epilogue or no_stages(src, dst)
         chain, moments = epilogue.macros, epilogue.moments
         cut = tiling(src, dst, interpolation, epilogue, bool(grid))
-        self.planes, self._dst = Planes(dst, cut.lanes), dst
+        self.planes, self._dst, self._has_ties = Planes(dst, cut.lanes), dst, ties
         src_stride, dst_stride = (s.strides[:, 1:] * (s.shape[:, 1:] > 1) for s in (src, dst))
         reach = max(int((abs(s.strides) * s.shape)[:, 1:].sum(axis=1).max()) for s in (src, dst))
         program = kernel(
@@ -104,6 +108,7 @@ class Warp:
             FIELD=ctype(field.dtype) if field else "f32",
             SCALED=scaled,
             FILL_BY_PLANE=fill is None,
+            TIES=ties,
             MEASURE=moments is not None,
             WIDE=dst.shape[:, 1:].prod(axis=1).max() >= 2**31,
             **cut.macros,
@@ -149,8 +154,12 @@ class Warp:
                 uploaded(self._dst, points.tobytes()),
                 *buffers[3:],
             )
-        if args.fills is not None:
-            buffers = (*(*buffers, *[buffers[1]] * 3)[:5], args.fills)
+        table = args.fills
+        if self._has_ties and args.ties is not None:
+            own["ties"] = np.arange(0, args.ties.size, args.ties.shape[2]).reshape(-1, 3)
+            table = uploaded(self._dst, args.ties.tobytes())
+        if table is not None:
+            buffers = (*(*buffers, *[buffers[1]] * 3)[:5], table)
         if not self.planes.are_alike:  # otherwise all samples have as many jobs
             own = {name: values[self.planes.sample[:, 0]] for name, values in own.items()}
         self._launch.launch_with(columns | own, *buffers)

@@ -124,7 +124,7 @@ RANDOM = {
 
 
 def make(name):
-    return getattr(M, name.split(",")[0])("image", prob=1, **RANDOM[name][0]).set_random_state(0)
+    return getattr(M, name.split(",")[0])("image", prob=1, **RANDOM[name][0])
 
 
 @pytest.mark.parametrize("name", RANDOM)
@@ -153,7 +153,7 @@ def test_a_random_transform_has_monais_distributions(name):
 )
 def test_noise_has_monais_distribution(name, options):
     transform, ones = getattr(M, name)("image", 0.7, **options), np.ones((1, 6, 6, 6), "f4")
-    ours = convert(transform.set_random_state(0))({"image": np.stack([ones] * 400)})["image"]
+    ours = convert(transform)({"image": np.stack([ones] * 400)})["image"]
     theirs = np.stack([transform({"image": ones.copy()})["image"] for _ in range(400)])
     ours, theirs = (own.reshape(400, -1) for own in (ours, theirs))
     assert_same_distribution(

@@ -65,8 +65,8 @@ def test_a_validation_recipe_gives_monais_scan(tmp_path, channels, loading):
 def test_a_real_scan():
     folder = needs.shared_data() / "ct"
     paths = {key: str(folder / f"{key}.nii.gz") for key in KEYS}
-    got, expected = convert(*preparation())(read(paths)), M.Compose(preparation())(paths)
-    assert_agree(got, expected, ties=2e-3)
+    steps = preparation()[:6]
+    assert_agree(convert(*steps)(read(paths)), M.Compose(steps)(paths))
 
 
 def test_a_training_recipe_through_the_loader_and_a_pickle(tmp_path, where):

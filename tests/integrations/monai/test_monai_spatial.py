@@ -5,6 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rpp3d.data import PatchLoader
+
 from support import needs
 from support.monai_recipes import (
     KEYS,
@@ -19,6 +21,7 @@ from support.monai_recipes import (
     tensors,
     with_values,
 )
+from support.targets import open_target
 
 SIZES = ("trilinear", "nearest")
 FIXED = {
@@ -92,6 +95,26 @@ def test_any_size_and_spacing(shape, pixdim, codes):
     assert_agree(got, {"image": expected["image"]})
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"align_corners": True}, {"padding_mode": ("border", "zeros")}], ids=str
+)
+def test_labels_half_way_between_voxels_are_monais(target, options):
+    sample = tensors(scan((40, 33, 26)))
+    for tensor in sample.values():
+        tensor.affine = np.diag([-3, 1, -1, 1.0])[[1, 2, 0, 3]]
+    steps = [
+        M.CenterSpatialCropd(KEYS, (37, 30, 26)),
+        M.Orientationd(KEYS, "RAS"),
+        M.Spacingd(KEYS, (0.5, 1.5, 1.5), mode=MODES, **options),
+        M.Flipd(KEYS, 0),
+        M.SpatialCropd(KEYS, roi_start=(7, 5, 11), roi_end=(40, 30, 90)),
+    ]
+    pipe, expected = convert(*steps), M.Compose(steps)(sample)
+    assert_agree(pipe(on_target(target, sample)), expected, target.get)
+    (batch,) = PatchLoader([on_target(open_target("numpy"), sample)], pipe, 1, device="cpu")
+    np.testing.assert_array_equal(batch["label"][0], expected["label"])
+
+
 CHAINS = {
     "prepare": lambda: [
         M.CenterSpatialCropd(KEYS, (12, 14, 9)),
@@ -154,7 +177,7 @@ RANDOM = {
 
 def make(name):
     chance = {} if "Crop" in name else {"prob": 1}
-    transform = getattr(M, name)(KEYS, **RANDOM[name][0], **chance).set_random_state(0)
+    transform = getattr(M, name)(KEYS, **RANDOM[name][0], **chance)
     if name == "RandAffined":  # which would draw values for each key that it does not use
         transform.rand_affine.randomize = lambda: setattr(transform.rand_affine, "_do_transform", 1)
     return transform
@@ -199,7 +222,7 @@ def test_elastic_fields_are_as_large_and_as_smooth_as_monais(target):
     shape = (24, 26, 28)
     ramps = {"image": np.indices(shape, "f4")}
     transform = M.Rand3DElasticd("image", (1.5, 1.5), (30, 30), prob=1, padding_mode="border")
-    pipe, inner = convert(transform.set_random_state(0)), np.s_[:, 5:-5, 5:-5, 5:-5]
+    pipe, inner = convert(transform), np.s_[:, 5:-5, 5:-5, 5:-5]
     ours = [target.get(pipe({"image": target.put(ramps["image"])})["image"]) for _ in range(4)]
     theirs = [transform(tensors(ramps))["image"].numpy() for _ in range(4)]
     found = []
@@ -213,7 +236,7 @@ def test_elastic_fields_are_as_large_and_as_smooth_as_monais(target):
 def test_an_elastic_step_gives_monais_result_for_the_same_noise(monkeypatch):
     torch, alone_ops = needs.module("torch"), needs.module("rpp3d.program.alone_ops")
     transform = M.Rand3DElasticd(KEYS, (1, 2), (10, 20), (12, 14, 9), 1, **GRID)
-    expected, own = transform.set_random_state(0)(tensors()), transform.rand_3d_elastic
+    expected, own = transform(tensors()), transform.rand_3d_elastic
 
     def their_noise(field, keys, matrices):
         field.value[0] = torch.tensor(np.einsum("ab,b...->a...", matrices[0], own.rand_offset))
