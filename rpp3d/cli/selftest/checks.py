@@ -2,68 +2,34 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import rpp3d
-from rpp3d import transforms as T
 from rpp3d.cli.devices import Transfer
 from rpp3d.cli.selftest import references
+from rpp3d.cli.selftest.check import RAGGED, SHAPE, Check, Outcome, data, op_check
+from rpp3d.cli.selftest.pipeline_checks import pipeline_checks
 from rpp3d.cli.selftest.references import Array
-from rpp3d.errors import ArgumentError
 
-Outcome = tuple[Any, Array]  # a result on the device, and what it should be
-
-
-class Check(NamedTuple):
-    name: str
-    run: Callable[[Transfer], Outcome]
-    tolerance: float = 0  # the largest difference allowed
-    side_stream: bool = False
-
-
-_SHAPE = (2, 2, 12, 20, 32)  # several blocks for each sample, in aligned rows
-_RAGGED = (2, 2, 11, 19, 37)
 # Small turns with no round numbers in them, so that no vote between labels is a tie.
 _MATRIX = np.eye(3, 4) + np.sin(np.arange(1, 13) ** 2).reshape(3, 4) * (0.1, 0.1, 0.1, 2)
 
 
-def _data(shape: tuple[int, ...], dtype: str = "float32") -> Array:
-    """Integers from 0 to 255, or standard normal floats."""
-    rng = np.random.default_rng(shape)
-    values = rng.normal(size=shape) if np.dtype(dtype).kind == "f" else rng.integers(0, 256, shape)
-    return values.astype(dtype)
-
-
-def _op(
-    name: str,
-    op: Callable[[Any], Any],
-    reference: Callable[[Array], Array],
-    tolerance: float = 0,
-    shape: tuple[int, ...] = _SHAPE,
-    dtype: str = "float32",
-) -> Check:
-    def run(device: Transfer) -> Outcome:
-        x = _data(shape, dtype)
-        return op(device.put(x)), reference(x)
-
-    return Check(name, run, tolerance)
-
-
 def _flip(name: str, shape: tuple[int, ...], dtype: str, launch: Any = "batch") -> Check:
-    flags = _data((shape[0], 3)) > 0
+    flags = data((shape[0], 3)) > 0
 
     def reference(x: Array) -> Array:
         return np.stack(
             [s[:, ::d, ::h, ::w] for s, (d, h, w) in zip(x, 1 - 2 * flags, strict=True)]
         )
 
-    return _op(name, lambda x: rpp3d.flip(x, flags, launch=launch), reference, 0, shape, dtype)
+    return op_check(name, lambda x: rpp3d.flip(x, flags, launch=launch), reference, 0, shape, dtype)
 
 
 def _flip_between_guards(device: Transfer) -> Outcome:
-    x, whole = _data(_RAGGED, "uint8"), _data((*_RAGGED[:-1], 45), "uint8")
+    x, whole = data(RAGGED, "uint8"), data((*RAGGED[:-1], 45), "uint8")
     out = device.put(whole.copy())
     rpp3d.flip(device.put(x)[..., 1:], "HW", out=out[..., 3:39])
     whole[..., 3:39] = x[..., ::-1, :0:-1]
@@ -72,7 +38,7 @@ def _flip_between_guards(device: Transfer) -> Outcome:
 
 def _many_sizes(device: Transfer) -> Outcome:
     """Each sample needs a job of its own, and the arguments cannot hold as many."""
-    x = _data((200, 1, 3, 4, 40))
+    x = data((200, 1, 3, 4, 40))
     widths = 1 + np.arange(len(x)) % 40
     expected = np.zeros_like(x)
     for n, width in enumerate(widths):
@@ -82,7 +48,7 @@ def _many_sizes(device: Transfer) -> Outcome:
 
 def _chain_of_flips(device: Transfer) -> Outcome:
     """Work on another stream than the framework's would overtake the copy, or be overtaken."""
-    x = _data((2, 2, 32, 64, 64))
+    x = data((2, 2, 32, 64, 64))
     y = device.put(x)
     for axes in ("D", "H", "W", "DH"):
         y = rpp3d.flip(y, axes)
@@ -90,34 +56,26 @@ def _chain_of_flips(device: Transfer) -> Outcome:
 
 
 def _join_channels(device: Transfer) -> Outcome:
-    parts = [_data((2, 11, 19, 37, channels)) for channels in (3, 1)]
+    parts = [data((2, 11, 19, 37, channels)) for channels in (3, 1)]
     got = rpp3d.concat([device.put(part) for part in parts], "C", layout="NDHWC")
     return got, np.concatenate(parts, -1)
 
 
 def _many_samples(device: Transfer) -> Outcome:
     """A GPU writes out a table as long as this one itself."""
-    x, starts = _data((1100, 2, 2, 3, 8)), _data((1100, 3), "int64") % (1, 2, 4)
+    x, starts = data((1100, 2, 2, 3, 8)), data((1100, 3), "int64") % (1, 2, 4)
     boxes = [s[:, :, h : h + 2, w : w + 5] for s, (_, h, w) in zip(x, starts, strict=True)]
     return rpp3d.crop(device.put(x), starts, (2, 2, 5)), np.stack(boxes)
 
 
 def _noise(device: Transfer) -> Outcome:
-    x = _data(_SHAPE)
+    x = data(SHAPE)
     expected = x + np.stack([references.noise(seed, x.shape[1:]) for seed in (5, 6)])
     return rpp3d.gaussian_noise(device.put(x), 1, seed=[5, 6]), expected
 
 
-def _masked(device: Transfer) -> Outcome:
-    x, mask = _data(_SHAPE), _data(_SHAPE, "uint8") % 2
-    pipe = rpp3d.Pipeline([T.Normalize(mask="label")])
-    got = pipe({"image": device.put(x), "label": device.put(mask)})["image"]
-    within: Any = {"axis": (2, 3, 4), "keepdims": True, "where": mask > 0}
-    return got, (x - x.mean(**within)) / x.std(**within)
-
-
 def _groups(device: Transfer) -> Outcome:
-    x = _data((2, 40000, 3)) + 1000
+    x = data((2, 40000, 3)) + 1000
     descriptor, out = rpp3d.Descriptor(x.shape, x.dtype), device.put(np.zeros_like(x))
     roi = (0, 0, *x.shape[1:])
     rpp3d.rpp.normalize(device.put(x), descriptor, out, descriptor, 1, None, None, 3, 1, 0, roi)
@@ -125,8 +83,8 @@ def _groups(device: Transfer) -> Outcome:
 
 
 def _stitch(device: Transfer) -> Outcome:
-    patches = _data(_SHAPE)
-    stitcher = rpp3d.Stitcher((12, 20, 40), _SHAPE[2:])
+    patches = data(SHAPE)
+    stitcher = rpp3d.Stitcher((12, 20, 40), SHAPE[2:])
     stitcher.add(device.put(patches), [(0, 0, 0), (0, 0, 8)])
     first, second = patches
     shared = (first[..., 8:] + second[..., :24]) / 2
@@ -134,60 +92,21 @@ def _stitch(device: Transfer) -> Outcome:
 
 
 def _vote(device: Transfer) -> Outcome:
-    labels = _data(_SHAPE, "uint8") % 4
+    labels = data(SHAPE, "uint8") % 4
     got = rpp3d.warp_affine(device.put(labels), _MATRIX, interpolation="label")
-    return got, references.vote(labels, references.positions(_MATRIX, _SHAPE[2:]))
+    return got, references.vote(labels, references.positions(_MATRIX, SHAPE[2:]))
 
 
 def _warp_channels_last(device: Transfer) -> Outcome:
-    x = _data(_SHAPE)
+    x = data(SHAPE)
     got = rpp3d.warp_affine(device.put(np.moveaxis(x, 1, -1).copy()), _MATRIX, layout="NDHWC")
-    return got, np.moveaxis(references.linear(x, references.positions(_MATRIX, _SHAPE[2:])), 1, -1)
+    return got, np.moveaxis(references.linear(x, references.positions(_MATRIX, SHAPE[2:])), 1, -1)
 
 
 def _displace(device: Transfer) -> Outcome:
-    x, field = _data(_SHAPE), _data((3, *_SHAPE[2:]))
-    expected = references.linear(x, np.indices(_SHAPE[2:]) + field)
+    x, field = data(SHAPE), data((3, *SHAPE[2:]))
+    expected = references.linear(x, np.indices(SHAPE[2:]) + field)
     return rpp3d.warp(device.put(x), device.put(field)), expected
-
-
-def _remap(device: Transfer) -> Outcome:
-    labels = _data(_RAGGED, "uint8") % 4
-    got = rpp3d.Pipeline([T.RemapLabels({1: 7, 2: 1})])({"label": device.put(labels)})
-    return got["label"], np.array([0, 7, 1, 3], np.uint8)[labels]
-
-
-def _aimed_crop(components: int | None, device: Transfer) -> Outcome:
-    """The one voxel, or the larger of two components, decides where the crop lies."""
-    x, label = _data(_RAGGED), np.zeros((2, 1, *_RAGGED[2:]), np.int16)
-    if components:
-        label[..., 4:7, 8:11, 20:23] = label[..., 0, 0, 0] = 300
-    else:
-        label[..., 5, 9, 21] = 300
-    pipe = rpp3d.Pipeline([T.RandomCrop(3, foreground=1, components=components)])
-    got = pipe({"image": device.put(x), "label": device.put(label)})
-    return got["image"], x[..., 4:7, 8:11, 20:23]
-
-
-def _label_from_function(device: Transfer) -> Outcome:
-    labels = _data(_RAGGED, "uint8")
-    floats = device.put(labels.astype(np.float32))
-    pipe = rpp3d.Pipeline([T.Lambda(lambda _: floats, keys=["label"])])
-    try:
-        halves = device.put(labels.astype(np.float32) / 2)
-        rpp3d.Pipeline([T.Lambda(lambda _: halves, keys=["label"])])({"label": device.put(labels)})
-    except ArgumentError:
-        return pipe({"label": device.put(labels)})["label"], labels
-    return device.put(~labels), labels  # the halves were not noticed
-
-
-def _pipeline(device: Transfer) -> Outcome:
-    """The warp and the blur each end with a stage, and the blur also takes statistics."""
-    x, shift = _data(_SHAPE), {"D": 0.25, "H": -1.5, "W": 2.125}
-    steps = [T.RandomAffine(shift=shift), T.Shift(1), T.GaussianBlur(1), T.Brightness(2)]
-    got = rpp3d.Pipeline([*steps, T.Contrast(1.5)], seed=0)(device.put(x))
-    at = references.positions(np.c_[np.eye(3), list(shift.values())], _SHAPE[2:])
-    return got, references.contrast(2 * references.blur(references.linear(x, at) + 1, 1), 1.5)
 
 
 def _in_windows(reduce: Callable[..., Array], x: Array) -> Array:
@@ -198,12 +117,12 @@ def _in_windows(reduce: Callable[..., Array], x: Array) -> Array:
 def checks() -> list[Check]:
     halves = rpp3d.Window(2)
     return [
-        _flip("flip, aligned rows, float32", _SHAPE, "float32"),
+        _flip("flip, aligned rows, float32", SHAPE, "float32"),
         *[
-            _flip(f"flip, ragged rows, {dtype}", _RAGGED, dtype)
+            _flip(f"flip, ragged rows, {dtype}", RAGGED, dtype)
             for dtype in ("uint8", "float16", "float32", "float64")
         ],
-        _op(
+        op_check(
             "flip, 3 channels last, uint8",
             lambda x: rpp3d.flip(x, "W", layout="NDHWC"),
             lambda x: np.flip(x, 3),
@@ -211,56 +130,55 @@ def checks() -> list[Check]:
             dtype="uint8",
         ),
         Check("flip, misaligned views, out=", _flip_between_guards),
-        _flip("flip, a launch for each sample", _SHAPE, "float32", "per_sample"),
+        _flip("flip, a launch for each sample", SHAPE, "float32", "per_sample"),
         Check("flip, a table too large for the arguments", _many_sizes),
         Check("flips on a stream of their own", _chain_of_flips, side_stream=True),
         Check("a large table on a stream of its own", _many_sizes, side_stream=True),
-        _op(
+        op_check(
             "pad, reflect",
             lambda x: rpp3d.pad(x, 4, 4, border="reflect"),
             lambda x: np.pad(x, [(0, 0)] * 2 + [(4, 4)] * 3, "reflect"),
         ),
         Check("crop, over a thousand samples", _many_samples),
         Check("concat, channels last", _join_channels),
-        _op("permute", lambda x: rpp3d.permute(x, "WHD"), lambda x: x.swapaxes(2, 4)),
-        _op(
+        op_check("permute", lambda x: rpp3d.permute(x, "WHD"), lambda x: x.swapaxes(2, 4)),
+        op_check(
             "convert_layout, float32 to float16",
             lambda x: rpp3d.convert_layout(x, "NDHWC", dtype="float16"),
             lambda x: np.moveaxis(x, 1, -1).astype(np.float16),
         ),
-        _op(
+        op_check(
             "scale_shift, rounding and saturating uint8",
             lambda x: rpp3d.scale_shift(x, 1.5, -20),
             lambda x: np.rint(x * 1.5 - 20).clip(0, 255).astype(np.uint8),
-            shape=_RAGGED,
+            shape=RAGGED,
             dtype="uint8",
         ),
-        _op(
+        op_check(
             "scale_shift, float16",
             lambda x: rpp3d.scale_shift(x, 2, 1),
             lambda x: (x.astype(np.float32) * 2 + 1).astype(np.float16),
             dtype="float16",
         ),
-        _op("normalize", rpp3d.normalize, references.normalize, 1e-5, (2, 2, 32, 32, 64)),
-        _op("gamma", lambda x: rpp3d.gamma(x, 1.5), lambda x: references.gamma(x, 1.5), 5e-5),
+        op_check("normalize", rpp3d.normalize, references.normalize, 1e-5, (2, 2, 32, 32, 64)),
+        op_check("gamma", lambda x: rpp3d.gamma(x, 1.5), lambda x: references.gamma(x, 1.5), 5e-5),
         *[
-            _op(
+            op_check(
                 f"percentile, {name} volumes",
                 lambda x: rpp3d.percentile(x, (1, 60)),
                 lambda x: np.moveaxis(np.percentile(x, (1, 60), axis=(2, 3, 4)), 0, -1),
                 1e-6,
                 shape,
             )
-            for name, shape in (("small", _RAGGED), ("large", (1, 1, 65, 64, 64)))
+            for name, shape in (("small", RAGGED), ("large", (1, 1, 65, 64, 64)))
         ],
-        Check("Normalize within a mask", _masked, 1e-5),
         Check("gaussian_noise", _noise, 5e-5),
         Check("rpp.normalize", _groups, 1e-5),
-        _op(
+        op_check(
             "max_pool", lambda x: rpp3d.max_pool(x, halves), functools.partial(_in_windows, np.max)
         ),
         Check("Stitcher", _stitch, 1e-5),
-        _op(
+        op_check(
             "warp_affine, linear",
             lambda x: rpp3d.warp_affine(x, _MATRIX),
             lambda x: references.linear(x, references.positions(_MATRIX, x.shape[2:])),
@@ -269,46 +187,34 @@ def checks() -> list[Check]:
         Check("warp_affine, channels last", _warp_channels_last, 5e-5),
         Check("warp_affine, label", _vote),
         Check("warp", _displace, 5e-5),
-        _op(
+        op_check(
             "resize, antialias",
             lambda x: rpp3d.resize(x, (5, 9, 13), antialias=True),
             lambda x: references.resize(x, (5, 9, 13)),
             1e-5,
         ),
         *[
-            _op(
+            op_check(
                 f"gaussian_blur, sigma {sigma}",
                 functools.partial(rpp3d.gaussian_blur, sigma=sigma),
                 functools.partial(references.blur, sigma=sigma),
                 1e-5,
-                _RAGGED,
+                RAGGED,
             )
             for sigma in (1, 4)
         ],
-        _op(
+        op_check(
             "gaussian_blur, channels last",
             lambda x: rpp3d.gaussian_blur(x, 1, layout="NDHWC"),
             lambda x: np.moveaxis(references.blur(np.moveaxis(x, -1, 1), 1), 1, -1),
             1e-5,
             (2, 11, 19, 37, 3),
         ),
-        _op(
+        op_check(
             "low_resolution",
             lambda x: rpp3d.low_resolution(x, 0.5),
             lambda x: references.resize(x[..., 1::2, 1::2, 1::2], x.shape[2:]),
             1e-5,
         ),
-        Check("RemapLabels", _remap),
-        Check("a crop at the foreground", functools.partial(_aimed_crop, None)),
-        Check("a crop at a component", functools.partial(_aimed_crop, 1)),
-        Check("a label from a Lambda", _label_from_function),
-        _op(
-            "Pointwise",
-            lambda x: rpp3d.Pipeline([T.Pointwise(lambda v: np.where(v > 0, np.tanh(v), v % 1))])(
-                x
-            ),
-            lambda x: np.where(x > 0, np.tanh(x), x % 1),
-            1e-5,
-        ),
-        Check("a fused pipeline", _pipeline, 5e-5),
+        *pipeline_checks(),
     ]
