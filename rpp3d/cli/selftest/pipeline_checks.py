@@ -75,7 +75,8 @@ def _class_in_mask(device: Transfer) -> Outcome:
 def _content(device: Transfer) -> Outcome:
     x = -abs(data(RAGGED))
     x[..., 2, 3, 30] = x[..., 8, 17, 4] = 1
-    return rpp3d.Pipeline([T.CropToContent()])(device.put(x)), x[..., 2:9, 3:18, 4:31]
+    pipe = rpp3d.Pipeline([T.CropToContent(), T.CenterCrop((7, 15, 27))])
+    return pipe(device.put(x)), x[..., 2:9, 3:18, 4:31]
 
 
 def _points(device: Transfer) -> Outcome:
