@@ -215,7 +215,7 @@ class Preparation:
                 (channels, *size),
                 dtype,
                 functools.partial(
-                    self._files.mapped,
+                    self._files.prepared,
                     self._entry(case, case.scans, "prepared", end, key),
                     functools.partial(make, key),
                 ),

@@ -28,11 +28,17 @@ class Files:
 
     def __init__(self, store: Store) -> None:
         self.voxels = functools.lru_cache(_OPEN_FILES)(functools.partial(_voxels, store))
-        self._store = store
-        self._held = functools.lru_cache(_OPEN_FILES)(_nothing_yet)
+        # Prepared volumes are read in place of the cases' own, so they add no third kind.
+        self.prepared, self.table = _RecentEntries(store), _RecentEntries(store)
 
-    def mapped(self, entry: Entry, make: Callable[[], NDArray[Any]]) -> NDArray[Any]:
-        """An entry of the store."""
+
+class _RecentEntries:
+    """Gives the entries of a store, and keeps those that were used last mapped."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._held = store, functools.lru_cache(_OPEN_FILES)(_nothing_yet)
+
+    def __call__(self, entry: Entry, make: Callable[[], NDArray[Any]]) -> NDArray[Any]:
         if not (held := self._held(entry)):
             held.append(self._store.get(entry, make))
         return held[0]

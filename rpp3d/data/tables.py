@@ -10,6 +10,7 @@ from rpp3d.data.store import Entry
 from rpp3d.geometry.parameters import Ints
 
 Search = Callable[[], Mapping[int, Any]]
+_SMALL_BYTES = 1024  # a table such as the box of the content is not worth opening again
 
 
 class Table:
@@ -19,17 +20,19 @@ class Table:
         self._search, self._entry, self._files = search, entry, files
         self._found = {} if entry else search()
         if entry:
-            columns = np.unique(self._stored(entry)[:, 0], return_index=True, return_counts=True)
+            table = files.table(entry, self._packed)
+            columns = np.unique(table[:, 0], return_index=True, return_counts=True)
             self._spans = np.stack(columns, axis=1).tolist()
+            if table.nbytes <= _SMALL_BYTES:
+                self._found, self._entry = self._by_class(table.copy()), None
 
     def rows(self) -> Mapping[int, Any]:
         if not self._entry:
             return self._found
-        table = self._stored(self._entry)
-        return {value: table[n : n + count, 1:] for value, n, count in self._spans}
+        return self._by_class(self._files.table(self._entry, self._packed))
 
-    def _stored(self, entry: Entry) -> Ints:
-        return self._files.mapped(entry, self._packed)
+    def _by_class(self, table: Ints) -> Mapping[int, Any]:
+        return {value: table[n : n + count, 1:] for value, n, count in self._spans}
 
     def _packed(self) -> Ints:
         """Rows of a class and one of its voxels or boxes, in the order of the classes."""
