@@ -106,7 +106,7 @@ def _earlier_wins(axis: int, scale: float, shift: float, old: int, new: int, ali
     """The voxels that lose to the one before them, at a position half-way between the two.
 
     Half of all positions are such when a spacing is halved. The last bit of MONAI's arithmetic
-    decides them, so it is asked, with one line of voxels that hold their own numbers.
+    decides them, so it is asked, with a thin bar of voxels that hold their own numbers.
     """
     positions = np.arange(new) * scale + shift
     later = np.ceil(positions).astype(np.int64)
@@ -115,9 +115,10 @@ def _earlier_wins(axis: int, scale: float, shift: float, old: int, new: int, ali
     torch, line, matrix = need("torch"), np.arange(3) == axis, np.eye(4)
     matrix[axis, [axis, 3]] = scale, shift
     resample = need("monai.networks.layers").AffineTransform(mode="nearest", align_corners=aligns)
-    numbers = np.arange(1.0, old + 1).reshape(1, 1, *np.where(line, old, 1))
-    on_host = (torch.tensor(own, device="cpu") for own in (numbers, matrix))
-    taken = resample(*on_host, np.where(line, new, 1).tolist()).numpy().ravel()
+    numbers = 1.0 + np.indices(np.where(line, old, 2).tolist())[axis]
+    on_host = (torch.tensor(own, device="cpu") for own in (numbers[None, None], matrix))
+    result = resample(*on_host, np.where(line, new, 2).tolist()).numpy()
+    taken = np.moveaxis(result[0, 0], axis, 0)[:, 0, 0]
     losers: Ints = later[is_tie & (taken == later)]
     return losers
 
