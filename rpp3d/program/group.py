@@ -9,6 +9,7 @@ import numpy as np
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.results import Blueprint
 from rpp3d.arrays.spec import Spec, with_channels
+from rpp3d.backends.launch import is_gpu
 from rpp3d.errors import within
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import Flags, Ints, integers
@@ -90,6 +91,7 @@ class Group:
             optional=sum(int(rider.bits) for rider in riders if rider.is_optional),
             mirrored=bool(self.late_flips and riders),
             first_channel=_channels_of(key, images, planner).start if riders else 0,
+            on_cpu=not is_gpu(slot.spec.allocator),
         )
         given = spatial_map.fills[slot.role] if spatial_map else 0
         fill, is_lowest = (0, True) if isinstance(given, str) else (given, False)

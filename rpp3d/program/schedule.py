@@ -28,10 +28,15 @@ _FEW_PLANES = 1024  # for more, it pays to find those that drew alike
 class PassSchedule:
     """The passes of a chain. `optional` has a bit for each stage that a plane may skip."""
 
-    def __init__(self, kinds: tuple[Kind, ...], optional: int, has_warp: bool) -> None:
+    def __init__(
+        self, kinds: tuple[Kind, ...], optional: int, has_warp: bool, on_cpu: bool
+    ) -> None:
         self._kinds = kinds
         first_stencil = next((n for n, kind in enumerate(kinds) if kind.stencil), len(kinds))
         leading = 0 if has_warp else first_stencil
+        if on_cpu:  # where working out noise or a power twice costs more than storing it does
+            is_costly = (kind.statistics or kind.position for kind in kinds[:leading])
+            leading = next((n + 1 for n, costly in enumerate(is_costly) if costly), leading)
         self.head_is_stencil = not (has_warp or first_stencil or optional & 1) and bool(kinds)
         self.probes = [n for n in range(leading) if kinds[n].statistics]
         later = range(leading + self.head_is_stencil, len(kinds))
@@ -83,11 +88,12 @@ class ChainForm(NamedTuple):
     mirrored: bool = False  # whether the head may have flipped the planes ahead of their turn
     by_channel: bool = True  # whether the channels of a sample may differ in their parameters
     first_channel: int = 0
+    on_cpu: bool = False
     mask: Spec | None = None  # the first stage's statistics are taken where this is above 0
 
     @property
     def schedule(self) -> PassSchedule:
-        return _schedule(self.kinds, self.optional, bool(self.warp))
+        return _schedule(self.kinds, self.optional, bool(self.warp), self.on_cpu)
 
 
 _schedule = functools.lru_cache(maxsize=256)(PassSchedule)
