@@ -15,9 +15,14 @@ from elftools.elf.elffile import ELFFile
 
 import rpp3d
 from rpp3d import transforms as T
+from rpp3d.arrays.batch import as_batch
 from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.backends import cache, registry
 from rpp3d.catalogue import common_kernels
+from rpp3d.kernels.filter.blur import Blur
+from rpp3d.kernels.pointwise.stages import Kind, Position, Statistic
+from rpp3d.program.chain import plan_chain
+from rpp3d.program.schedule import ChainForm
 
 COLUMNS = {
     "VGPRs": ".vgpr_count",
@@ -51,14 +56,29 @@ def _batch(allocator, channels, dtype="f4", count=2):
 
 
 def usual_kernels():
-    """The catalogue, nnU-Net's recipe, and the stages and the elastic map that it lacks."""
+    """The catalogue, nnU-Net's recipe, and the stages and maps that it lacks."""
     allocator = MetaAllocator(gpu=True)
     batch = _batch(allocator, 4)
     rpp3d.presets.nnunet(16, crop="center")(batch)
     steps = [T.RandomElastic(1), T.RicianNoise(1), T.BiasField(), T.Cutout(2)]
     steps.append(T.Pointwise(lambda x, a: np.where(x > a, np.tanh(x) ** a, x % 2), a=(1, 2)))
     rpp3d.Pipeline(steps)(batch["image"])
-    return list(dict.fromkeys(common_kernels(gpu=True) + [ln.kernel for ln in allocator.launches]))
+    rpp3d.Pipeline([T.RandomAffine(9, fill="minimum"), T.Rescale()])(batch["image"])
+    launches = allocator.launches + _monai_launches(as_batch(batch["image"], "NCDHW").spec)
+    return list(dict.fromkeys(common_kernels(gpu=True) + [ln.kernel for ln in launches]))
+
+
+def _monai_launches(spec):
+    """What only converted transforms use, planned without importing MONAI."""
+    counts = {"scale_range": 6, "clip_to_range": 0, "scale_about_mean": 3, "shift_by_std": 2}
+    counts["piecewise_linear<9>"] = 10
+    kinds = [Kind(name, count, Statistic.OF_INPUT) for name, count in counts.items()]
+    kinds.append(Kind("shared_noise", 6, position=Position.NUMBER))
+    kinds.append(Kind("", 0, stencil=(Blur, 2, "constant", 0.0, True)))
+    forms = [ChainForm(tuple(kinds), warp=("nearest", "edge", 0, None, True))]
+    forms.append(ChainForm((Kind("legendre_field<10>", 289, position=Position.COORDINATES),)))
+    passes = (one for form in forms for one in plan_chain(spec, spec, form).passes)
+    return [launch for one in passes for launch in one.kernel.launches]
 
 
 def demanding_kernels():

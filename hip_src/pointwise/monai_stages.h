@@ -29,34 +29,40 @@ template <int PIECES> DEVICE Real piecewise_linear(Real x, const Stage& s, const
   return height * s.in.range + s.in.low;
 }
 
-template <int DEGREE> struct Legendre {
-  Real at[DEGREE + 1];
+// The Legendre polynomials at x, one after the other.
+struct Legendre {
+  Real x, value = 1, before = 0;
 
-  DEVICE Legendre(Real x) {
-    at[0] = 1, at[1] = x;
-    UNROLL for (int n = 2; n <= DEGREE; ++n) at[n] = (Real)(2 * n - 1) / n * x * at[n - 1] - (Real)(n - 1) / n * at[n - 2];
+  // Goes from degree n to the next.
+  DEVICE void advance(int n) {
+    const Real last = value, share = (Real)1 / (n + 1);
+    value = (2 - share) * x * last - (1 - share) * before, before = last;
   }
 };
 
-DEVICE constexpr int triangle(int n) { return n * (n + 1) / 2; }
-DEVICE constexpr int tetrahedron(int n) { return n * (n + 1) * (n + 2) / 6; }
-
-// As bias_field, with products of Legendre polynomials in place of powers.
+// Times e to a sum of products of Legendre polynomials of the coordinates, which run from -1 to 1. Its
+// terms are ordered by the degree along D, then H, then W.
 template <int DEGREE> DEVICE Real legendre_field(Real x, const Stage& s, const Voxel& voxel) {
-  constexpr int A = LINE_AXIS, B = (A + 1) % 3, C = (A + 2) % 3, N = DEGREE + 1;
-  const Legendre<DEGREE> a(voxel.at[A] * s.p[A] - 1), b(voxel.at[B] * s.p[B] - 1), c(voxel.at[C] * s.p[C] - 1);
-  Real sum = 0;
-  UNROLL for (int i = 0; i < N; ++i) {
-    Real of_a = 0;
-    UNROLL for (int j = 0; j < N; ++j) {
-      Real of_b = 0;
-      UNROLL for (int k = 0; k < N; ++k) {
-        const int d = A == 0 ? i : B == 0 ? j : k, h = A == 1 ? i : B == 1 ? j : k, w = i + j + k - d - h;
-        if (i + j + k < N) of_b += s.p[3 + tetrahedron(N) - tetrahedron(N - d) + triangle(N - d) - triangle(N - d - h) + w] * c.at[k];
-      }
-      if (i + j < N) of_a += of_b * b.at[j];
+  constexpr int N = DEGREE + 1;
+  Real wide[N], sum = 0;
+  Legendre w = {voxel.at[2] * s.p[2] - 1}, deep = {voxel.at[0] * s.p[0] - 1};
+  UNROLL for (int k = 0; k < N; w.advance(k++)) wide[k] = w.value;
+  const Real* term = s.p + 3;
+#if !RPP3D_CPU && (defined(__clang__) || defined(__CUDACC_RTC__))
+  // A job with many terms lies in memory, and unrolled they would not fit in a GPU's registers.
+  constexpr int UNROLLED = DEGREE < 6 ? N : 1;
+#define EACH_DEGREE _Pragma("unroll UNROLLED")
+#else
+#define EACH_DEGREE UNROLL
+#endif
+  EACH_DEGREE for (int d = 0; d < N; deep.advance(d++)) {
+    Legendre high = {voxel.at[1] * s.p[1] - 1};
+    EACH_DEGREE for (int h = 0; h < N - d; term += N - d - h, high.advance(h++)) {
+      Real row = 0;
+      UNROLL for (int k = 0; k < N; ++k) row += k < N - d - h ? term[k] * wide[k] : 0;
+      sum += row * deep.value * high.value;
     }
-    sum += of_a * a.at[i];
   }
+#undef EACH_DEGREE
   return x * exponential(sum);
 }
