@@ -30,11 +30,12 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32)
   m = merged_over_block(m);
   if (threadIdx.x) return;
 #endif
-  if (m.count == 0) m = {1, 0, 0, 0, 0, 0};
+  const bool is_empty = m.count == 0;  // as within an empty mask; normalizing then changes nothing
+  if (is_empty) m = {1, 0, 0, 0, 0, 0};
   f64 offset = m.sum / m.count, poison = 0 * m.squares;
   f64 std = square_root(most(m.squares / m.count - offset * offset, 0.0)), range = m.high - m.low;
   REAL mean = (REAL)(m.pivot + offset);
-  f64 values[8] = {m.low, m.high, mean, (m.pivot - mean) + offset, std, std > 0 ? 1 / std : 0, range, 1 / most(range, 1e-7)};
+  f64 values[8] = {m.low, m.high, mean, (m.pivot - mean) + offset, std, std > 0 ? 1 / std : is_empty, range, 1 / most(range, 1e-7)};
   UNROLL for (int k = 0; k < 8; ++k) store(launch.buffer[0] + job.statistics + (8 * job.slot + k) * sizeof(REAL), (REAL)(values[k] + poison));
 }
 

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from rpp3d.data.scans import Files, Scan
+from rpp3d.data.scans import Files, Scan, check_one_grid, open_scan
 from rpp3d.data.tables import Table
 from rpp3d.errors import ArgumentError, ArgumentTypeError, within
 from rpp3d.geometry.anatomy import orientation
 from rpp3d.geometry.parameters import Floats
-from rpp3d.io.grid import check_same_grid
 from rpp3d.io.space import upright
+from rpp3d.pipeline.engine import Engine
 from rpp3d.pipeline.inputs import not_a_volume
+from rpp3d.pipeline.pipeline import Pipeline
 from rpp3d.program.drawn import GridInfo, folded
 from rpp3d.program.measure import Query
 from rpp3d.program.roles import IMAGE, LABEL, Role
@@ -34,7 +35,7 @@ class Case:
                     f"{name}[{key!r}] is the number {value}. {not_a_volume(key)}"
                 )
             if roles.get(key):
-                self.scans[key] = Scan(value, f"{name}[{key!r}]", roles[key] is LABEL, files)
+                self.scans[key] = open_scan(value, f"{name}[{key!r}]", roles[key] is LABEL, files)
         self.others = {key: value for key, value in given.items() if key not in self.scans}
         for key, value in self.others.items():
             if key not in roles and _is_volume(value):
@@ -46,24 +47,17 @@ class Case:
             raise ArgumentError(f"{name} has the keys {list(given)}; name one 'image'")
         self.images = sorted((key for key in self.scans if roles[key] is IMAGE), key=str)
         keys = dict.fromkeys([*self.images, *self.scans])
-        first, *rest = scans = [self.scans[key] for key in keys]
-        for scan in rest:
-            if scan.shape[1:] != first.shape[1:]:
-                raise ArgumentError(
-                    f"{scan.name} measures {scan.shape[1:]}, and {first.name} {first.shape[1:]}; "
-                    "they must lie on the same grid"
-                )
-        placed = [scan.placed for scan in scans if scan.placed]
+        first, *_ = scans = [self.scans[key] for key in keys]
         with within(name):
-            for other in placed[1:]:
-                check_same_grid(placed[0], other)
+            check_one_grid(scans)
+        placed = [scan.placed for scan in scans if scan.placed]
         self.shape = first.shape[1:]
         self.spacing: Floats | None = None
         self.orientation: tuple[int, ...] | None = None
         self.affine: Floats | None = None
         if placed:
             self.set_affine(placed[0].affine)
-        self.name = f"{name}, {first.name}" if first.path else name
+        self.name = f"{name}, {first.name}" if first.paths else name
         # The rest is filled in when the case is prepared.
         self.lock, self.stored = threading.Lock(), self.scans
         self.stays = self.is_ready = False
@@ -100,7 +94,7 @@ def _is_volume(value: Any) -> bool:
     return isinstance(value, os.PathLike) or len(shape) >= 3
 
 
-def read_cases(given: Any, roles: Mapping[str, Role | None], files: Files) -> list[Case]:
+def read_cases(given: Any, pipeline: Pipeline, files: Files) -> list[Case]:
     """Reads every header, so that a missing file or a stray grid shows before training begins."""
     if not isinstance(given, Sequence) or isinstance(given, str):
         raise ArgumentTypeError(
@@ -109,6 +103,8 @@ def read_cases(given: Any, roles: Mapping[str, Role | None], files: Files) -> li
     if not given:
         raise ArgumentError("cases is empty; expected at least one mapping from key to path")
     cases: list[Case] = []
+    roles = Engine(pipeline.steps, pipeline.options).roles
+    as_case = getattr(pipeline, "as_case", dict)  # which a pipeline from MONAI has
     for n, one in enumerate(given):
         if not isinstance(one, Mapping):
             raise ArgumentTypeError(
@@ -119,7 +115,7 @@ def read_cases(given: Any, roles: Mapping[str, Role | None], files: Files) -> li
                 f"cases[{n}] has the keys {list(one)}, and cases[0] {list(given[0])}; "
                 "all must have the same"
             )
-        cases.append(case := Case(one, f"cases[{n}]", roles, files))
+        cases.append(case := Case(as_case(one), f"cases[{n}]", roles, files))
         for key, scan in case.scans.items():
             if scan.shape[0] != (first := cases[0].scans[key]).shape[0]:
                 raise ArgumentError(
@@ -127,7 +123,7 @@ def read_cases(given: Any, roles: Mapping[str, Role | None], files: Files) -> li
                     "all must have as many"
                 )
     # Bare arrays have no spacing. Beside others, or from files, they get a Volume's default.
-    if any(scan.path or scan.placed for case in cases for scan in case.scans.values()):
+    if any(scan.paths or scan.placed for case in cases for scan in case.scans.values()):
         for case in cases:
             if case.spacing is None:
                 case.set_affine(upright((1, 1, 1)))

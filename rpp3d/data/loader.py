@@ -20,7 +20,6 @@ from rpp3d.geometry.parameters import Ints, integer
 from rpp3d.memory import check_memory
 from rpp3d.pipeline.argument import read_pipeline
 from rpp3d.pipeline.draw import check_version
-from rpp3d.pipeline.engine import Engine
 from rpp3d.pipeline.keys import KeySource
 from rpp3d.pipeline.pipeline import Pipeline
 from rpp3d.transforms.fields import flag
@@ -64,7 +63,7 @@ class PatchLoader:
             open_device(device),
             Files(Store(cache_dir)),
         )
-        opened = read_cases(cases, Engine(pipeline.steps, pipeline.options).roles, files)
+        opened = read_cases(cases, pipeline, files)
         # An epoch's ids, keys and order are made at once.
         check_memory(32 * len(opened) * self._patches, f"patches_per_case={self._patches}")
         preparation = Preparation(pipeline, opened, files, target, room)

@@ -18,7 +18,7 @@ from rpp3d.arrays.batch import Batch, as_batch
 from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.data.cases import Case, grid_of
 from rpp3d.data.devices import Host
-from rpp3d.data.scans import Files, PreparedScan, Scan
+from rpp3d.data.scans import Files, PreparedScan
 from rpp3d.data.store import Entry
 from rpp3d.data.tables import Table
 from rpp3d.errors import ArgumentError, within
@@ -33,7 +33,7 @@ from rpp3d.program.ops import ResampleOp, StageOp, Value, channel_counts, follow
 from rpp3d.program.options import Carried
 from rpp3d.program.positions import flags_key, rows_batch
 from rpp3d.program.regions import whole_volume_ops
-from rpp3d.program.roles import IMAGE, LABEL, MINIMUM
+from rpp3d.program.roles import IMAGE, MINIMUM
 from rpp3d.program.runner import Runner
 from rpp3d.transforms.queries import Foreground
 
@@ -168,7 +168,7 @@ class Preparation:
         self, case: Case, keys: list[str], measurement: Measurement, query: Query
     ) -> Entry | None:
         """Where a table is kept on disk, unless it is of arrays, points or boxes."""
-        if not keys or not all(case.scans[key].path for key in keys):
+        if not keys or not all(case.scans[key].paths for key in keys):
             return None
         components = getattr(query, "components", None)
         if measurement.ops or query != Foreground(components=components):
@@ -177,7 +177,7 @@ class Preparation:
             return None if is_of_rows else self._entry(case, keys, "measured", end, query)
         label = case.scans["label" if "label" in keys else min(keys)]
         name = f"components{components}" if components else "foreground"
-        return Entry(_paths([label]), name + "-of-channels" * (label.shape[0] > 1))
+        return Entry(label.paths, name + "-of-channels" * (label.shape[0] > 1))
 
     def _entry(self, case: Case, keys: Collection[str], kind: str, end: int, *more: Any) -> Entry:
         """The entry for what the steps up to `end` make of some volumes.
@@ -185,13 +185,13 @@ class Preparation:
         Only the loader's own life can vouch for arrays and for users' functions.
         """
         steps, scans = [node.step for node in self.whole.nodes[:end]], [case.scans[k] for k in keys]
-        if any(step._holds_code for step in steps) or not all(scan.path for scan in scans):
+        if any(step._holds_code for step in steps) or not all(scan.paths for scan in scans):
             return Entry((), f"{kind}-{secrets.token_hex(16)}")
         forms = [(key, role.name, self._dtypes[key].name) for key, role in self._roles]
         grid = case.affine is None or case.affine.tolist()
         text = repr((steps, self.whole.runner.options.label_interpolation, forms, grid, more))
         digest = hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
-        return Entry(_paths(scans), f"{kind}-{digest}")
+        return Entry(sum((scan.paths for scan in scans), ()), f"{kind}-{digest}")
 
     def _run_head(self, head: Runner, case: Case, whole: "_WholeCase", drawn: DrawnBatch) -> None:
         end = head.ops[-1].index + 1
@@ -201,7 +201,7 @@ class Preparation:
             with within(case.name):
                 batch = as_batch(whole.after(head, self._roles, drawn)[key], "NCDHW")
             volume = host_sample(batch, 0).astype(self.forms[key][1], order="C")
-            if measures and self.boxes.roles[key] is not LABEL and any(map(_is_lost, volume)):
+            if measures and self.boxes.roles[key] is IMAGE and any(map(_is_lost, volume)):
                 raise ArgumentError(
                     f"{case.scans.get(key, case).name} holds NaN or infinity, so it has no "
                     "statistics; begin the pipeline with Pointwise(np.nan_to_num)"
@@ -274,11 +274,7 @@ def _ops_to_prepare(engine: Engine) -> int:
     return whole_volume_ops(engine.ops, engine.runner.options.shares_passes, engine.first_random)
 
 
-def _paths(scans: list[Scan]) -> tuple[Any, ...]:
-    return tuple(scan.path for scan in scans)
-
-
 def _is_lost(plane: NDArray[Any]) -> bool:
-    """Whether NaN is all that a channel has left, but for the zeros that a step may leave alone."""
+    """Whether a channel has nothing left but NaN, and the background that a step has left alone."""
     is_nan = np.isnan(plane)
-    return bool(is_nan.any() and (is_nan | (plane == 0)).all())
+    return bool(is_nan.any() and (is_nan.all() or np.nanmin(plane) == np.nanmax(plane)))

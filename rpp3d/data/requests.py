@@ -32,12 +32,15 @@ class Requester:
     def __init__(self, preparation: Preparation, cases: list[Case]) -> None:
         self._preparation, self._largest = preparation, np.ones(3, np.int64)
         engine = preparation.whole
-        # Whether every case reaches the first map with one shape, whatever is in it.
-        self._are_alike = (
-            len({case.shape for case in cases}) == 1
-            and not preparation.is_split
-            and all(getattr(engine.nodes[n].op, "fixes_size", 0) for n in engine.measurements)
+        self._have_one_shape = len({case.shape for case in cases}) == 1 and all(
+            getattr(engine.nodes[index].op, "fixes_size", False) for index in engine.measurements
         )
+
+    def _are_alike(self, cases: list[Case]) -> bool:
+        """Whether these cases reach the first map with one shape, whatever is in them."""
+        if self._preparation.is_split:
+            return len({case.stored_shape for case in cases}) == 1
+        return self._have_one_shape
 
     def requests(self, cases: list[Case], keys: Keys, count: int) -> list[BatchRequest]:
         """For batches of `count` ready cases."""
@@ -51,7 +54,7 @@ class Requester:
             mean, std = np.stack([case.statistics for case in cases], axis=1)
             drawn.params[0].update({n: {"mean": mean, "std": std}[n] for n in given.names})
         block = engine.runner.block(drawn, calls)
-        if not (regions := block and input_regions(block, self._are_alike)):
+        if not (regions := block and input_regions(block, self._are_alike(cases))):
             if calls == 1:
                 return [self._whole(cases, keys)]
             # One case that is thinner than a crop should not cost the other batches their boxes.
@@ -87,9 +90,9 @@ class Requester:
             return engine.run(inputs, drawn or engine.draw(inputs, keys, grid_of(cases)))
 
         sizes = [list(case.stored_shape) for case in cases]
-        stacks = self._are_alike and not (drawn and len(drawn.grids[-1].shape) > 1)
+        stacks = self._are_alike(cases) and not (drawn and len(drawn.grids[-1].shape) > 1)
         return BatchRequest(
-            cases, [[0, 0, 0]] * len(cases), sizes, cases[0].shape if stacks else None, run
+            cases, [[0, 0, 0]] * len(cases), sizes, cases[0].stored_shape if stacks else None, run
         )
 
     def _draw(self, engine: Engine, cases: list[Case], keys: Keys) -> DrawnBatch:

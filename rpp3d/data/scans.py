@@ -17,6 +17,7 @@ from rpp3d.data.store import Entry, Store, stamp
 from rpp3d.errors import ArgumentError, ArgumentTypeError, Error
 from rpp3d.geometry.dtypes import as_dtype
 from rpp3d.geometry.parameters import Floats
+from rpp3d.io.grid import check_same_grid
 from rpp3d.io.source import WHOLE, Box, Source, open_source
 
 _OPEN_FILES = 128  # of each of the two kinds; a mapping holds a descriptor
@@ -82,8 +83,9 @@ class Scan:
             raise ArgumentError(f"{self.name} has shape {self.shape}, and so no voxels")
 
     @property
-    def path(self) -> Path | None:
-        return self._source.path if self._source else None
+    def paths(self) -> tuple[Path, ...]:
+        """The files that it comes from, unless any of it is an array."""
+        return (self._source.path,) if self._source else ()
 
     @property
     def nbytes(self) -> int:
@@ -181,6 +183,59 @@ class PreparedScan(Scan):
 
     def open(self) -> Any:
         return self._voxels()
+
+
+class JoinedScan(Scan):
+    """Several scans on one grid, whose channels follow each other."""
+
+    def __init__(self, parts: list[Scan]) -> None:
+        check_one_grid(parts)
+        self._parts, self.name = parts, " + ".join(part.name for part in parts)
+        self.placed = next((part.placed for part in parts if part.placed), None)
+        self.shape = (sum(part.shape[0] for part in parts), *parts[0].shape[1:])
+        self.dtype = np.result_type(*(part.dtype for part in parts))
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        each = [part.paths for part in self._parts]
+        return sum(each, ()) if all(each) else ()
+
+    def open(self) -> None:
+        for part in self._parts:
+            part.open()
+
+    def decoded(self) -> NDArray[Any]:
+        return np.concatenate([part.decoded() for part in self._parts], dtype=self.dtype)
+
+    def read(self, box: Box, out: NDArray[Any]) -> None:
+        for part in self._parts:
+            own, out = np.split(out, part.shape[:1])
+            part.read(
+                box, read := own if part.dtype == own.dtype else np.empty_like(own, part.dtype)
+            )
+            if read is not own:
+                own[...] = read
+
+
+def open_scan(value: Any, argument: str, label: bool, files: Files) -> Scan:
+    if not isinstance(value, list | tuple):
+        return Scan(value, argument, label, files)
+    if not value:
+        raise ArgumentError(f"{argument} is an empty list; expected a file for each channel")
+    return JoinedScan([Scan(one, f"{argument}[{n}]", label, files) for n, one in enumerate(value)])
+
+
+def check_one_grid(scans: list[Scan]) -> None:
+    first, *rest = scans
+    for scan in rest:
+        if scan.shape[1:] != first.shape[1:]:
+            raise ArgumentError(
+                f"{scan.name} measures {scan.shape[1:]}, and {first.name} {first.shape[1:]}; "
+                "they must lie on the same grid"
+            )
+    placed = [scan.placed for scan in scans if scan.placed]
+    for other in placed[1:]:
+        check_same_grid(placed[0], other)
 
 
 def _on_host(value: Any, argument: str) -> NDArray[Any]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import tempfile
 import threading
 from collections.abc import Callable
@@ -16,6 +17,12 @@ from rpp3d.io.formats import writing
 
 _VERSION = 1
 _DETACHED = ".nhdr"  # a header, whose voxels can change while it does not
+# As np.save writes it for an array of numbers in C order.
+_HEADER = re.compile(
+    rb"(?s)\x93NUMPY\x01\x00..\{'descr': '([<>|][biuf]\d)', 'fortran_order': False, "
+    rb"'shape': \(([\d, ]*)\), \} *\n"
+)
+_LONGEST_HEADER = 256
 
 
 class Entry(NamedTuple):
@@ -42,13 +49,13 @@ class Store:
         """A damaged entry is made again."""
         path = self._path(entry)
         try:
-            return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
-        except (OSError, ValueError, EOFError):
+            return _mapped(path)
+        except (OSError, ValueError, TypeError):
             array = make()
         names = ", ".join(file.name for file in entry.files) or "a prepared case"
         with within(f"cache_dir, for {names}"), writing(path) as partial:
             np.save(partial, np.ascontiguousarray(array), allow_pickle=False)
-        return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+        return _mapped(path)
 
     def _path(self, entry: Entry) -> Path:
         stamps = (repr((os.fspath(file.resolve()), *stamp(file))) for file in entry.files)
@@ -62,6 +69,15 @@ class Store:
                 prefix="rpp3d-", dir=self._folder, ignore_cleanup_errors=True
             )
         return Path(self._temporary.name, name)
+
+
+def _mapped(path: Path) -> NDArray[Any]:
+    """np.load parses its header with `ast`, which threads cannot share in CPython 3.11."""
+    with path.open("rb") as file:
+        if not (header := _HEADER.match(file.read(_LONGEST_HEADER))):
+            raise ValueError(f"{path} is not an entry")
+        shape = tuple(map(int, re.findall(rb"\d+", header[2])))
+        return np.asarray(np.memmap(file, header[1].decode(), "r", header.end(), shape))
 
 
 def stamp(file: Path) -> tuple[int, int]:

@@ -147,7 +147,7 @@ def resize(
 
 
 def resample_like(volume: Volume, reference: Volume, *, interpolation: str = "linear") -> Volume:
-    """The volume on the grid of `reference`, by their affines, and zero beyond its own extent.
+    """The volume on the grid of `reference`, by their affines, and zero beyond its outer faces.
 
     Only the size and the affine of `reference` count, so it may lie on any device. For a Volume
     that `is_label`, "linear" is the vote by linear weights.
@@ -164,8 +164,14 @@ def resample_like(volume: Volume, reference: Volume, *, interpolation: str = "li
     whole = np.rint(matrix)
     if (abs(matrix - whole) @ (*shape, 1)).max() < _SAME_GRID:
         matrix = whole
-    result = warp_affine(volume, matrix, shape, interpolation=interpolation)
-    return Volume(result.data, reference.affine, is_label=result.is_label)
+    batch = as_batch(volume.data, "NCDHW", "volume")
+    wanted = _wanted(batch, shape, None, interpolation)
+    args = WarpArgs(matrix[None, :3], _are_whole(matrix[None, :3], wanted.spec))
+
+    def run(src: Batch, dst: Batch) -> None:
+        _plan(dst.spec, src.spec, interpolation, "hard", 0).run(src, dst, args)
+
+    return Volume(_deliver(run, batch, wanted, None), reference.affine, is_label=volume.is_label)
 
 
 def _wanted(src: Batch, shape: Any, dtype: Any, interpolation: str) -> Blueprint:

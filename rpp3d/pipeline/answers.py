@@ -1,6 +1,6 @@
 """Where a step that measures gets its answers: from the batch, or from tables."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -69,8 +69,11 @@ def from_tables(
     return source
 
 
-def from_locations(locations: Any, count: int, otherwise: Source) -> Source:
-    """The user's locations, which lie on the input's grid, for the queries that they can answer."""
+def from_locations(locations: Any, count: int, rows: Set[str], otherwise: Source) -> Source:
+    """The user's locations, which lie on the input's grid, for the queries that they can answer.
+
+    Those are not the ones about `rows`, the keys of points and boxes.
+    """
     if isinstance(locations, Mapping) and count == 1:
         locations = [locations]
     if not isinstance(locations, list | tuple) or len(locations) != count:
@@ -80,6 +83,8 @@ def from_locations(locations: Any, count: int, otherwise: Source) -> Source:
         )
 
     def source(drawn: DrawnBatch, query: Query, samples: list[int], numbers: Floats) -> Any:
+        if not rows.isdisjoint(query.keys):
+            return otherwise(drawn, query, samples, numbers)
         found = []
         for sample, own in zip(samples, numbers.tolist(), strict=True):
             given = locations[sample]

@@ -92,7 +92,7 @@ class Engine:
         if self.measurements:
             source = from_batch(self.measurements, inputs, self._others(inputs))
         if locations is not None:
-            source = from_locations(locations, len(keys), source)
+            source = from_locations(locations, len(keys), self.coordinates.roles.keys(), source)
         return self.sampler.draw(keys, grid, inputs.form.step_channels, source)
 
     def run(self, inputs: Inputs, drawn: DrawnBatch | DrawBlock, call: int = 0) -> Any:

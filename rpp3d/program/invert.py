@@ -36,9 +36,9 @@ class Undoing(NamedTuple):
 
 def invert(fusion: Fusion, drawn: DrawnBatch, src: Batch, how: Undoing) -> Batch:
     """The volume from before the maps."""
-    src = readable(src)
+    src, is_list = readable(src), src.spec.is_list
     for spatial_map in reversed(maps_of(fusion)):
-        src = _undone(spatial_map, drawn, src, how)
+        src = _undone(spatial_map, drawn, src, how, is_list)
     return src
 
 
@@ -58,11 +58,13 @@ def _way_back(spatial_map: SpatialMap, drawn: DrawnBatch, unbends: bool) -> Posi
     return PositionMap(args._replace(elastic=None), backward=True)
 
 
-def _undone(spatial_map: SpatialMap, drawn: DrawnBatch, src: Batch, how: Undoing) -> Batch:
+def _undone(
+    spatial_map: SpatialMap, drawn: DrawnBatch, src: Batch, how: Undoing, is_list: bool
+) -> Batch:
     sizes, count = drawn.grids[spatial_map.ops[0].index].shape, int(src.spec.shape[0, 0])
     role, dtype = how.role, src.spec.dtype
     dtype = VECTORS.final_dtype(dtype, None, True) if role is VECTORS else dtype
-    result = result_like(src.spec, dtype, sizes, is_list=src.spec.is_list or len(sizes) > 1)
+    result = result_like(src.spec, dtype, sizes, is_list=is_list or len(sizes) > 1)
     if result.spec.is_empty:
         return allocate(result)
     mapping, channels, field = _way_back(spatial_map, drawn, how.unbends), None, None

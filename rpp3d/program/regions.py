@@ -65,12 +65,10 @@ def whole_volume_ops(ops: Sequence[Op], shares_passes: bool, first_random: int) 
     the same when they run on their own.
     """
     spatial = [op for op in ops if isinstance(op, ResampleOp)]
-    crops = (op for op in spatial if op.fixes_size and not (op.antialias or op.runs_alone))
     certain = {op.index for op in spatial if op.reads_outside is True}
     possible = [op.index for op in spatial if callable(op.reads_outside)]
-    if not (crop := next(crops, None)) or len(possible) > _MOST_CROPS:
+    if len(possible) > _MOST_CROPS:
         return 0
-    assumed = certain.union(index for index in possible if index < crop.index)
     choices = itertools.product(*([(), (index,)] for index in possible))
     all_cases = [certain.union(*choice) for choice in choices]
 
@@ -78,14 +76,23 @@ def whole_volume_ops(ops: Sequence[Op], shares_passes: bool, first_random: int) 
         parts = (fuse(part, outside, shares_passes) for part in (ops[:count], ops[count:]))
         return [run for fusion in parts for run in interpolated_runs(fusion)]
 
-    most = sum(op.index < min(first_random, crop.index) for op in ops)
-    for count in range(most + 1):
+    def changes_nothing(count: int) -> bool:
+        return all(runs(count, outside) == runs(0, outside) for outside in all_cases)
+
+    sized = [op for op in spatial if op.fixes_size]
+    resizes = [op for op in sized if op.index < first_random and not op.cuts]
+    crop = next((op for op in sized if op not in resizes), None)
+    most = sum(op.index < min(first_random, crop.index if crop else first_random) for op in ops)
+    for count in range(most + 1) if crop else ():
+        assumed = certain.union(index for index in possible if crop and index < crop.index)
         first = _first_map(fuse(ops[count:], assumed, shares_passes))[1]
-        if first and crop in first.ops and all(runs(count, o) == runs(0, o) for o in all_cases):
+        if first and crop in first.ops and changes_nothing(count):
             while 0 < count < most and isinstance(ops[count], StageOp):  # these cost nothing more
                 count += 1
             return count
-    return 0
+    # A resized volume is read whole, which still beats reading the volume that it came from.
+    after_resize = range(most, ops.index(resizes[0]), -1) if resizes else ()
+    return next(filter(changes_nothing, after_resize), 0)
 
 
 def _boxes(

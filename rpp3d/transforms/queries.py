@@ -145,7 +145,7 @@ class Classes(_OfLabel):
     def from_locations(self, locations: Table) -> Table:
         table = {}
         for number, group in enumerate(self.groups, 1):
-            if 0 in group.values and 0 not in locations:
+            if 0 in group.values and locations and 0 not in locations:
                 raise ArgumentError("it has no class 0, and the crop aims at the background")
             members = [k for k in locations if type(k) is not tuple and group.holds(k)]
             keys = [group.values] if group.values in locations else sorted(members)

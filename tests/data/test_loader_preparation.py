@@ -32,11 +32,14 @@ RECIPES = {
     "blurred": [T.GaussianBlur(1), T.Pointwise(np.negative), T.RandomCrop(SIZE), TURN],
     "minimum": [T.RandomCrop(SIZE, fill="minimum"), T.RandomAffine(shift=9, fill="minimum")],
     "later minimum": [T.Clip(5, 80), T.Pad(9, fill="minimum"), T.RandomCrop(SIZE)],
+    "resized": [T.Resize(20), T.Rescale(), T.RandomCrop(SIZE)],
     "given statistics": [T.Normalize(), AIMED],
 }
 WHOLE = {
     "late": [T.GaussianNoise(9), AIMED],
     "late content": [T.RandomAffine(9), T.CropToContent(above=50), T.Resize(5)],
+    "resized, no crop": [T.CropToContent(above=50), T.Resize(9), T.Rescale(), T.RandomFlip()],
+    "nothing random": [T.Reorient(), T.Resize(9), T.Normalize()],
     "no crop": [T.Reorient(), T.CropToContent(above=50), T.Rescale()],
 }
 
@@ -147,7 +150,12 @@ def test_a_function_may_change_between_runs(cases, tmp_path):
 
 @pytest.mark.parametrize(
     "steps",
-    [[T.Normalize()], [T.Clip(0, 9), T.Normalize(nonzero=True)], [T.Rescale(percentiles=(1, 9))]],
+    [
+        [T.Normalize()],
+        [T.Clip(0, 9), T.Normalize(nonzero=True)],
+        [T.Rescale(percentiles=(1, 9))],
+        [T.Rescale(nonzero=True), T.Shift(1)],
+    ],
 )
 def test_a_file_with_nan_is_named_and_can_be_mended(cases, steps):
     scan = io.read(cases[1]["image"])
@@ -157,3 +165,23 @@ def test_a_file_with_nan_is_named_and_can_be_mended(cases, steps):
         list(loader(cases, Pipeline([*steps, T.RandomCrop(4)], roles=ROLES), device="cpu"))
     pipe = Pipeline([T.Pointwise(np.nan_to_num), *steps, T.RandomCrop(4)], seed=1, roles=ROLES)
     assert_as_direct(loader(cases, pipe, device="cpu"), pipe, cases)
+
+
+def test_a_resized_case_is_read_in_place_of_its_file(cases, monkeypatch):
+    patches = loader(cases, Pipeline(WHOLE["resized, no crop"], roles=ROLES), device="cpu")
+    list(patches)
+    monkeypatch.delattr(scans.Source, "read_box")
+    assert {batch["image"].shape[1:] for batch in patches} == {(2, 9, 9, 9)}
+
+
+@pytest.mark.parametrize("name", ["percentiles", "given statistics"])
+def test_a_list_of_files_is_the_channels(cases, tmp_path, name):
+    lists, pipe = [], Pipeline(RECIPES[name], seed=1, roles=ROLES)
+    for case in cases:
+        scan, paths = io.read(case["image"]), [tmp_path / f"{case['n']}-{c}.nii" for c in "ab"]
+        for path, plane, dtype in zip(paths, scan.data, ("i2", "f4"), strict=True):
+            io.write(path, Volume(plane.astype(dtype), scan.affine))
+        lists.append(case | {"image": paths})
+    assert_as_direct(loader(lists, pipe, device="cpu", cache_dir=tmp_path / "cache"), pipe, cases)
+    with pytest.raises(rpp3d.Error, match=r"1-b\.nii measures.*same grid"):
+        loader([lists[0] | {"image": [lists[0]["image"][0], lists[1]["image"][1]]}], pipe)

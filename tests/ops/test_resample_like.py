@@ -26,7 +26,9 @@ def by_nibabel(plane, affine, reference, order):
     image = needs.module("nibabel").Nifti1Image(plane.astype(float), affine)
     grid = reference.data.shape[1:], reference.affine
     resample = needs.module("nibabel.processing").resample_from_to
-    return resample(image, grid, order, mode="grid-constant").get_fdata()
+    ones = type(image)(np.ones(plane.shape), affine)
+    inside = resample(ones, grid, 0, mode="grid-constant").get_fdata()
+    return resample(image, grid, order, mode="nearest").get_fdata() * inside
 
 
 @settings(max_examples=8)

@@ -140,3 +140,10 @@ def test_given_locations_serve_groups():
 def test_mistakes_are_named(options, words):
     with pytest.raises(ArgumentError, match=words):
         Pipeline([T.RandomCrop(2, **{"foreground": 1} | options)])({"label": LABEL})
+
+
+def test_given_locations_leave_a_crop_at_points_alone_and_may_be_empty():
+    pipe = Pipeline([T.RandomCrop(1, 1, key="tips")], roles={"tips": "points"})
+    draw = pipe.draw({"label": LABEL, "tips": [[4, 5, 6]]}, locations={1: [[0, 0, 0]]})
+    assert draw.steps[0][1]["start"].tolist() == [[4, 5, 6]]
+    assert Pipeline([T.RandomCrop(1, 1, classes=[0])])(IMAGE, locations={}).shape == (2, 1, 1, 1)

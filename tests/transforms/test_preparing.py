@@ -193,3 +193,10 @@ def test_invert_by_nearest_gives_only_values_that_there_were():
     zoom = np.divide(X.shape, small.shape)
     expected = scipy.ndimage.zoom(small, zoom, order=0, mode="nearest", grid_mode=True)
     assert_same_bits(pipe.invert(draw, small, interpolation="nearest"), expected)
+
+
+def test_invert_gives_one_array_back_although_the_contents_differ():
+    x = np.ones((2, 1, 8, 8, 8), "f4")
+    x[0, 0, :2] = 0
+    pipe = Pipeline([T.CropToContent(), T.GaussianBlur(1), T.Resize(6)])
+    np.testing.assert_allclose(pipe.invert(pipe.draw(x), pipe(x)), x, atol=1e-6, strict=True)

@@ -114,13 +114,13 @@ def test_normalize_within_a_mask(target, layout, nonzero, channels):
     assert_same_bits(target.get(got["label"]), in_layout(mask, layout))
 
 
-def test_a_mask_leaves_out_nan_and_an_empty_one_gives_zeros(target):
+def test_a_mask_leaves_out_nan_and_an_empty_one_changes_nothing(target):
     x, mask = images(2, 2, 5, 6, 8), np.zeros((2, 1, 5, 6, 8), "i2")
     mask[0, :, 1:], x[0, :, 0] = 1, np.nan
     batch = {"image": target.put(x), "label": target.put(arranged(mask, "padded"))}
     got = target.get(Pipeline([T.Normalize(mask="label")])(batch)["image"])
     assert_close(got[0], normalized(x[0], mask[0]))
-    assert not got[1].any()
+    assert_same_bits(got[1], x[1])
 
 
 def test_an_image_as_the_mask_for_some_planes_of_lists(target):

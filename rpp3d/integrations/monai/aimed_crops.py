@@ -140,7 +140,7 @@ def _aimed(transform: Any, indices_key: Any, recipe: Recipe) -> tuple[dict[str, 
         if indices_key not in recipe.indices:
             raise ArgumentError(
                 f"it takes its places from {indices_key!r}, which no transform has listed since "
-                "the images last changed"
+                "the volumes last changed"
             )
         aim = dict(recipe.indices[indices_key])
     for key in filter(None, (aim["key"], aim["mask"])):

@@ -12,6 +12,7 @@ from rpp3d.errors import ArgumentError, ArgumentTypeError, within
 from rpp3d.integrations.monai.tensors import MetaTensor, as_meta_tensor, as_volumes, wrapped_like
 from rpp3d.io.files import read
 from rpp3d.io.grid import check_same_grid
+from rpp3d.ops.permute import permute
 from rpp3d.optional import need
 from rpp3d.pipeline.draw import Draw
 from rpp3d.pipeline.pipeline import Pipeline
@@ -39,38 +40,52 @@ class ConvertedPipeline(Pipeline):
         return self._through(lambda own: Pipeline.__call__(self, own, **options), batch)
 
     def draw(self, batch: Any, **options: Any) -> Draw:
-        return super().draw(self._unwrapped(self._taken(batch)), **options)
+        return super().draw(self._unwrapped(self._taken(batch, self._intake.device)), **options)
 
     def apply(self, draw: Draw, batch: Any) -> Any:
         return self._through(lambda own: Pipeline.apply(self, draw, own), batch)
 
     def invert(self, draw: Draw, batch: Any, **options: Any) -> Any:
+        """Volumes come back in the order of `io.read`, and all else in that of LoadImaged."""
         inverted = super().invert(draw, unwrapped := self._unwrapped(batch), **options)
+        for key, value in batch.items() if self._intake.loads else ():
+            if self._engine.result_roles.get(key) and not holds_volumes(value):
+                inverted[key] = permute(inverted[key], "WHD")
         return inverted if unwrapped is batch else _rewrapped(inverted, batch)
 
+    def as_case(self, sample: Mapping[str, Any]) -> Any:
+        """A sample as the loader takes it: with its files unread, and otherwise as Volumes."""
+        if not self._intake.loads:
+            return self._unwrapped(self._taken(sample, None))
+        for key in filter(self._options["roles"].get, sample):
+            _paths(sample[key])
+        return sample
+
     def explain(self, batch: Any, **options: Any) -> str:
-        return super().explain(self._unwrapped(self._taken(batch)), **options)
+        return super().explain(self._unwrapped(self._taken(batch, self._intake.device)), **options)
 
     def _through(self, run: Callable[[Any], Any], batch: Any) -> Any:
-        taken = self._taken(batch)
+        taken = self._taken(batch, self._intake.device)
         results = run(unwrapped := self._unwrapped(taken))
         if unwrapped is not taken:
             return _rewrapped(results, taken)
-        were_paths = any(_paths(batch[key]) for key in batch if self._options["roles"].get(key))
-        return {key: as_meta_tensor(own) for key, own in results.items()} if were_paths else results
+        paths = {key: _paths(batch[key]) for key in batch if self._options["roles"].get(key)}
+        if not any(paths.values()):
+            return results
+        return {key: as_meta_tensor(own, paths.get(key, [])) for key, own in results.items()}
 
-    def _taken(self, batch: Any) -> Any:
-        """The batch with its files read, its channels first, and on the Compose's device."""
+    def _taken(self, batch: Any, device: Any) -> Any:
+        """The batch with its files read, its channels first, and on a device."""
         if not isinstance(batch, Mapping):
             raise ArgumentTypeError(
                 f"batch is a {type(batch).__name__}; expected a dictionary, as the Compose took"
             )
-        taken, (loads, channel_dims, device) = dict(batch), self._intake
+        taken, (loads, channel_dims, _) = dict(batch), self._intake
         for key, value in batch.items():
-            if role := self._options["roles"].get(key):
+            if self._options["roles"].get(key):
                 with within(key):
                     if loads:
-                        value = _loaded(value, role == "label")
+                        value = _loaded(value)
                     elif key in channel_dims:
                         value = _channel_first(value, channel_dims[key])
                     taken[key] = value if device is None else _on_device(value, device)
@@ -100,10 +115,18 @@ def _rewrapped(results: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str
 
 def _paths(value: Any) -> list[Any]:
     items = list(value) if isinstance(value, list | tuple) else [value]
-    return items if all(isinstance(item, str | os.PathLike) for item in items) else []
+    if not all(isinstance(item, str | os.PathLike) for item in items):
+        return []
+    for path in items:
+        if os.fspath(path).lower().endswith(".npy"):
+            raise ArgumentError(
+                f"{path}: LoadImaged orders the axes of .npy files otherwise than those of scans; "
+                "leave it out of the Compose, and pass the arrays"
+            )
+    return items
 
 
-def _loaded(value: Any, is_label: bool) -> Any:
+def _loaded(value: Any) -> Any:
     """As in LoadImaged, the files in a list are the channels of one volume."""
     if isinstance(value, MetaTensor):
         raise ArgumentTypeError(
@@ -111,27 +134,27 @@ def _loaded(value: Any, is_label: bool) -> Any:
         )
     if not (paths := _paths(value)):
         return value
-    first, *others = volumes = [read(path, label=is_label) for path in paths]
+    first, *others = volumes = [read(path) for path in paths]
     for other in others:
         if other.data.shape[1:] != first.data.shape[1:]:
             raise ArgumentError(f"its files hold {first} and {other}; they must have one size")
         check_same_grid(first, other)
     if not others:
         return first
-    return Volume(np.concatenate([own.data for own in volumes]), first.affine, is_label=is_label)
+    return Volume(np.concatenate([own.data for own in volumes]), first.affine)
 
 
 def _channel_first(value: Any, channel_dim: Any) -> Any:
-    """For the array of one sample. Batches and Volumes have their channels first already."""
-    if len(getattr(value, "shape", ())) not in (3, 4):
+    """For the array of one sample, or of a batch with five axes."""
+    if (rank := len(getattr(value, "shape", ()))) not in (3, 4, 5):
         return value
     if channel_dim is None and isinstance(value, MetaTensor):
         channel_dim = value.meta.get("original_channel_dim")
-    if len(value.shape) == 3:
+    if rank == 3:
         return value[None]
     if channel_dim in (None, "no_channel", 0) or math.isnan(channel_dim):
         return value
-    return need("monai.transforms").moveaxis(value, int(channel_dim), 0)
+    return need("monai.transforms").moveaxis(value, int(channel_dim) % 4 + rank - 4, rank - 4)
 
 
 def _on_device(value: Any, device: Any) -> Any:

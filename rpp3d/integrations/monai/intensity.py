@@ -7,7 +7,7 @@ import numpy as np
 from rpp3d.errors import ArgumentError
 from rpp3d.integrations.monai import intensity_steps as steps
 from rpp3d.integrations.monai.intensity_steps import UNBOUNDED, Bounds
-from rpp3d.integrations.monai.table import Recipe, entry
+from rpp3d.integrations.monai.table import Recipe, dtype_name, entry
 from rpp3d.transforms.fields import is_sequence
 from rpp3d.transforms.intensity import Brightness, GaussianNoise, Normalize, RicianNoise, Shift
 from rpp3d.transforms.own import Pointwise
@@ -16,7 +16,9 @@ from rpp3d.transforms.step import Step
 
 def _common(transform: Any, own: Any, recipe: Recipe, *flags: str) -> dict[str, Any]:
     """The `keys` and the chance of a step, and the flags that it names as MONAI does."""
-    keys = recipe.images(transform, getattr(own, "dtype", None))
+    keys = recipe.images(transform, dtype := getattr(own, "dtype", None))
+    is_float = dtype is None or "float" in dtype_name(dtype)
+    recipe.require(is_float, "dtype", dtype, "follow it with CastToTyped")
     if not keys:
         raise ArgumentError("none of its keys holds a volume")
     given = {name: bool(getattr(own, name)) for name in flags}

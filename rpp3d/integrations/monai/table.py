@@ -44,7 +44,7 @@ class Recipe:
         self.dtypes: dict[str, str] = {}  # as MONAI has them at this point, if it has set them
         self.refusals: list[str] = []
         self.loads: list[Step] = []  # if it loads files, the steps that bring them into its order
-        self.has_steps = False
+        self.has_steps = self.has_moved = False
         self.num_samples = 1
         self.device: Any = None
         self.channel_dims: dict[str, Any] = {}
@@ -103,7 +103,6 @@ class Recipe:
         """The keys of a transform that computes values. MONAI gives them `dtype`, unless None."""
         self.use(keys := self.keys(transform), "image")
         self.cast(keys, dtype)
-        self.indices = {name: own for name, own in self.indices.items() if own["mask"] not in keys}
         return keys
 
     def labels(self, transform: Any, dtype: Any = None) -> list[str]:
@@ -114,6 +113,7 @@ class Recipe:
 
     def moves(self, transform: Any) -> None:
         """Checks that a spatial transform takes all volumes, as a step does."""
+        self.has_moved = True
         if not (keys := self.keys(transform)):
             raise ArgumentError("none of its keys holds a volume")
         if left := [key for key in self.volumes if key not in {*keys, *self.dropped}]:
@@ -125,6 +125,8 @@ class Recipe:
         """Notes that keys must be an "image" or a "label", or are resampled by "nearest"."""
         for key in keys:
             self._uses[how].setdefault(self._origin(key), self._name)
+            if how != "nearest":  # lists of voxels then no longer say what the key holds
+                self.indices = {k: v for k, v in self.indices.items() if key not in v.values()}
 
     def cast(self, keys: Iterable[str], dtype: Any) -> None:
         """Notes the dtype that keys have from here on. The last is that of the result."""
@@ -152,6 +154,7 @@ class Recipe:
                 f"{labels[key]}: it takes {key!r} for a label, and {images[key]} computes new "
                 "values for that key"
             )
-        likely = {"label", *labels, *nearest}.difference(images)
+        by_nearest = (key for key in nearest if not str(key).startswith(("image", "img")))
+        likely = {"label", *labels, *by_nearest}.difference(images)
         keys = dict.fromkeys([*self.volumes, *self.origins.values()])
         return {key: "label" if self._origin(key) in likely else "image" for key in keys}

@@ -19,9 +19,10 @@ def as_volumes(sample: Mapping[str, Any]) -> dict[str, Any]:
 
 def _unwrapped(key: str, value: Any, grid: Any) -> Any:
     if len(shape := tuple(getattr(value, "shape", ()))) != 4:
+        advice = "put LoadImaged and EnsureChannelFirstd before this transform"
         raise ArgumentError(
             f"{key} has shape {shape}; expected one sample, as channels and three spatial axes: "
-            "put LoadImaged and EnsureChannelFirstd before this transform"
+            + ("use decollate_batch first" if len(shape) > 4 else advice)
         )
     if isinstance(value, MetaTensor):
         if value.pending_operations:
@@ -46,8 +47,9 @@ def wrapped_like(value: Any, like: Any) -> Any:
     return tensor
 
 
-def as_meta_tensor(value: Any) -> Any:
-    """A Volume as a MetaTensor. Any other value stays as it is."""
-    return (
-        MetaTensor(value.data, affine=value.affine.copy()) if isinstance(value, Volume) else value
-    )
+def as_meta_tensor(value: Any, paths: list[Any]) -> Any:
+    """A Volume as a MetaTensor, which names its first file. Any other value stays as it is."""
+    if not isinstance(value, Volume):
+        return value
+    meta = {"filename_or_obj": str(paths[0])} if paths else {}
+    return MetaTensor(value.data, affine=value.affine.copy(), meta=meta)

@@ -39,12 +39,17 @@ def _compose(transform: Any, recipe: Recipe) -> list[Step]:
 def _one_of(transform: Any, recipe: Recipe) -> list[Step]:
     recipe.require(not transform.overrides, "overrides", transform.overrides)
     choices: list[Step] = []
-    before, counts = recipe.num_samples, set()
+    before, counts, dtypes = recipe.num_samples, set(), dict(recipe.dtypes)
     for inner in transform.transforms:
         recipe.num_samples = before
         steps = recipe.steps(inner) or [Identity()]
         choices.append(Compose(steps) if len(steps) > 1 else steps[0])
         counts.add(recipe.num_samples)
+    for key, name in recipe.dtypes.items():
+        if name not in ("float32", dtypes.get(key)):
+            recipe.refuse(
+                f"a choice makes {key!r} {name}; a result has one dtype, so cast after it"
+            )
     recipe.require(len(counts) < 2, "num_samples", sorted(counts), "all choices need the same")
     return [OneOf(choices, transform.weights)] if choices else []
 
@@ -85,6 +90,8 @@ def _check_file_channels(channel_dim: Any, recipe: Recipe) -> None:
 @entry("EnsureChannelFirstd")
 def _channel_first(transform: Any, recipe: Recipe) -> list[Step]:
     channel_dim = transform.adjuster.input_channel_dim
+    if recipe.has_moved:
+        raise ArgumentError("it must come before the spatial transforms")
     if recipe.loads:
         _check_file_channels(channel_dim, recipe)
     else:

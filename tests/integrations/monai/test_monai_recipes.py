@@ -11,7 +11,17 @@ from rpp3d.data import PatchLoader
 from rpp3d.errors import ArgumentError
 
 from support import needs
-from support.monai_recipes import KEYS, MODES, M, assert_agree, convert, oblique, scan, write
+from support.monai_recipes import (
+    KEYS,
+    MODES,
+    M,
+    assert_agree,
+    convert,
+    oblique,
+    scan,
+    tensors,
+    write,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -123,3 +133,47 @@ def test_all_that_cannot_be_converted_is_named_at_once():
         "<lambda>: it is not one of MONAI's own",
     ):
         assert words in str(refusal.value)
+
+
+def test_the_loader_takes_what_a_compose_without_files_took():
+    steps = [M.EnsureChannelFirstd(KEYS, channel_dim=-1), *preparation()[4:6]]
+    sample = tensors({key: np.moveaxis(own, 0, -1) for key, own in scan().items()})
+    (batch,) = PatchLoader([sample], convert(*steps), 1, device="cpu")
+    loaded = {key: rpp3d.Volume(batch[key][0]) for key in KEYS}
+    assert_agree(loaded, M.Compose(steps)(sample), has_affine=False, ties=2e-3)
+
+
+def test_invert_gives_a_tensor_in_the_order_of_its_loading(tmp_path):
+    paths, steps = write(tmp_path, scan()), preparation()
+    pipe = convert(*steps[:2], steps[4])
+    out = pipe.apply(draw := pipe.draw(paths), paths)
+    assert out["image"].meta["filename_or_obj"] == paths["image"]
+    assert_agree(pipe.invert(draw, out), M.Compose(steps[:2])(paths))
+
+
+def test_floats_may_be_resampled_by_nearest_and_be_labels(tmp_path):
+    paths = write(tmp_path, dict.fromkeys(KEYS, scan()["image"]))
+    steps = [*preparation()[:2], M.Spacingd(KEYS, 1.37, mode="nearest")]
+    assert_agree(convert(*steps)(paths), M.Compose(steps)(paths))
+
+
+@pytest.mark.parametrize(
+    ("steps", "words"),
+    [
+        (lambda: [M.ScaleIntensityd("image", dtype=np.uint8)], "follow it with CastToTyped"),
+        (lambda: [M.OneOf([M.CastToTyped("image", np.int16), M.Identityd("image")])], "one dtype"),
+        (lambda: [M.Flipd("image"), M.EnsureChannelFirstd("image")], "before the spatial"),
+        (
+            lambda: [
+                M.ClassesToIndicesd("label", num_classes=2),
+                M.MapLabelValued("label", [1], [0]),
+                M.RandCropByLabelClassesd("label", "label", 2, indices_key="label_cls_indices"),
+            ],
+            "since the volumes last changed",
+        ),
+        (lambda: [M.LoadImaged("image")], "axes of .npy files"),
+    ],
+)
+def test_what_would_differ_is_refused(steps, words):
+    with pytest.raises(ArgumentError, match=words):
+        convert(*steps())({"image": "scan.npy"})
