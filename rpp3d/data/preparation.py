@@ -33,7 +33,7 @@ from rpp3d.program.ops import ResampleOp, StageOp, Value, channel_counts, follow
 from rpp3d.program.options import Carried
 from rpp3d.program.positions import flags_key, rows_batch
 from rpp3d.program.regions import whole_volume_ops
-from rpp3d.program.roles import IMAGE, MINIMUM
+from rpp3d.program.roles import IMAGE, MAP, MINIMUM
 from rpp3d.program.runner import Runner
 from rpp3d.transforms.queries import Foreground
 
@@ -67,10 +67,10 @@ class Preparation:
         if self.given:
             self.draws = self.boxes = Engine([self.given.step, *steps[1:]], options)
         self._head: Runner | None = None
-        if not self.is_late and _ops_to_prepare(self.boxes):
-            self._split(_ops_to_prepare(engine), cases[0])
+        if not self.is_late and _ops_to_prepare(self.boxes) and (count := _ops_to_prepare(engine)):
+            self._split(count, cases[0])
         fills = (op.fill for op in self.boxes.ops if isinstance(op, ResampleOp))
-        self._needs_minima = any(IMAGE.fill(fill) == MINIMUM or fill == MINIMUM for fill in fills)
+        self._needs_minima = any(MINIMUM in (IMAGE.fill(own), MAP.fill(own)) for own in fills)
         for key, role in engine.coordinates.roles.items():
             if key in cases[0].others:
                 with within(key):

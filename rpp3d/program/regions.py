@@ -11,6 +11,7 @@ from rpp3d.kernels.warp.warp import WarpArgs
 from rpp3d.program.drawn import DrawBlock
 from rpp3d.program.fusion import Fusion, fuse, interpolated_runs
 from rpp3d.program.group import Group
+from rpp3d.program.label_ops import ScalesOp
 from rpp3d.program.maps import SpatialMap
 from rpp3d.program.ops import Op, ResampleOp, StageOp
 
@@ -82,7 +83,8 @@ def whole_volume_ops(ops: Sequence[Op], shares_passes: bool, first_random: int) 
     sized = [op for op in spatial if op.fixes_size]
     resizes = [op for op in sized if op.index < first_random and not op.cuts]
     crop = next((op for op in sized if op not in resizes), None)
-    most = sum(op.index < min(first_random, crop.index if crop else first_random) for op in ops)
+    end = min(first_random, crop.index) if crop else first_random
+    most = sum(op.index < end and not isinstance(op, ScalesOp) for op in ops)  # it gives no volume
     for count in range(most + 1) if crop else ():
         assumed = certain.union(index for index in possible if crop and index < crop.index)
         first = _first_map(fuse(ops[count:], assumed, shares_passes))[1]

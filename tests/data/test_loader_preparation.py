@@ -185,3 +185,14 @@ def test_a_list_of_files_is_the_channels(cases, tmp_path, name):
     assert_as_direct(loader(lists, pipe, device="cpu", cache_dir=tmp_path / "cache"), pipe, cases)
     with pytest.raises(rpp3d.Error, match=r"1-b\.nii measures.*same grid"):
         loader([lists[0] | {"image": [lists[0]["image"][0], lists[1]["image"][1]]}], pipe)
+
+
+def test_scales_of_a_resized_case_and_the_minimum_of_a_map():
+    x = np.arange(1, 513).reshape(1, 8, 8, 8)
+    pipe = Pipeline([T.Resize(8), T.DeepSupervision([0.5])])
+    (batch,) = PatchLoader([{"label": x}], pipe, 1, device="cpu")
+    np.testing.assert_array_equal(batch["label_scales"][0][0], x[:, 1::2, 1::2, 1::2])
+    pipe = Pipeline([T.CenterCrop((2, 2, 10), fill={"map": "minimum"})], roles={"dose": "map"})
+    (batch,) = PatchLoader([{"dose": x}], pipe, 1, device="cpu")
+    expected = np.pad(x[:, 3:5, 3:5], [(0, 0)] * 3 + [(1, 1)], constant_values=1)
+    np.testing.assert_array_equal(batch["dose"][0], expected)
