@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rpp3d.data.scans import Files, Scan, check_one_grid, open_scan
-from rpp3d.data.tables import Table
+from rpp3d.data.tables import CaseTable
 from rpp3d.errors import ArgumentError, ArgumentTypeError, within
 from rpp3d.geometry.anatomy import orientation
 from rpp3d.geometry.parameters import Floats
@@ -62,7 +62,7 @@ class Case:
         self.lock, self.stored = threading.Lock(), self.scans
         self.stays = self.is_ready = False
         self.resident: dict[str, Any] = {}
-        self.tables: dict[tuple[int, Query], Table] = {}
+        self.tables: dict[tuple[int, Query], CaseTable] = {}
         self.statistics: Floats = np.zeros((2, 0))
         self.minima: dict[str, Floats] = {}
 

@@ -58,11 +58,8 @@ class PatchLoader:
         self._shuffle = flag(shuffle, "shuffle")
         is_size = isinstance(gpu_bytes, float) and gpu_bytes >= 0  # such as 20e9
         room = gpu_bytes if is_size else integer(gpu_bytes, "gpu_bytes", 0)
-        pipeline, target, files = (
-            read_pipeline(pipeline),
-            open_device(device),
-            Files(Store(cache_dir)),
-        )
+        pipeline, target = read_pipeline(pipeline), open_device(device)
+        files = Files(Store(cache_dir))
         opened = read_cases(cases, pipeline, files)
         # An epoch's ids, keys and order are made at once.
         check_memory(32 * len(opened) * self._patches, f"patches_per_case={self._patches}")

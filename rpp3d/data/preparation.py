@@ -20,15 +20,15 @@ from rpp3d.data.cases import Case, grid_of
 from rpp3d.data.devices import Host
 from rpp3d.data.scans import Files, PreparedScan
 from rpp3d.data.store import Entry
-from rpp3d.data.tables import Table
+from rpp3d.data.tables import CaseTable
 from rpp3d.errors import ArgumentError, within
 from rpp3d.kernels.copy.download import host_sample
-from rpp3d.pipeline.answers import Source, from_tables, nowhere
+from rpp3d.pipeline.answers import AnswerSource, from_tables, nowhere
 from rpp3d.pipeline.engine import Engine
 from rpp3d.pipeline.pipeline import Pipeline
 from rpp3d.pipeline.sampler import Sampler
 from rpp3d.program.drawn import DrawnBatch
-from rpp3d.program.measure import Measurement, Query
+from rpp3d.program.measure import Measurement, Query, default_label
 from rpp3d.program.ops import ResampleOp, StageOp, Value, channel_counts, follow
 from rpp3d.program.options import Carried
 from rpp3d.program.positions import flags_key, rows_batch
@@ -41,15 +41,15 @@ from rpp3d.transforms.queries import Foreground
 class Preparation:
     """Prepares cases, of which up to `room` bytes stay on the device.
 
-    `whole` is the engine for whole cases, and `draws` the one that draws for boxes. `boxes` runs on
-    those, and `forms` has the channels and dtype of each volume that it takes.
+    `whole` is the engine for whole cases, and `boxes` the one that draws and runs for their boxes.
+    `forms` has the channels and dtype of each volume that `boxes` takes.
     """
 
     def __init__(
         self, pipeline: Pipeline, cases: list[Case], files: Files, device: Host, room: float
     ) -> None:
         steps, options = pipeline.steps, pipeline.options
-        self.whole = self.draws = self.boxes = engine = Engine(steps, options)
+        self.whole = self.boxes = engine = Engine(steps, options)
         self._files, self._device, self._room, self._lock = files, device, room, threading.Lock()
         self._roles: Any = tuple((key, engine.roles[key]) for key in cases[0].scans)
         self._dtypes = {
@@ -65,7 +65,7 @@ class Preparation:
         # With its statistics given, a leading step needs no voxel but its own.
         self.given = steps[0]._with_given_statistics() if steps and not self.is_late else None
         if self.given:
-            self.draws = self.boxes = Engine([self.given.step, *steps[1:]], options)
+            self.boxes = Engine([self.given.step, *steps[1:]], options)
         self._head: Runner | None = None
         if not self.is_late and _ops_to_prepare(self.boxes) and (count := _ops_to_prepare(engine)):
             self._split(count, cases[0])
@@ -96,7 +96,7 @@ class Preparation:
             slots = self._head.widest_slots(self._roles, batches, self._draw(case, nowhere))
         self.forms = {k: (int(s.spec.shape[0, 0]), s.spec.dtype.numpy()) for k, s in slots.items()}
         carried = tuple(Carried(key, slot.final, slot.negatives) for key, slot in slots.items())
-        self.given, self.draws = None, engine
+        self.given = None
         self.boxes = engine.after(count, {key: slot.role for key, slot in slots.items()}, carried)
 
     def _takes_room(self, case: Case) -> bool:
@@ -136,7 +136,7 @@ class Preparation:
                 k: keep(case.others[k]) for k in case.others.keys() & {key, flags_key(key)}
             }
 
-    def _draw(self, case: Case, source: Source) -> DrawnBatch:
+    def _draw(self, case: Case, source: AnswerSource) -> DrawnBatch:
         """The values of the steps before the first random one."""
         return self._sampler.draw(np.zeros(1, np.uint64), grid_of([case]), self.channels, source)
 
@@ -154,7 +154,7 @@ class Preparation:
                     return query.table(measurement.seen(roles, batches, drawn, others))
 
             entry = self._table_entry(case, [key for key, _ in roles], measurement, query)
-            case.tables[step, query] = Table(search, entry, self._files)
+            case.tables[step, query] = CaseTable(search, entry, self._files)
             return case.tables[step, query].rows()
 
         source = from_tables(measurements, lambda own, query, _: table(len(own.params), own, query))
@@ -175,7 +175,7 @@ class Preparation:
             is_of_rows = not self.whole.coordinates.roles.keys().isdisjoint(query.keys)
             end = max((op.index + 1 for op in measurement.ops), default=0)
             return None if is_of_rows else self._entry(case, keys, "measured", end, query)
-        label = case.scans["label" if "label" in keys else min(keys)]
+        label = case.scans[default_label(keys)]
         name = f"components{components}" if components else "foreground"
         return Entry(label.paths, name + "-of-channels" * (label.shape[0] > 1))
 

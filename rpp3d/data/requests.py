@@ -49,7 +49,7 @@ class Requester:
         batches = [slice(n, n + count) for n in range(0, len(cases), count)]
         if preparation.is_late:
             return [self._whole(cases[rows], keys[rows]) for rows in batches]
-        drawn = self._draw(preparation.draws, cases, keys)
+        drawn = self._draw(engine, cases, keys)
         if given and cases[0].images and drawn.params[0]:
             mean, std = np.stack([case.statistics for case in cases], axis=1)
             drawn.params[0].update({n: {"mean": mean, "std": std}[n] for n in given.names})

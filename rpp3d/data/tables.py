@@ -13,7 +13,7 @@ Search = Callable[[], Mapping[int, Any]]
 _SMALL_BYTES = 1024  # a table such as the box of the content is not worth opening again
 
 
-class Table:
+class CaseTable:
     """Rows for each of some classes. With an `entry` they stay on disk, and otherwise in memory."""
 
     def __init__(self, search: Search, entry: Entry | None, files: Files) -> None:

@@ -14,11 +14,11 @@ from rpp3d.program.planner import Others
 
 # For what has been drawn up to a step, its query, some samples and two uniform numbers for each:
 # each sample's voxel (3,) or box (6,) or None, and the step that those positions lie before.
-Source = Callable[[DrawnBatch, Query, list[int], Floats], tuple[list[Any], int]]
+AnswerSource = Callable[[DrawnBatch, Query, list[int], Floats], tuple[list[Any], int]]
 
 
 def locate(
-    source: Source, drawn: DrawnBatch, query: Query, samples: list[int], numbers: Floats
+    source: AnswerSource, drawn: DrawnBatch, query: Query, samples: list[int], numbers: Floats
 ) -> list[Floats | None]:
     """What a source finds, followed through the moves since then. See `GridInfo.measure`."""
     found, since = source(drawn, query, samples, numbers) if samples else ([], 0)
@@ -42,7 +42,9 @@ def nowhere(drawn: DrawnBatch, query: Query, samples: list[int], numbers: Floats
     return [None] * len(samples), 0
 
 
-def from_batch(measurements: Mapping[int, Measurement], inputs: Inputs, others: Others) -> Source:
+def from_batch(
+    measurements: Mapping[int, Measurement], inputs: Inputs, others: Others
+) -> AnswerSource:
     """Measures the batch itself, on its device."""
     last: dict[int, Seen] = {}
 
@@ -58,7 +60,7 @@ def from_batch(measurements: Mapping[int, Measurement], inputs: Inputs, others: 
 
 def from_tables(
     measurements: Mapping[int, Measurement], table_of: Callable[[DrawnBatch, Query, int], Any]
-) -> Source:
+) -> AnswerSource:
     """`table_of(drawn, query, sample)` gives what the query's `table` would."""
 
     def source(drawn: DrawnBatch, query: Query, samples: list[int], numbers: Floats) -> Any:
@@ -69,7 +71,9 @@ def from_tables(
     return source
 
 
-def from_locations(locations: Any, count: int, rows: Set[str], otherwise: Source) -> Source:
+def from_locations(
+    locations: Any, count: int, rows: Set[str], otherwise: AnswerSource
+) -> AnswerSource:
     """The user's locations, which lie on the input's grid, for the queries that they can answer.
 
     Those are not the ones about `rows`, the keys of points and boxes.

@@ -7,7 +7,7 @@ from typing import Any
 
 from rpp3d.errors import ArgumentError, unknown
 from rpp3d.geometry.dtypes import as_dtype
-from rpp3d.pipeline.answers import Source, from_batch, from_locations, nowhere
+from rpp3d.pipeline.answers import AnswerSource, from_batch, from_locations, nowhere
 from rpp3d.pipeline.coordinates import Coordinates
 from rpp3d.pipeline.inputs import (
     Inputs,
@@ -88,7 +88,7 @@ class Engine:
 
     def draw(self, inputs: Inputs, keys: Keys, grid: GridInfo, locations: Any = None) -> DrawnBatch:
         """Draws for a batch that is at hand, and measures what `locations` do not say."""
-        source: Source = nowhere
+        source: AnswerSource = nowhere
         if self.measurements:
             source = from_batch(self.measurements, inputs, self._others(inputs))
         if locations is not None:

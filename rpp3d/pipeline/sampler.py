@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from rpp3d.errors import ArgumentError, Error
 from rpp3d.geometry.parameters import Flags, Ints
-from rpp3d.pipeline.answers import Source, locate, nowhere
+from rpp3d.pipeline.answers import AnswerSource, locate, nowhere
 from rpp3d.pipeline.draw import Draw
 from rpp3d.pipeline.volumes import reframing
 from rpp3d.program.drawn import IDENTITY, DrawnBatch, GridInfo, Move, StepParams, folded
@@ -68,7 +68,7 @@ class Sampler:
         keys: Keys,
         grid: GridInfo,
         channels: Mapping[int, int],
-        source: Source = nowhere,
+        source: AnswerSource = nowhere,
     ) -> DrawnBatch:
         """The values for samples with these keys.
 

@@ -122,16 +122,15 @@ class WarpOp(AloneOp):
     def plan_volumes(self, planner: Planner, results: Mapping[str, Blueprint]) -> None:
         like = next(iter(results.values())).spec
         room = result_like(like, FLOAT32, channels=3) if self.noise else None
-        warps, lines, spatial_map = {}, [], SpatialMap([self])
+        warps, lines = {}, []
+        spatial_map = SpatialMap([self], interpolation=self.interpolation)
         for key, result in results.items():
             slot, options = planner.slots[key], planner.context.options
-            how = self.by_key.get(key) or slot.role.interpolation(
-                "linear", options.label_interpolation
-            )
+            how = spatial_map.interpolation_of(key, slot.role, options.label_interpolation)
             border, fill = self.borders.get(key, self.border), self.fill_of(slot.role)
             common = (slot.spec, result.spec, how, border, fill_pattern(fill, result.spec.dtype))
+            ties = spatial_map.has_ties and how == "nearest"
             # The first is for the calls in which no sample has drawn a field.
-            ties = bool(self.ties) and how == "nearest"
             warps[key] = Warp(*common, ties=ties), room and Warp(*common, field=room.spec)
             planner.slots[key] = slot._replace(spec=result.spec, is_own=True)
             lines.append((key, f"resample ({how}): {self.name}"))

@@ -15,6 +15,11 @@ from rpp3d.program.roles import LABEL, Role
 from rpp3d.program.runner import Roles, Runner
 
 
+def default_label(labels: Sequence[str]) -> str:
+    """The key that a crop aims at unless it names one: "label", or else the first by name."""
+    return "label" if "label" in labels else min(labels)
+
+
 class Seen(NamedTuple):
     """The volumes and other values of some samples, as a step finds them."""
 
@@ -23,11 +28,11 @@ class Seen(NamedTuple):
     others: Others
 
     def volume(self, key: str | None, argument: str = "key") -> Batch:
-        """Without a key, it is the label named "label", or else the first by name."""
+        """The volume with this key, or without one the default label."""
         if key is None:
             if not (labels := keys_with(LABEL, self.roles)):
                 raise ArgumentError("a foreground crop needs a label in the batch, or locations=")
-            key = "label" if "label" in labels else labels[0]
+            key = default_label(labels)
         if key not in self.batches:
             raise ArgumentError(f"{argument} is {key!r}, which is not a volume of the batch")
         return self.batches[key]

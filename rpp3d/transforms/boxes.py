@@ -13,7 +13,7 @@ from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import Flags, Floats, Ints
 from rpp3d.geometry.units import MILLIMETRES, read_unit
 from rpp3d.kernels.copy.gather import BORDERS
-from rpp3d.kernels.labels.classes import MAX_GROUPS, Group
+from rpp3d.kernels.labels.classes import MAX_GROUPS, ClassGroup
 from rpp3d.program.domains import FINITE, NOT_NEGATIVE, POSITIVE, PROBABILITY
 from rpp3d.program.drawn import GridInfo, Move, StepParams, axis_map, centre_cut
 from rpp3d.program.measure import Query
@@ -84,9 +84,15 @@ def _read_class(value: Any, argument: str) -> Any:
     return (one_of(["foreground"]) if isinstance(value, str) else region)(value, argument)
 
 
-def _group(given: Any, needs_mask: bool) -> Group:
+def _group(given: Any, needs_mask: bool) -> ClassGroup:
     is_all = given == "foreground"
-    return Group(() if is_all else given, positive=is_all, needs_mask=needs_mask)
+    return ClassGroup(() if is_all else given, positive=is_all, needs_mask=needs_mask)
+
+
+def _located(measure: Any, query: Query, samples: list[int], numbers: Floats) -> dict[int, Floats]:
+    """The answer to a query for each of these samples that has one."""
+    answers = measure(query, samples, numbers.take(samples, 0)[:, 1:3]) if samples else ()
+    return {n: answer for n, answer in zip(samples, answers, strict=True) if answer is not None}
 
 
 class RandomCrop(_Crop):
@@ -149,18 +155,15 @@ class RandomCrop(_Crop):
         room = grid.shape - self._size
         start = rng.integers(room + 1, 3)
         if grid.measure:
-            numbers, found = rng.uniform(6), {}
-            if samples := (numbers[:, 0] < self.foreground).nonzero()[0].tolist():
-                answers = grid.measure(self._queries[0], samples, numbers.take(samples, 0)[:, 1:3])
-                found = {n: own for n, own in zip(samples, answers, strict=True) if own is not None}
-            if any(jitter := np.array(self.jitter)):
-                shifts = rng.integers(2 * jitter + 1, 3) - jitter
+            numbers = rng.uniform(6)
+            aimed = (numbers[:, 0] < self.foreground).nonzero()[0].tolist()
+            found = _located(grid.measure, self._queries[0], aimed, numbers)
+            if self.jitter != (0, 0, 0):
+                shifts = rng.integers(2 * np.array(self.jitter) + 1, 3) - self.jitter
                 found = {n: own + shifts[n] for n, own in found.items()}
-            if self.mask and (samples := [n for n in range(rng.count) if n not in found]):
-                answers = grid.measure(self._queries[-1], samples, numbers[samples, 1:3])
-                found |= {
-                    n: own for n, own in zip(samples, answers, strict=True) if own is not None
-                }
+            if self.mask:
+                others = [n for n in range(rng.count) if n not in found]
+                found |= _located(grid.measure, self._queries[-1], others, numbers)
             for sample, location in found.items():
                 own_room = room[sample % len(room)]
                 near = self._start_near(location, own_room, numbers[sample, 3:])

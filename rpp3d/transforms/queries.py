@@ -1,8 +1,7 @@
 """What crops ask of the data: a place in the foreground, in a class or a row, or the content."""
 
-import bisect
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,14 +13,13 @@ from rpp3d.errors import ArgumentError
 from rpp3d.geometry.parameters import Floats, host_array
 from rpp3d.kernels.copy.download import host_sample
 from rpp3d.kernels.labels.bounds import content_boxes
-from rpp3d.kernels.labels.classes import Classified, Group, Mask, classify, within_mask
+from rpp3d.kernels.labels.classes import ClassGroup, Classified, Mask, classify, within_mask
 from rpp3d.kernels.labels.search import pick_foreground
-from rpp3d.ops.foreground import find_foreground
+from rpp3d.ops.foreground import Locations, find_foreground
 from rpp3d.program.measure import Query, Seen
 from rpp3d.program.ops import ResampleOp
 from rpp3d.program.positions import rows_batch
-
-Table = Mapping[Any, Any]
+from rpp3d.transforms.distributions import choose
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,8 +35,8 @@ class _OfLabel(Query):
         return (self.key, self.mask) if self.mask else (self.key,)
 
     def follows(self, op: ResampleOp, is_preparation: bool) -> bool:
-        is_roughly = not (self.is_exact or is_preparation or op.swap_labels)
-        return is_roughly or super().follows(op, is_preparation)
+        may_approximate = not (self.is_exact or is_preparation or op.swap_labels)
+        return may_approximate or super().follows(op, is_preparation)
 
     def _mask(self, seen: Seen) -> Mask | None:
         return Mask(seen.volume(self.mask, "mask"), self.above) if self.mask else None
@@ -57,14 +55,14 @@ class Foreground(_OfLabel):
             return list(map(self.pick, tables, numbers.tolist()))
         return pick_foreground(self._label(seen), samples, numbers, self.components)
 
-    def table(self, seen: Seen) -> Table:
+    def table(self, seen: Seen) -> Locations:
         if self._is_of_rows(seen):
             return self._rows(seen, 0)
         label = self._label(seen)
-        found: list[Table] = find_foreground(label.value, components=self.components)
+        found: list[Locations] = find_foreground(label.value, components=self.components)
         return found[0]
 
-    def pick(self, table: Table, numbers: Sequence[float]) -> Any:
+    def pick(self, table: Locations, numbers: Sequence[float]) -> Any:
         try:
             present = list(itertools.compress(table, map(len, table.values())))
             present.sort(key=_as_region if tuple in set(map(type, present)) else None)
@@ -79,7 +77,7 @@ class Foreground(_OfLabel):
         rows = rows if self.key and key == _ROWS else _read_rows(rows, key)
         return rows[int(numbers[1] * len(rows))]
 
-    def from_locations(self, locations: Table) -> Table:
+    def from_locations(self, locations: Locations) -> Locations:
         return locations
 
     def _label(self, seen: Seen) -> Batch:
@@ -89,7 +87,7 @@ class Foreground(_OfLabel):
     def _is_of_rows(self, seen: Seen) -> bool:
         return self.key in seen.roles and seen.roles[self.key or ""].width > 0
 
-    def _rows(self, seen: Seen, sample: int) -> Table:
+    def _rows(self, seen: Seen, sample: int) -> Locations:
         key: Any = self.key
         if self.mask or self.components:
             raise ArgumentError(f"{key!r} holds rows, which take neither a mask nor components")
@@ -123,7 +121,7 @@ def _read_rows(given: Any, key: Any) -> Any:
 class Classes(_OfLabel):
     """A place in one of some groups of classes. Those that are present share all the weight."""
 
-    groups: tuple[Group, ...]
+    groups: tuple[ClassGroup, ...]
     weights: tuple[float, ...]
     first_class: int | None = 1  # see `classify`
 
@@ -133,16 +131,16 @@ class Classes(_OfLabel):
         classes = [None if group is None else (layers[group], group + 1) for group in chosen]
         return pick_foreground(ids, samples, numbers, self.components, classes)
 
-    def table(self, seen: Seen) -> Table:
+    def table(self, seen: Seen) -> Locations:
         ids = self._classified(seen).numbers
         layers = (find_foreground(own, components=self.components) for own in host_sample(ids, 0))
         return {number: rows for layer in layers for number, rows in layer.items()}
 
-    def pick(self, table: Table, numbers: Sequence[float]) -> Any:
+    def pick(self, table: Locations, numbers: Sequence[float]) -> Any:
         group = self._choose([n + 1 in table for n in range(len(self.groups))], numbers[0])
         return None if group is None else (rows := table[group + 1])[int(numbers[1] * len(rows))]
 
-    def from_locations(self, locations: Table) -> Table:
+    def from_locations(self, locations: Locations) -> Locations:
         table = {}
         for number, group in enumerate(self.groups, 1):
             if 0 in group.values and locations and 0 not in locations:
@@ -160,24 +158,22 @@ class Classes(_OfLabel):
         return classify(label, self.groups, self._mask(seen), self.first_class)
 
     def _choose(self, present: Sequence[bool], number: float) -> int | None:
-        ends = list(
-            itertools.accumulate(w * own for w, own in zip(self.weights, present, strict=True))
-        )
-        return bisect.bisect_right(ends, number * ends[-1]) if ends[-1] else None
+        weights = [weight * own for weight, own in zip(self.weights, present, strict=True)]
+        return int(choose(np.array(number), weights, len(weights))) if any(weights) else None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Masked(Classes):
     """A place anywhere within the mask."""
 
-    groups: tuple[Group, ...] = (Group((0,), True, True, True),)
+    groups: tuple[ClassGroup, ...] = (ClassGroup((0,), True, True, True),)
     weights: tuple[float, ...] = (1,)
 
     @property
     def keys(self) -> tuple[str | None, ...]:
         return (self.mask,)
 
-    def from_locations(self, locations: Table) -> Any:
+    def from_locations(self, locations: Locations) -> Any:
         return None
 
     def _classified(self, seen: Seen) -> Classified:
@@ -201,9 +197,9 @@ class Content(Query):
         boxes = content_boxes(seen.volume(self.key), self.above)
         return [boxes[sample] for sample in samples]
 
-    def table(self, seen: Seen) -> Table:
+    def table(self, seen: Seen) -> Locations:
         (box,) = content_boxes(seen.volume(self.key), self.above)
         return {} if box is None else {1: box[None]}
 
-    def pick(self, table: Table, numbers: Sequence[float]) -> Any:
+    def pick(self, table: Locations, numbers: Sequence[float]) -> Any:
         return table[1][0] if table else None

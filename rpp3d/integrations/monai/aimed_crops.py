@@ -11,7 +11,7 @@ from rpp3d.integrations.monai.base_steps import as_given, or_own, read_sizes
 from rpp3d.integrations.monai.crop_steps import Cut
 from rpp3d.integrations.monai.spatial import padding
 from rpp3d.integrations.monai.table import Recipe, entry
-from rpp3d.kernels.labels.classes import MAX_GROUPS, Group
+from rpp3d.kernels.labels.classes import MAX_GROUPS, ClassGroup
 from rpp3d.program.domains import NOT_NEGATIVE
 from rpp3d.program.drawn import GridInfo, StepParams
 from rpp3d.program.measure import Query
@@ -158,7 +158,10 @@ def _crop(transform: Any, query: Query) -> list[Step]:
 @entry("RandCropByPosNegLabeld")
 def _positive_and_negative(transform: Any, recipe: Recipe) -> list[Step]:
     aim, share = _aimed(transform, transform.fg_indices_key, recipe)[0], transform.cropper.pos_ratio
-    groups = Group(positive=True, negative=True), Group((0,), needs_mask=bool(aim["mask"]))
+    groups = (
+        ClassGroup(positive=True, negative=True),
+        ClassGroup((0,), needs_mask=bool(aim["mask"])),
+    )
     weights = max(share, _LAST_RESORT), max(1 - share, _LAST_RESORT)
     return _crop(transform, Classes(groups=groups, weights=weights, first_class=None, **aim))
 
@@ -175,5 +178,5 @@ def _by_classes(transform: Any, recipe: Recipe) -> list[Step]:
     check_weights(
         weights := each(NOT_NEGATIVE, MAX_GROUPS)(ratios, "ratios"), count or len(weights)
     )
-    groups = tuple(Group((n,), needs_mask=bool(aim["mask"])) for n in range(len(weights)))
+    groups = tuple(ClassGroup((n,), needs_mask=bool(aim["mask"])) for n in range(len(weights)))
     return _crop(transform, Classes(groups=groups, weights=weights, first_class=0, **aim))

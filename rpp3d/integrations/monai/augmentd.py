@@ -1,5 +1,6 @@
 """A pipeline as one of MONAI's dictionary transforms."""
 
+import functools
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -59,14 +60,13 @@ class Augmentd(_transforms.Randomizable, _transforms.MapTransform, _transforms.I
         sample = as_volumes(given)
         draw = self.pipeline.draw(sample, ids=ids, epoch=epoch)
         results = self.pipeline.apply(draw, sample)
+        first, text = next(iter(given.values())), functools.cache(draw.to_json)
         for key, value in results.items():
-            like = given.get(
-                key.removesuffix("_scales"), given.get(key, next(iter(given.values())))
-            )
+            like = given.get(key if key in given else key.removesuffix("_scales"), first)
             results[key] = wrapped_like(value, like)
             if key in given and isinstance(like, MetaTensor):
                 # Invertd changes the mode of every transform, if it is to invert by nearest.
-                trace = {"draw": draw.to_json(), "mode": "bilinear"}
+                trace = {"draw": text(), "mode": "bilinear"}
                 self.push_transform(results[key], orig_size=like.shape[1:], extra_info=trace)
         return {**data, **results}
 

@@ -58,7 +58,7 @@ class ConvertedPipeline(Pipeline):
         if not self._intake.loads:
             return self._unwrapped(self._taken(sample, None))
         for key in filter(self._options["roles"].get, sample):
-            _paths(sample[key])
+            _refuse_npy(_paths(sample[key]))
         return sample
 
     def explain(self, batch: Any, **options: Any) -> str:
@@ -114,16 +114,18 @@ def _rewrapped(results: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str
 
 
 def _paths(value: Any) -> list[Any]:
+    """The files that a key's value names, which are none if it holds arrays."""
     items = list(value) if isinstance(value, list | tuple) else [value]
-    if not all(isinstance(item, str | os.PathLike) for item in items):
-        return []
-    for path in items:
+    return items if all(isinstance(item, str | os.PathLike) for item in items) else []
+
+
+def _refuse_npy(paths: list[Any]) -> None:
+    for path in paths:
         if os.fspath(path).lower().endswith(".npy"):
             raise ArgumentError(
                 f"{path}: LoadImaged orders the axes of .npy files otherwise than those of scans; "
                 "leave it out of the Compose, and pass the arrays"
             )
-    return items
 
 
 def _loaded(value: Any) -> Any:
@@ -134,10 +136,9 @@ def _loaded(value: Any) -> Any:
         )
     if not (paths := _paths(value)):
         return value
+    _refuse_npy(paths)
     first, *others = volumes = [read(path) for path in paths]
     for other in others:
-        if other.data.shape[1:] != first.data.shape[1:]:
-            raise ArgumentError(f"its files hold {first} and {other}; they must have one size")
         check_same_grid(first, other)
     if not others:
         return first

@@ -99,7 +99,7 @@ class Recipe:
         keys = self.keys(transform)
         return {k: value for k, value in zip(transform.keys, values, strict=True) if k in keys}
 
-    def images(self, transform: Any, dtype: Any = "float32") -> list[str]:
+    def images(self, transform: Any, dtype: Any) -> list[str]:
         """The keys of a transform that computes values. MONAI gives them `dtype`, unless None."""
         self.use(keys := self.keys(transform), "image")
         self.cast(keys, dtype)

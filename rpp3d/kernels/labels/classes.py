@@ -26,7 +26,7 @@ _BLOCK_VOXELS = 1 << 14
 _NUMBERS = as_dtype("int16")
 
 
-class Group(NamedTuple):
+class ClassGroup(NamedTuple):
     """Some values of a label. Where it has several channels, each of them is a value."""
 
     values: tuple[int, ...] = ()
@@ -61,7 +61,7 @@ class _Layer(NamedTuple):
 
 
 def classify(
-    label: Batch, groups: tuple[Group, ...], mask: Mask | None, first_class: int | None = 1
+    label: Batch, groups: tuple[ClassGroup, ...], mask: Mask | None, first_class: int | None = 1
 ) -> Classified:
     """Which voxels are in which group. This waits for the device.
 
@@ -88,7 +88,7 @@ def within_mask(label: Batch, mask: Mask) -> Batch:
     return _plan(label.spec, volume.spec, mask.above, (), None)(label, volume)[0]
 
 
-def _by_value(groups: Sequence[Group]) -> tuple[list[_Layer], list[int]]:
+def _by_value(groups: Sequence[ClassGroup]) -> tuple[list[_Layer], list[int]]:
     """Puts each group into the first layer in which it shares no value with another."""
     layers: list[_Layer] = []
     places = []
@@ -102,15 +102,15 @@ def _by_value(groups: Sequence[Group]) -> tuple[list[_Layer], list[int]]:
     return layers, places
 
 
-def _overlap(layer: _Layer, group: Group) -> bool:
-    own = Group(tuple(layer.entries), bool(layer.positive), bool(layer.negative))
+def _overlap(layer: _Layer, group: ClassGroup) -> bool:
+    own = ClassGroup(tuple(layer.entries), bool(layer.positive), bool(layer.negative))
     if (own.positive and group.positive) or (own.negative and group.negative):
         return True
     is_open = group.positive or group.negative
     return any(map(own.holds, group.values)) or (is_open and any(map(group.holds, own.values)))
 
 
-def _by_channel(group: Group, number: int, channels: int, first_class: int | None) -> _Layer:
+def _by_channel(group: ClassGroup, number: int, channels: int, first_class: int | None) -> _Layer:
     classes = {c: c + (first_class or 0) for c in range(first_class is None, channels)}
     takes_unset = first_class != 0 and group.holds(0)
     entries = {c: number * group.holds(value) for c, value in classes.items()}
@@ -122,7 +122,7 @@ class _Plan:
     """The launch for a label and a mask. Without groups, it keeps the label within the mask."""
 
     def __init__(
-        self, src: Spec, mask: Spec, above: float, groups: tuple[Group, ...], first: int | None
+        self, src: Spec, mask: Spec, above: float, groups: tuple[ClassGroup, ...], first: int | None
     ) -> None:
         channels, self.layers = int(src.shape[0, 0]), list(range(len(groups)))
         if not groups:
@@ -140,7 +140,7 @@ class _Plan:
         types = {"SRC": ctype(src.dtype), "MASK": ctype(mask.dtype)}
         program = kernel("classes", MODE=mode, STRIDED=strided, **types)
 
-        # The tables begin with each sample's flags, and a Group is the bits of a uint32.
+        # The tables begin with each sample's flags, and a Group of the kernel is one uint32.
         codes = np.array([0, *(n | g.needs_mask << 16 for n, g in enumerate(groups, 1))], np.uint32)
         self.flag_bytes = 4 * len(codes) * src.count
         self._tables = bytearray(self.flag_bytes)
@@ -184,6 +184,6 @@ def sample_calls(allocator: MetaAllocator) -> None:
         return as_batch(allocator.array((2, channels, 8, 8, 8), dtype), "NCDHW")
 
     mask = Mask(batch("float32"), 0)
-    classify(batch("uint8"), (Group((0,)),), mask)
-    classify(batch("bool", 2), (Group((0,)),), mask)
+    classify(batch("uint8"), (ClassGroup((0,)),), mask)
+    classify(batch("bool", 2), (ClassGroup((0,)),), mask)
     within_mask(batch("uint8"), mask)
