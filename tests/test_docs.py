@@ -1,10 +1,12 @@
 """The manual against the code: its examples, links, signatures and commands."""
 
+import doctest
 import importlib
 import inspect
 import pkgutil
 import re
 
+import numpy as np
 import pytest
 
 import rpp3d.integrations
@@ -121,6 +123,19 @@ def test_the_reference_has_every_public_name_and_its_signature(module):
     given = documented(text)
     assert {name: given.get(name) for name in expected} == expected
     assert not [name for name in named if not re.search(rf"[`.]{name}`", text)]
+
+
+@pytest.mark.parametrize("module", ["rpp3d", "rpp3d.transforms", "rpp3d.integrations.monai"])
+def test_the_examples_of_help_run(module):
+    if module.endswith("monai"):
+        needs.module("monai")
+    imported, runner = importlib.import_module(module), doctest.DocTestRunner()
+    public = {name: getattr(imported, name) for name in imported.__all__}
+    for name, value in public.items():
+        scope = {**public, "np": np, "rpp3d": rpp3d}
+        for example in doctest.DocTestFinder(recurse=False).find(value, name, globs=scope):
+            runner.run(example)
+    assert runner.tries and not runner.failures
 
 
 def test_the_reference_has_every_command_and_option(capsys):

@@ -21,7 +21,11 @@ def percentile(x: Any, q: Any, *, nonzero: bool = False, layout: str = "NCDHW") 
 
     The result is (N, C), or (N, C, len(q)) for several `q`, and lies on x's device. It lacks N for
     one sample, and C too for a bare volume. With `nonzero`, zeros are left out. A channel with a
-    NaN, or without any voxel to count, gives NaN.
+    NaN, or without any voxel to count, gives NaN. Among a channel's n sorted values, the result
+    lies at position (n − 1) · q / 100, and is interpolated linearly between the two nearest.
+
+    >>> rpp3d.percentile(np.array([[[4.0, 0, 2, 6]]]), [0, 50]).tolist()
+    [0.0, 3.0]
     """
     wanted = _read_percentiles(q)
     if is_empty_list(x):

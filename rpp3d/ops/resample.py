@@ -150,7 +150,13 @@ def resample_like(volume: Volume, reference: Volume, *, interpolation: str = "li
     """The volume on the grid of `reference`, by their affines, and zero beyond its outer faces.
 
     Only the size and the affine of `reference` count, so it may lie on any device. For a Volume
-    that `is_label`, "linear" is the vote by linear weights.
+    that `is_label`, "linear" is the vote by linear weights. Voxel i of the result is read at
+    inverse(volume.affine) · reference.affine · i.
+
+    >>> coarse, fine = rpp3d.Volume(np.array([[[0.0, 4]]])), np.zeros((1, 1, 3))
+    >>> half = rpp3d.Volume(fine, coarse.affine @ np.diag([1, 1, 0.5, 1]))
+    >>> rpp3d.resample_like(coarse, half).data.tolist()
+    [[[[0.0, 2.0, 4.0]]]]
     """
     for argument, given in (("volume", volume), ("reference", reference)):
         if not isinstance(given, Volume):

@@ -122,9 +122,13 @@ class OnRange(Intensity, internal=True):
 class Rescale(_ByChannel, OnRange):
     """Maps two `percentiles` of each channel of each sample to `low` and `high`, along a line.
 
+    If those percentiles are a and b, x becomes low + (x − a) / (b − a) · (high − low).
     With `clip`, values beyond the percentiles stay at `low` and `high`. With `nonzero`, zeros are
     not measured and stay zero. Percentiles that are equal count as 1 apart, so a constant channel
     gives `low`. `low` and `high` are not random: a list has one for each channel.
+
+    >>> rpp3d.Pipeline([Rescale(percentiles=(0, 50))])(np.array([[[2, 3, 4, 9, 9]]])).tolist()
+    [[[0.0, 0.5, 1.0, 1.0, 1.0]]]
     """
 
     low: Numbers = setting(one_or_each(FINITE), default=0)

@@ -18,6 +18,11 @@ def convert(compose: Any, *, seed: int | None = None) -> ConvertedPipeline:
     what `io.read` and the loader give, and otherwise what the Compose took. All transforms and
     arguments that have no faithful equivalent are refused, by name, in one error.
     Without a `seed`, the pipeline has that of MONAI's `set_determinism`, if there is one.
+
+    >>> from monai.transforms import Compose, Flipd
+    >>> pipe = convert(Compose([Flipd("image", spatial_axis=2)]))
+    >>> pipe({"image": np.array([[[[1, 2, 3]]]])})["image"].tolist()
+    [[[[3, 2, 1]]]]
     """
     if not isinstance(compose, need("monai.transforms").Compose):
         raise ArgumentTypeError(
