@@ -13,12 +13,31 @@ _ABANDONED_SECONDS = 3600
 
 
 @contextlib.contextmanager
+def own_folder(prefix: str, parent: Path | None) -> Iterator[Path]:
+    """A new folder that goes at the end, but never with a child that was forked meanwhile."""
+    folder, owner = Path(tempfile.mkdtemp(prefix=prefix, dir=parent)), os.getpid()
+    try:
+        yield folder
+    finally:
+        if os.getpid() == owner:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path of the same name to write to, which takes the place of `path` on success."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=PARTIAL) as folder:
-        partial = Path(folder, path.name)
+    with own_folder(PARTIAL, path.parent) as folder:
+        partial, old = folder / path.name, folder / f"{path.name}.old"
         yield partial
-        partial.replace(path)
+        if not (partial.is_dir() and path.is_dir()):
+            partial.replace(path)
+            return
+        path.rename(old)  # no rename replaces a folder that has something in it
+        try:
+            partial.rename(path)
+        except BaseException:
+            old.rename(path)
+            raise
 
 
 def sweep(parent: Path, prefix: str) -> None:

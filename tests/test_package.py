@@ -9,6 +9,7 @@ LAYERS = [
     "atomic",
     "optional",
     "memory",
+    "progress",
     "geometry",
     "seeds",
     "arrays",

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from rpp3d.atomic import sweep
+from rpp3d.atomic import own_folder, sweep
 from rpp3d.backends.cache import cache_root
 from rpp3d.errors import BackendError
 
@@ -24,10 +24,8 @@ def in_scratch(work: Callable[[Path], T]) -> T:
             parent.mkdir(parents=True, exist_ok=True)
             if os.statvfs(parent).f_flag & getattr(os, "ST_NOEXEC", 0):
                 raise OSError("mounted noexec")
-            with tempfile.TemporaryDirectory(
-                prefix=_PREFIX, dir=parent, ignore_cleanup_errors=True
-            ) as folder:
-                return work(Path(folder))
+            with own_folder(_PREFIX, parent) as folder:
+                return work(folder)
         except OSError as error:
             failures.append(f"{parent}: {error.strerror or error}")
     raise BackendError(

@@ -11,13 +11,13 @@ import numpy as np
 
 from rpp3d.arrays.volume import Volume
 from rpp3d.cli import recipe
-from rpp3d.cli.cases import Case, find_cases, real
+from rpp3d.cli.cases import Case, find_cases, has_main_suffix, real
 from rpp3d.cli.progress import Progress
-from rpp3d.cli.results import Files, Results
+from rpp3d.cli.results import Files, Results, is_result_format
 from rpp3d.errors import ArgumentError, Error
 from rpp3d.integrations.ray import flat_map
 from rpp3d.io import write
-from rpp3d.io.formats import can_write, is_supported, writing
+from rpp3d.io.formats import writing
 from rpp3d.pipeline.pipeline import Pipeline
 
 _COPIES_A_RAY_TASK = 8  # few enough to spread one file over workers, and enough to pay for its read
@@ -87,7 +87,7 @@ def augment(
 ) -> int:
     pipe = recipe.choose_pipeline(preset, patch_size, pipeline, seed)
     results = Results(real(target), _read_suffix(suffix))
-    if not target.is_dir() and (target.exists() or is_supported(target)):
+    if not target.is_dir() and (target.exists() or has_main_suffix(target)):
         raise ArgumentError(f"OUT is {target}; expected a folder, which need not exist")
     if results.root in (real(source), labels and real(labels)):
         raise ArgumentError(f"{target} is an input; choose another OUT, which may lie inside it")
@@ -136,7 +136,7 @@ def _read_suffix(given: str | None) -> str | None:
     if given is None:
         return None
     suffix = "." + given.lower().lstrip(".")
-    if "/" in suffix or not can_write(Path("volume" + suffix)):
+    if "/" in suffix or not is_result_format(Path("volume" + suffix)):
         raise ArgumentError(f"--format is {given!r}; expected such as nii.gz, nrrd, tif, mrc, npy")
     return suffix
 

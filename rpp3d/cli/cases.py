@@ -3,15 +3,23 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from rpp3d.errors import ArgumentError
+from rpp3d.io.dicom import READ_ONLY as DICOM_SUFFIXES
+from rpp3d.io.dicom import holds_dicom
 from rpp3d.io.formats import is_supported, split_suffix
+from rpp3d.io.zarr import is_zarr
 
 MANIFEST = "rpp3d-augment.json"
 _CHANNEL = re.compile(r"(.*[^/])(_[0-9]{4})", re.DOTALL)
+_MAIN_SUFFIXES = (
+    *(".nii", ".nii.gz", ".nrrd", ".nhdr", ".tif", ".tiff", ".npy", ".zarr", ".b2nd"),
+    *(".mrc", ".mrcs", ".map", ".rec", ".mrc.gz", ".map.gz"),
+)
+_PARTS_OF_VOLUMES = (".img", ".img.gz", *DICOM_SUFFIXES)
 
 
 class Case(NamedTuple):
@@ -34,9 +42,15 @@ def real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-def is_folder(path: Path) -> bool:
-    """A Zarr store is a folder on disk, but one volume."""
-    return path.is_dir() and not is_supported(path)
+def has_main_suffix(path: Path) -> bool:
+    """Beside such files, those of other formats are often what they were converted from."""
+    return path.name.lower().endswith(_MAIN_SUFFIXES)
+
+
+def _is_other_volume(path: Path) -> bool:
+    if path.is_dir():
+        return is_zarr(path) or holds_dicom(path)
+    return is_supported(path) and suffix_of(path) not in _PARTS_OF_VOLUMES
 
 
 def find_cases(source: Path, labels: Path | None, skip: Sequence[Path] = ()) -> list[Case]:
@@ -45,38 +59,44 @@ def find_cases(source: Path, labels: Path | None, skip: Sequence[Path] = ()) -> 
             raise ArgumentError(f"{path} does not exist")
     if labels is not None and labels.samefile(source):
         raise ArgumentError(f"--labels is {labels}, which is the input itself")
-    if labels is not None and is_folder(source) and not is_folder(labels):
-        raise ArgumentError(f"{source} is a folder, so --labels must be a folder too")
     images = _volumes(source, [*skip, labels] if labels else skip)
-    if labels is None or not is_folder(labels):
+    masks = _volumes(labels, [*skip, source]) if labels else {}
+    if labels is not None and labels.absolute() not in masks.values():
+        cases = _paired(images, masks, labels)
+    elif labels is None or source.absolute() in images.values():
         cases = [Case(name, _stem(name), (path,), ("",), labels) for name, path in images.items()]
     else:
-        cases = _paired(images, _volumes(labels, [*skip, source]), labels)
+        raise ArgumentError(f"{source} is a folder, so --labels must be a folder too")
     return [_unless_ambiguous(case, rivals) for rivals in _by_stem(cases) for case in rivals]
 
 
 def _stem(name: str) -> str:
-    return name[: len(name) - len(suffix_of(Path(name)))]
+    return name[: -len(suffix_of(Path(name)))] if is_supported(name) else name
 
 
 def _volumes(root: Path, skip: Sequence[Path]) -> dict[str, Path]:
-    paths = list(_walk(root, {real(path) for path in skip})) if is_folder(root) else [root]
-    if not paths:
+    """The root if it is one volume, as a folder can be, or else the volumes in it, by name."""
+    if not root.is_dir() or has_main_suffix(root):
+        return {root.name: root.absolute()}
+    closed = {real(path) for path in skip}
+    paths = list(_walk(root, closed, has_main_suffix))
+    if not paths and _is_other_volume(root):
+        return {real(root).name: root.absolute()}
+    if not (paths := paths or list(_walk(root, closed, _is_other_volume))):
         raise ArgumentError(f"{root} holds no file of a kind that rpp3d reads")
-    base = root if is_folder(root) else root.parent
-    return {path.relative_to(base).as_posix(): path.absolute() for path in paths}
+    return {path.relative_to(root).as_posix(): path.absolute() for path in paths}
 
 
-def _walk(folder: Path, closed: set[Path]) -> Iterator[Path]:
+def _walk(folder: Path, closed: set[Path], is_volume: Callable[[Path], bool]) -> Iterator[Path]:
     """Follows links, but not back to a folder above. Other jobs' results are not inputs."""
     closed = closed | {real(folder)}
     for path in sorted(folder.iterdir()):
         if path.name.startswith(".") or real(path) in closed:
             continue
-        if is_supported(path):
+        if is_volume(path):
             yield path
         elif path.is_dir() and not (path / MANIFEST).exists():
-            yield from _walk(path, closed)
+            yield from _walk(path, closed, is_volume)
 
 
 def _paired(images: dict[str, Path], labels: dict[str, Path], folder: Path) -> list[Case]:

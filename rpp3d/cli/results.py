@@ -12,11 +12,17 @@ from typing import Any, NamedTuple
 
 from rpp3d.cli.cases import MANIFEST, Case, real, suffix_of
 from rpp3d.errors import ArgumentError, within
-from rpp3d.io.formats import can_write, writing
+from rpp3d.io import zarr
+from rpp3d.io.formats import can_write, format_of, writing
 from rpp3d.pipeline.draw import check_version
 
 _VERSION = 1
 _PARTS = ("images", "labels")
+
+
+def is_result_format(path: Path) -> bool:
+    """Results are single files, and a Zarr is a folder."""
+    return can_write(path) and format_of(path) is not zarr
 
 
 class Files(NamedTuple):
@@ -47,7 +53,7 @@ class Results(NamedTuple):
         )
 
     def _suffix(self, source: Path) -> str:
-        return self.suffix or (suffix_of(source) if can_write(source) else ".npy")
+        return self.suffix or (suffix_of(source) if is_result_format(source) else ".npy")
 
     def is_finished(self, case: Case, copy: int) -> bool:
         return not case.problem and all(map(os.path.isfile, self.files(case, copy).paths))

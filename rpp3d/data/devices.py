@@ -1,7 +1,11 @@
-"""Where batches go: NumPy arrays on the host, or PyTorch tensors on a GPU."""
+"""Where batches go: into the arrays of NumPy, PyTorch or CuPy, on the host or on a GPU."""
 
+import importlib.util
+import math
 import re
 import sys
+import weakref
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -38,7 +42,27 @@ class Host:
         return np.moveaxis(array, -4, -1)
 
 
-class TorchGpu(Host):
+class TorchHost(Host):
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+
+    def fetch(self, shape: Shape, dtype: np.dtype[Any], fill: Fill) -> Any:
+        return self.keep(super().fetch(shape, dtype, fill))
+
+    def keep(self, array: NDArray[Any]) -> Any:
+        return self._torch.from_numpy(array)
+
+    def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
+        return self.keep(np.empty(shape, dtype))
+
+    def copy(self, source: Any, target: Any) -> None:
+        target.numpy()[...] = source.numpy()
+
+    def channels_last(self, array: Any) -> Any:
+        return array.movedim(-4, -1)
+
+
+class TorchGpu(TorchHost):
     is_gpu = True
 
     def __init__(self, torch: Any, number: int) -> None:
@@ -79,22 +103,96 @@ class TorchGpu(Host):
         # The memory belongs to the side stream, which could otherwise refill it before this copy.
         source.record_stream(self._torch.cuda.current_stream(self._device))
 
+
+class CupyGpu(Host):
+    is_gpu = True
+
+    def __init__(self, cupy: Any, number: int) -> None:
+        self._cupy, self._number = cupy, number
+        with cupy.cuda.Device(number):
+            self._side = cupy.cuda.Stream(non_blocking=True)
+        # Memory that is freed goes back to the side stream, which could refill it before a copy.
+        self._copying: deque[tuple[Any, Any]] = deque()
+        weakref.finalize(self, _wait_for, self._copying).atexit = False
+
+    def fetch(self, shape: Shape, dtype: np.dtype[Any], fill: Fill) -> Any:
+        with self._cupy.cuda.Device(self._number):
+            pinned = self._cupy.cuda.alloc_pinned_memory(math.prod(shape) * dtype.itemsize)
+        fill(array := np.frombuffer(pinned, dtype, math.prod(shape)).reshape(shape))
+        return self.keep(array)
+
+    def keep(self, array: NDArray[Any]) -> Any:
+        cupy = self._cupy
+        with cupy.cuda.Device(self._number), self._side:
+            uploaded = cupy.empty(array.shape, array.dtype)
+            uploaded.set(np.ascontiguousarray(array), self._side)
+            done = cupy.cuda.Event(block=True, disable_timing=True)
+            done.record(self._side)
+        done.synchronize()
+        return uploaded
+
+    def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
+        with self._cupy.cuda.Device(self._number):
+            return self._cupy.empty(shape, dtype)
+
+    def copy(self, source: Any, target: Any) -> None:
+        while self._copying and self._copying[0][0].done:
+            self._copying.popleft()
+        with self._cupy.cuda.Device(self._number):
+            target[...] = source
+            copied = self._cupy.cuda.Event(disable_timing=True)
+            copied.record()
+        self._copying.append((copied, source))
+
     def channels_last(self, array: Any) -> Any:
-        return array.movedim(-4, -1)
+        axes = list(range(len(array.shape)))
+        return array.transpose([*axes[:-4], *axes[-3:], axes[-4]])
 
 
-def open_device(device: Any) -> Host:
+def _wait_for(copying: deque[tuple[Any, Any]]) -> None:
+    for event, _ in copying:
+        event.synchronize()
+
+
+def open_device(device: Any, framework: str | None) -> Host:
     name = str(device)
     if name == "auto":
-        imported = sys.modules.get("torch")
-        name = "cuda" if imported and imported.cuda.is_available() else "cpu"
-    if name == "cpu":
-        return Host()
-    if not (match := re.fullmatch(r"(?:cuda|hip|gpu)(?::([0-9]+))?", name)):
+        torch = need("torch") if framework == "torch" else sys.modules.get("torch")
+        has_gpu = framework != "numpy" and torch and torch.cuda.is_available()
+        name = "cuda" if framework == "cupy" or has_gpu else "cpu"
+    if not (match := re.fullmatch(r"cpu|(?:cuda|hip|gpu)(?::([0-9]+))?", name)):
         raise ArgumentError(f"device is {device!r}; expected 'auto', 'cpu', 'cuda' or 'cuda:N'")
-    with within(f"device is {name!r}, which the loader reaches through PyTorch"):
+    if framework == ("cupy" if name == "cpu" else "numpy"):
+        raise ArgumentError(f"framework is {framework!r}, which has no arrays on device={name!r}")
+    if name == "cpu":
+        return TorchHost(need("torch")) if framework == "torch" else Host()
+    number = None if match[1] is None else int(match[1])
+    if framework == "cupy" or not (framework or _has("torch") or not _has("cupy")):
+        return _cupy_gpu(name, number)
+    with within(f"device is {name!r}, which the loader reaches through PyTorch or CuPy"):
         torch = need("torch")
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if int(match[1] or 0) >= count:
-        raise BackendError(f"device is {name!r}, and PyTorch sees {count} GPUs; pass device='cpu'")
-    return TorchGpu(torch, int(match[1] or torch.cuda.current_device()))
+    if (number or 0) >= count:
+        raise BackendError(
+            f"device is {name!r}, and PyTorch sees {count} GPUs; pass device='cpu', or "
+            "framework='cupy' if that sees more"
+        )
+    return TorchGpu(torch, torch.cuda.current_device() if number is None else number)
+
+
+def _has(package: str) -> bool:
+    return bool(
+        sys.modules[package] if package in sys.modules else importlib.util.find_spec(package)
+    )
+
+
+def _cupy_gpu(name: str, number: int | None) -> CupyGpu:
+    cupy = need("cupy", "cupy-rocm-7-0")
+    runtime = cupy.cuda.runtime
+    try:
+        count = runtime.getDeviceCount()
+    except runtime.CUDARuntimeError:
+        count = 0
+    if (number or 0) >= count:
+        raise BackendError(f"device is {name!r}, and CuPy sees {count} GPUs")
+    return CupyGpu(cupy, runtime.getDevice() if number is None else number)

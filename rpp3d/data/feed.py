@@ -1,19 +1,26 @@
-"""One pass over some patches: threads prepare, draw and read ahead of the consumer."""
+"""Makes batches, for which threads prepare, draw and read ahead of the consumer."""
 
 import functools
 import math
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, NamedTuple
 
-from rpp3d.data.cases import Case
-from rpp3d.data.devices import Host
+from rpp3d.data.cases import Case, open_cases, set_locations
+from rpp3d.data.devices import open_device
+from rpp3d.data.grids import Grids
 from rpp3d.data.preparation import Preparation
+from rpp3d.data.progress import Progress
 from rpp3d.data.requests import BatchRequest, Requester
+from rpp3d.data.store import Files, Store
 from rpp3d.data.workers import Workers
+from rpp3d.errors import warn
 from rpp3d.geometry.parameters import Ints
+from rpp3d.pipeline.answers import takes_locations
+from rpp3d.pipeline.engine import Engine
+from rpp3d.pipeline.pipeline import Pipeline
 from rpp3d.seeds import Keys
 
 _READERS, _PREPARERS = 12, 4
@@ -23,14 +30,62 @@ _AHEAD_BYTES = 2 << 30  # of boxes; the next batch is read whatever its size
 Reads = list[Future[dict[str, Any]] | None]  # None for a case that is on the device
 
 
+class FeedOptions(NamedTuple):
+    """What the user gave a loader, from which any process can make a Feed of its own."""
+
+    pipeline: Pipeline
+    cases: list[dict[str, Any]]
+    locations: Any
+    grids: str
+    device: Any
+    framework: str | None
+    gpu_bytes: float
+    store: Store
+    extras: tuple[str, ...]
+    progress: bool | None
+    folder: str  # at which relative paths begin
+
+
 class Feed:
-    def __init__(self, cases: list[Case], preparation: Preparation, device: Host) -> None:
-        self._cases, self._preparation, self._device = cases, preparation, device
-        self._requester = Requester(preparation, cases)
+    """The open cases and the device of a loader. Its threads and locks serve only one process."""
+
+    def __init__(self, options: FeedOptions) -> None:
+        pipeline, files = options.pipeline, Files(options.store)
+        self._process, self._has_ids = os.getpid(), "ids" in options.extras
+        self._device = device = open_device(options.device, options.framework)
+        engine = Engine(pipeline.steps, pipeline.options)
+        grids = Grids(options.grids, pipeline.options["label_interpolation"], files)
+        cases = open_cases(options.cases, pipeline, engine.roles, grids, options.folder)
+        if options.locations is not None:
+            queries = (query for node in engine.nodes for query in node.step._queries)
+            aimed = [
+                own for own in queries if takes_locations(own, engine.coordinates.roles.keys())
+            ]
+            set_locations(cases, options.locations, aimed)
+        self._progress = Progress(len(cases), options.progress)
+        self._cases = cases
+        self._preparation = preparation = Preparation(
+            pipeline, engine, cases, files, device, options.gpu_bytes, self._progress
+        )
+        preparation.check_fits(cases)
+        self._requester = Requester(preparation, cases, options.extras)
         self._voxel_bytes = sum(count * own.itemsize for count, own in preparation.forms.values())
 
-    def batches(self, numbers: Ints, keys: Keys, size: int) -> Iterator[dict[str, Any]]:
-        """`numbers` has the case of each patch."""
+    @property
+    def is_own(self) -> bool:
+        return self._process == os.getpid()
+
+    def warn_of_whole_volumes(self) -> None:
+        if cause := self._preparation.why_whole():
+            warn(
+                f"the loader will read whole volumes for each patch, as {cause}; with the crop "
+                "first, it reads only boxes"
+            )
+
+    def batches(
+        self, ids: Ints, numbers: Ints, keys: Keys, size: int
+    ) -> Generator[dict[str, Any], None, None]:
+        """One pass over some patches. `numbers` has the case of each."""
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else _PREPARERS
         threads = min(_READERS, max(cores, 2))
         pools = Workers(threads), Workers(min(_PREPARERS, cores)), Workers(1)
@@ -53,10 +108,14 @@ class Feed:
                     reading.append((request, self._begin(request, readers), cost))
                     ahead += cost
                 ahead -= reading[0][2]
-                yield self._finish(*reading.popleft()[:2])
+                batch = self._finish(*reading.popleft()[:2])
+                if self._has_ids:
+                    batch["ids"], ids = ids[:size].tolist(), ids[size:]
+                yield batch
         finally:
-            for pool in pools:
+            for pool in pools if self.is_own else ():
                 pool.close()
+            self._progress.close()
 
     def _rounds(
         self, numbers: Ints, keys: Keys, size: int, preparers: Workers, drawer: Workers

@@ -5,37 +5,34 @@ percentile cannot, they run on the whole case, and patches are read from what th
 """
 
 import functools
-import hashlib
-import secrets
 import threading
-from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rpp3d.arrays.batch import Batch, as_batch
+from rpp3d.arrays.batch import as_batch
 from rpp3d.arrays.meta import MetaAllocator
-from rpp3d.data.cases import Case, grid_of
+from rpp3d.data import statistics
+from rpp3d.data.cases import Case
 from rpp3d.data.devices import Host
-from rpp3d.data.scans import Files, PreparedScan
-from rpp3d.data.store import Entry
-from rpp3d.data.tables import CaseTable
+from rpp3d.data.measuring import Measurer, WholeCase
+from rpp3d.data.progress import Progress
+from rpp3d.data.scans import ArrayScan
+from rpp3d.data.store import Files
 from rpp3d.errors import ArgumentError, within
 from rpp3d.kernels.copy.download import host_sample
-from rpp3d.pipeline.answers import AnswerSource, from_tables, nowhere
+from rpp3d.memory import check_memory
+from rpp3d.pipeline.answers import nowhere
 from rpp3d.pipeline.engine import Engine
 from rpp3d.pipeline.pipeline import Pipeline
-from rpp3d.pipeline.sampler import Sampler
 from rpp3d.program.drawn import DrawnBatch
-from rpp3d.program.measure import Measurement, Query, default_label
-from rpp3d.program.ops import ResampleOp, StageOp, Value, channel_counts, follow
+from rpp3d.program.ops import ResampleOp, StageOp
 from rpp3d.program.options import Carried
 from rpp3d.program.positions import flags_key, rows_batch
-from rpp3d.program.regions import whole_volume_ops
+from rpp3d.program.regions import hindrance, whole_volume_ops
 from rpp3d.program.roles import IMAGE, MAP, MINIMUM
 from rpp3d.program.runner import Runner
-from rpp3d.transforms.queries import Foreground
 
 
 class Preparation:
@@ -46,22 +43,26 @@ class Preparation:
     """
 
     def __init__(
-        self, pipeline: Pipeline, cases: list[Case], files: Files, device: Host, room: float
+        self,
+        pipeline: Pipeline,
+        engine: Engine,
+        cases: list[Case],
+        files: Files,
+        device: Host,
+        room: float,
+        progress: Progress,
     ) -> None:
         steps, options = pipeline.steps, pipeline.options
-        self.whole = self.boxes = engine = Engine(steps, options)
+        self.whole = self.boxes = engine
         self._files, self._device, self._room, self._lock = files, device, room, threading.Lock()
-        self._roles: Any = tuple((key, engine.roles[key]) for key in cases[0].scans)
-        self._dtypes = {
-            key: np.result_type(*{case.scans[key].dtype for case in cases})
-            for key, _ in self._roles
-        }
-        self.forms = {k: (scan.shape[0], self._dtypes[k]) for k, scan in cases[0].scans.items()}
-        values = {key: Value(role, self.forms[key][0], key) for key, role in self._roles}
-        self.channels = channel_counts(follow(engine.ops, values)[0])
-        self._sampler = Sampler(engine.nodes[: engine.first_random])
+        self._progress = progress
+        self._measurer = measurer = Measurer(engine, cases, files, device, progress)
+        self._roles, self.channels = measurer.roles, measurer.channels
+        self.forms = {k: (scan.shape[0], measurer.dtypes[k]) for k, scan in cases[0].scans.items()}
+        measuring = [step for step, queries in measurer.queries.items() if queries]
         # After a random step, only the patch's own whole volumes may show what a step will find.
-        self.is_late = any(measurement.is_late for measurement in engine.measurements.values())
+        self._late = [step for step in measuring if engine.measurements[step].is_late]
+        self._has_tables = bool(measuring) and not self.is_late
         # With its statistics given, a leading step needs no voxel but its own.
         self.given = steps[0]._with_given_statistics() if steps and not self.is_late else None
         if self.given:
@@ -81,6 +82,37 @@ class Preparation:
             case.stays = self._takes_room(case)
 
     @property
+    def is_late(self) -> bool:
+        """Whether a step must measure each patch's own whole volumes."""
+        return bool(self._late)
+
+    def why_whole(self) -> str | None:
+        """Says which step makes each patch of a crop need whole volumes, if one does."""
+        nodes = self.whole.nodes
+        if self._late:
+            cause = nodes[self.whole.measurements[self._late[0]].since - 1].name
+            return f"{nodes[self._late[0]].name} must search what {cause} has made of them"
+        if found := hindrance(self.boxes.ops, self.whole.runner.options.shares_passes):
+            cause, crop = (op.name for op in found)
+            return f"{cause} cannot work on a box, and comes before {crop}"
+        return None
+
+    def check_fits(self, cases: list[Case]) -> None:
+        """Refuses now a case that would be read whole, and that the memory could never hold."""
+        engine, largest = self.whole, max(cases, key=_size)
+        seeing = (engine.measurements[n] for n, own in self._measurer.queries.items() if own)
+        spatial = [op for op in self.boxes.ops if isinstance(op, ResampleOp)]
+        if self._head:
+            cause = f"the steps up to {self._head.ops[-1].name} must run on all of it once"
+        elif ops := next((own.ops for own in seeing if not own.is_local), None):
+            cause = f"a step must search what {ops[-1].name} makes of all of it"
+        elif not any(op.cuts or op.fixes_size for op in spatial):
+            cause = "no step crops it"
+        elif not (cause := self.why_whole() or ""):
+            return
+        check_memory(_size(largest), f"{largest.name} is read whole, as {cause}, and")
+
+    @property
     def is_split(self) -> bool:
         """Whether patches are read from prepared volumes, and not from the cases' own."""
         return self._head is not None
@@ -93,7 +125,9 @@ class Preparation:
             for key, (channels, dtype) in self.forms.items()
         }
         with within(case.name):
-            slots = self._head.widest_slots(self._roles, batches, self._draw(case, nowhere))
+            slots = self._head.widest_slots(
+                self._roles, batches, self._measurer.draw(case, nowhere)
+            )
         self.forms = {k: (int(s.spec.shape[0, 0]), s.spec.dtype.numpy()) for k, s in slots.items()}
         carried = tuple(Carried(key, slot.final, slot.negatives) for key, slot in slots.items())
         self.given = None
@@ -110,90 +144,36 @@ class Preparation:
         with case.lock:
             if case.is_ready:
                 return
-            whole = _WholeCase(case, self._dtypes, self._device, self.is_split)
-            if self._head or (self.whole.measurements and not self.is_late):
-                drawn = self._measure(case, whole)
-                if self._head:
-                    self._run_head(self._head, case, whole, drawn)
-            whole.forget()
-            self._open(case)
+            with self._progress.case():
+                whole = WholeCase(case, self._measurer.dtypes, self._device, self.is_split)
+                if self._head or self._has_tables:
+                    drawn = self._measurer.measure(case, whole)
+                    if self._head:
+                        self._run_head(self._head, case, whole, drawn)
+                whole.forget()
+                self._open(case)
             case.is_ready = True
 
     def _open(self, case: Case) -> None:
         """Takes what remains to be known of the volumes that patches are read from."""
         for scan in case.stored.values():
             scan.open()
-        if self.given and case.images:
-            scans = (case.scans[key] for key in self.given.keys or case.images)
-            case.statistics = np.hstack([scan.statistics(self.given.nonzero) for scan in scans])
+        keep, means = self._device.keep, (self._files.store, self._progress)
+        if (given := self.given) and case.images:
+            scans = (case.scans[key] for key in given.keys or case.images)
+            case.statistics = np.hstack(
+                [statistics.moments(s, given.nonzero, *means) for s in scans]
+            )
         if self._needs_minima:
-            case.minima = {key: scan.minima() for key, scan in case.stored.items()}
-        keep = self._device.keep
+            case.minima = {key: statistics.minima(own, *means) for key, own in case.stored.items()}
         if case.stays:
-            case.resident = {k: keep(s.slab(0, s.shape[1])) for k, s in case.stored.items()}
+            case.resident = {k: keep(own.copy(own.whole_box)) for k, own in case.stored.items()}
         for key in self.whole.coordinates.roles:
             case.others |= {
                 k: keep(case.others[k]) for k in case.others.keys() & {key, flags_key(key)}
             }
 
-    def _draw(self, case: Case, source: AnswerSource) -> DrawnBatch:
-        """The values of the steps before the first random one."""
-        return self._sampler.draw(np.zeros(1, np.uint64), grid_of([case]), self.channels, source)
-
-    def _measure(self, case: Case, whole: "_WholeCase") -> DrawnBatch:
-        """Makes the case's tables, each as soon as the steps before it have drawn."""
-        measurements = self.whole.measurements
-
-        def table(step: int, drawn: DrawnBatch, query: Query) -> Mapping[int, Any]:
-            measurement = measurements[step]
-            roles, others = measurement.inputs(self._roles), [dict(case.others)]
-
-            def search() -> Mapping[int, Any]:
-                batches = whole.batches([key for key, _ in roles], bool(measurement.ops))
-                with within(case.name):
-                    return query.table(measurement.seen(roles, batches, drawn, others))
-
-            entry = self._table_entry(case, [key for key, _ in roles], measurement, query)
-            case.tables[step, query] = CaseTable(search, entry, self._files)
-            return case.tables[step, query].rows()
-
-        source = from_tables(measurements, lambda own, query, _: table(len(own.params), own, query))
-        drawn = self._draw(case, source)
-        for step in measurements:
-            for query in self.whole.nodes[step].step._queries if step >= len(drawn.params) else ():
-                table(step, drawn, query)
-        return drawn
-
-    def _table_entry(
-        self, case: Case, keys: list[str], measurement: Measurement, query: Query
-    ) -> Entry | None:
-        """Where a table is kept on disk, unless it is of arrays, points or boxes."""
-        if not keys or not all(case.scans[key].paths for key in keys):
-            return None
-        components = getattr(query, "components", None)
-        if measurement.ops or query != Foreground(components=components):
-            is_of_rows = not self.whole.coordinates.roles.keys().isdisjoint(query.keys)
-            end = max((op.index + 1 for op in measurement.ops), default=0)
-            return None if is_of_rows else self._entry(case, keys, "measured", end, query)
-        label = case.scans[default_label(keys)]
-        name = f"components{components}" if components else "foreground"
-        return Entry(label.paths, name + "-of-channels" * (label.shape[0] > 1))
-
-    def _entry(self, case: Case, keys: Collection[str], kind: str, end: int, *more: Any) -> Entry:
-        """The entry for what the steps up to `end` make of some volumes.
-
-        Only the loader's own life can vouch for arrays and for users' functions.
-        """
-        steps, scans = [node.step for node in self.whole.nodes[:end]], [case.scans[k] for k in keys]
-        if any(step._holds_code for step in steps) or not all(scan.paths for scan in scans):
-            return Entry((), f"{kind}-{secrets.token_hex(16)}")
-        forms = [(key, role.name, self._dtypes[key].name) for key, role in self._roles]
-        grid = case.affine is None or case.affine.tolist()
-        text = repr((steps, self.whole.runner.options.label_interpolation, forms, grid, more))
-        digest = hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
-        return Entry(sum((scan.paths for scan in scans), ()), f"{kind}-{digest}")
-
-    def _run_head(self, head: Runner, case: Case, whole: "_WholeCase", drawn: DrawnBatch) -> None:
+    def _run_head(self, head: Runner, case: Case, whole: WholeCase, drawn: DrawnBatch) -> None:
         end = head.ops[-1].index + 1
         measures = any(k.statistics for op in head.ops if isinstance(op, StageOp) for k in op.kinds)
 
@@ -208,18 +188,14 @@ class Preparation:
                 )
             return volume
 
+        def voxels(key: str) -> Any:
+            entry, files = self._measurer.entry(case, case.scans, "prepared", end, key), self._files
+            mapped = functools.partial(files.store.get, entry, functools.partial(make, key))
+            return functools.partial(files.volume, entry, mapped)
+
         size = tuple(drawn.grids[end].shape[0].tolist())
         case.stored = {
-            key: PreparedScan(
-                f"{key} of {case.name}",
-                (channels, *size),
-                dtype,
-                functools.partial(
-                    self._files.prepared,
-                    self._entry(case, case.scans, "prepared", end, key),
-                    functools.partial(make, key),
-                ),
-            )
+            key: ArrayScan(f"{key} of {case.name}", (channels, *size), dtype, voxels(key))
             for key, (channels, dtype) in self.forms.items()
         }
         for scan in case.stored.values():
@@ -228,46 +204,8 @@ class Preparation:
         case.stays = self._takes_room(case)
 
 
-class _WholeCase:
-    """The whole volumes of a case, which are read when they are first needed and then held.
-
-    After `forget` nothing is held, as what a damaged entry needs again is seldom needed twice.
-    """
-
-    def __init__(self, case: Case, dtypes: dict[str, Any], device: Host, is_split: bool) -> None:
-        self._scans, self._dtypes, self._device = case.scans, dtypes, device
-        self._is_split = is_split
-        self._held: dict[Any, Any] | None = {}
-
-    def forget(self) -> None:
-        self._held = None
-
-    def _once(self, name: Any, make: Any) -> Any:
-        held = {} if self._held is None else self._held
-        if name not in held:
-            held[name] = make()
-        return held[name]
-
-    def batches(self, keys: Collection[str], on_device: bool) -> dict[str, Batch]:
-        """Batches of one sample. What is only looked at may stay on the host, and even on disk."""
-
-        def read(key: str) -> Any:
-            scan = self._scans[key]
-            if not (on_device or self._is_split):
-                return scan.whole()
-            voxels = scan.decoded() if self._is_split else scan.slab(0, scan.shape[1])
-            return self._device.keep(voxels.astype(self._dtypes[key], copy=False))
-
-        arrays = {
-            k: self._once((k, on_device or self._is_split), lambda k=k: read(k)) for k in keys
-        }
-        return {key: as_batch(array[None], "NCDHW") for key, array in arrays.items()}
-
-    def after(self, head: Runner, roles: Any, drawn: DrawnBatch) -> Any:
-        """The volumes that the leading ops give."""
-        return self._once(
-            head, lambda: head.run_drawn(roles, self.batches(self._scans, True), drawn, ())[0]
-        )
+def _size(case: Case) -> int:
+    return sum(scan.nbytes for scan in case.scans.values())
 
 
 def _ops_to_prepare(engine: Engine) -> int:

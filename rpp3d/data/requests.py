@@ -8,13 +8,17 @@ import numpy as np
 
 from rpp3d.data.cases import Case, grid_of
 from rpp3d.data.preparation import Preparation
-from rpp3d.pipeline.answers import from_tables
+from rpp3d.errors import ArgumentError
+from rpp3d.io.space import upright
+from rpp3d.pipeline.answers import from_locations, from_tables
 from rpp3d.pipeline.engine import Engine
+from rpp3d.pipeline.volumes import reframing
 from rpp3d.program.drawn import DrawnBatch
 from rpp3d.program.regions import input_regions
 from rpp3d.program.roles import MINIMUM
 from rpp3d.seeds import Keys
 
+EXTRAS = ("ids", "draw", "affine")
 _GRAIN = 16  # of staging shapes: each new one costs a plan
 
 
@@ -29,8 +33,14 @@ class BatchRequest(NamedTuple):
 
 
 class Requester:
-    def __init__(self, preparation: Preparation, cases: list[Case]) -> None:
+    def __init__(
+        self, preparation: Preparation, cases: list[Case], extras: tuple[str, ...]
+    ) -> None:
         self._preparation, self._largest = preparation, np.ones(3, np.int64)
+        if taken := {*cases[0].scans, *cases[0].others}.intersection(extras):
+            raise ArgumentError(f"extras has {min(taken)!r}, and so do the cases; rename their key")
+        self._records = "draw" in extras or "affine" in extras
+        self._extras = extras
         engine = preparation.whole
         self._have_one_shape = len({case.shape for case in cases}) == 1 and all(
             getattr(engine.nodes[index].op, "fixes_size", False) for index in engine.measurements
@@ -71,7 +81,10 @@ class Requester:
         )
 
         def run(call: int, batch: Mapping[str, Any]) -> Any:
-            return engine.run(engine.read(batch), regions.block, call)
+            result = engine.run(engine.read(batch), regions.block, call)
+            if self._records:
+                result |= self._recorded(cases[batches[call]], drawn.of(batches[call]))
+            return result
 
         return [
             BatchRequest(
@@ -87,7 +100,8 @@ class Requester:
 
         def run(batch: Mapping[str, Any]) -> Any:
             inputs = engine.read(batch)
-            return engine.run(inputs, drawn or engine.draw(inputs, keys, grid_of(cases)))
+            own = drawn or engine.draw(inputs, keys, grid_of(cases), _locations(cases))
+            return engine.run(inputs, own) | (self._recorded(cases, own) if self._records else {})
 
         sizes = [list(case.stored_shape) for case in cases]
         stacks = self._are_alike(cases) and not (drawn and len(drawn.grids[-1].shape) > 1)
@@ -100,4 +114,24 @@ class Requester:
             self._preparation.whole.measurements,
             lambda drawn, query, n: cases[n].tables[len(drawn.params), query].rows(),
         )
+        if locations := _locations(cases):
+            source = from_locations(locations, len(cases), engine.coordinates.roles.keys(), source)
         return engine.sampler.draw(keys, grid_of(cases), self._preparation.channels, source)
+
+    def _recorded(self, cases: list[Case], drawn: DrawnBatch) -> dict[str, Any]:
+        """The draw and the affines, as a direct call on the whole cases has them."""
+        engine, given = self._preparation.whole, self._preparation.given
+        extras: dict[str, Any] = {}
+        if "draw" in self._extras:
+            if given:
+                first = {k: v for k, v in drawn.params[0].items() if k not in given.names}
+                drawn = drawn._replace(params=[first, *drawn.params[1:]])
+            extras["draw"] = engine.sampler.record(drawn)
+        if "affine" in self._extras:
+            affines = [upright((1, 1, 1)) if c.affine is None else c.affine for c in cases]
+            extras["affine"] = np.array(affines) @ reframing(engine.ops, drawn)
+        return extras
+
+
+def _locations(cases: list[Case]) -> list[Any] | None:
+    return None if cases[0].locations is None else [case.locations for case in cases]

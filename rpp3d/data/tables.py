@@ -1,41 +1,38 @@
 """What a step's query finds in one case, which is found once and then kept."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
+from rpp3d.data.store import Entry, Files
+from rpp3d.io.stored import Array
+from rpp3d.kernels.labels.host_search import ClassTable, Found
+from rpp3d.kernels.labels.runs import Read, firsts_of
 
-from rpp3d.data.scans import Files
-from rpp3d.data.store import Entry
-from rpp3d.geometry.parameters import Ints
-
-Search = Callable[[], Mapping[int, Any]]
 _SMALL_BYTES = 1024  # a table such as the box of the content is not worth opening again
 
 
 class CaseTable:
-    """Rows for each of some classes. With an `entry` they stay on disk, and otherwise in memory."""
+    """Rows for each of some classes. With an `entry` they stay on disk, and otherwise in memory.
 
-    def __init__(self, search: Search, entry: Entry | None, files: Files) -> None:
-        self._search, self._entry, self._files = search, entry, files
-        self._found = {} if entry else search()
-        if entry:
-            table = files.table(entry, self._packed)
-            columns = np.unique(table[:, 0], return_index=True, return_counts=True)
-            self._spans = np.stack(columns, axis=1).tolist()
-            if table.nbytes <= _SMALL_BYTES:
-                self._found, self._entry = self._by_class(table.copy()), None
+    `read` gives boxes of what was searched, which has this `shape`.
+    """
 
-    def rows(self) -> Mapping[int, Any]:
-        if not self._entry:
-            return self._found
-        return self._by_class(self._files.table(self._entry, self._packed))
+    def __init__(
+        self, search: Callable[[], Found], entry: Entry | None, files: Files, read: Read, shape: Any
+    ) -> None:
+        def packed() -> Array:
+            return search().packed()
 
-    def _by_class(self, table: Ints) -> Mapping[int, Any]:
-        return {value: table[n : n + count, 1:] for value, n, count in self._spans}
+        def mapped() -> Array:
+            assert entry
+            table: Array = files.table(entry, lambda: files.store.get(entry, packed))
+            return table
 
-    def _packed(self) -> Ints:
-        """Rows of a class and one of its voxels or boxes, in the order of the classes."""
-        found = self._search()
-        rows = [np.insert(found[value], 0, value, axis=1) for value in sorted(found)]
-        return np.concatenate(rows or [np.zeros((0, 4), np.int64)])
+        table = mapped() if entry else packed()
+        self._table: Callable[[], Array] = mapped
+        if not entry or table.nbytes <= _SMALL_BYTES:
+            self._table = (table.copy() if entry else table).view
+        self._firsts, self._label = firsts_of(table[:, 0]), (read, shape)
+
+    def rows(self) -> ClassTable:
+        return ClassTable(self._table(), self._firsts, *self._label)

@@ -1,6 +1,7 @@
 """Threads that never keep an interrupted program alive, as a ThreadPoolExecutor's would."""
 
 import atexit
+import os
 import queue
 import threading
 import time
@@ -49,6 +50,7 @@ class Workers:
 
 
 _LIVE: weakref.WeakSet[Workers] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_LIVE.clear)  # a child has none of their threads
 
 
 @atexit.register

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rpp3d.io.space import plain_axes
-from rpp3d.io.stored import Array, Index, Stored, check_holds
+from rpp3d.io.stored import Access, Array, Index, Stored, check_holds
 from rpp3d.optional import need
 
 NAME, SUFFIXES, READ_ONLY = ".b2nd", (), (".b2nd",)
@@ -35,7 +35,8 @@ def describe(path: Path) -> Stored:
     array = _open(path)
     shape, dtype = tuple(array.shape), np.dtype(array.dtype)
     check_holds(array.size * dtype.itemsize, array.schunk.nbytes)
-    return Stored(shape, plain_axes(shape), dtype, None, functools.partial(_fetch, path), True)
+    fetch, chunks = functools.partial(_fetch, path), tuple(array.chunks)
+    return Stored(shape, plain_axes(shape), dtype, None, fetch, Access.CHUNKS, chunks=chunks)
 
 
 def _fetch(path: Path, index: Index) -> Array:

@@ -1,4 +1,4 @@
-"""Picks a format by a path's suffix, and words its errors."""
+"""Finds the format of what a path names, and words its errors."""
 
 import contextlib
 import os
@@ -9,12 +9,28 @@ from types import ModuleType
 
 from rpp3d.atomic import replacing
 from rpp3d.errors import ArgumentError, ArgumentTypeError, Error
-from rpp3d.io import b2nd, mrc, nifti, npy, nrrd, tiff, zarr
+from rpp3d.io import (
+    analyze,
+    b2nd,
+    dicom,
+    hdf5,
+    metaimage,
+    mgh,
+    mrc,
+    nifti,
+    npy,
+    nrrd,
+    slices,
+    tiff,
+    zarr,
+)
+from rpp3d.io.stored import Stored
 
 PathLike = str | os.PathLike[str]
 
 # Each has a NAME and `describe(path) -> Stored`, and `write(path, data, affine)` for its SUFFIXES.
-_MODULES = (nifti, nrrd, tiff, mrc, npy, zarr, b2nd)
+_MODULES = (nifti, nrrd, tiff, mrc, npy, zarr, b2nd, metaimage, analyze, mgh, hdf5, dicom)
+_WITH_MEMBERS, _WITH_LEVELS = (hdf5, tiff, dicom), (zarr, tiff)  # which `describe` then takes
 _WRITABLE = [suffix for module in _MODULES for suffix in module.SUFFIXES]
 _FORMATS = {
     suffix: module
@@ -58,8 +74,47 @@ def format_of(path: Path, *, to_write: bool = False) -> ModuleType:
     return _FORMATS[suffix]
 
 
+def describe(path: Path, level: int) -> tuple[Path, Stored]:
+    """The file or folder that a path names or leads into, and what is stored there."""
+    holder = next(own for own in (path, *path.parents) if own.exists())
+    member = "" if holder == path else path.relative_to(holder).as_posix()
+    if not (holder.is_file() or holder.is_dir()):
+        raise ValueError("it is not a regular file")
+    if member and holder.is_dir() and not re.fullmatch(r"[0-9]+(\.[0-9]+)+", member):  # a UID
+        raise ValueError("no such file")
+    module = _format_of_folder(holder) if holder.is_dir() else _format_of_file(holder)
+    if member and module not in _WITH_MEMBERS:
+        raise ValueError("no such file")
+    if level and module not in _WITH_LEVELS:
+        raise ValueError(f"level is {level}, and {module.NAME} has no pyramid of levels")
+    options = {name: value for name, value in (("member", member), ("level", level)) if value}
+    stored: Stored = module.describe(holder, **options)
+    return holder, stored._replace(variant=stored.variant + repr(options) * bool(options))
+
+
+def _format_of_file(path: Path) -> ModuleType:
+    if is_supported(path):
+        return format_of(path)
+    if dicom.is_dicom(path):
+        return dicom
+    raise ValueError(f"it is no DICOM file, so it must end in one of {', '.join(_FORMATS)}")
+
+
+def _format_of_folder(path: Path) -> ModuleType:
+    if zarr.is_zarr(path) or path.name.lower().endswith(zarr.SUFFIXES):
+        return zarr
+    if dicom.holds_dicom(path):
+        return dicom
+    if slices.slices_in(path):
+        return slices
+    raise ValueError(
+        "it is a folder, but no Zarr, and neither DICOM files nor slices in TIFF, PNG, JPEG or BMP "
+        "lie directly in it"
+    )
+
+
 @contextlib.contextmanager
-def naming(verb: str, path: Path) -> Iterator[None]:
+def naming(verb: str, path: Path | str) -> Iterator[None]:
     """The libraries raise errors of many kinds on a damaged file, and seldom name it."""
     try:
         yield

@@ -33,4 +33,4 @@ def _grid(x: PathLike | Volume | Source, name: str) -> tuple[str, tuple[int, ...
     if isinstance(x, Volume):
         return f"the Volume {name}", tuple(x.data.shape[1:]), x.affine
     source = x if isinstance(x, Source) else open_source(x)
-    return str(source.path), source.shape[1:], source.affine if source.has_affine else None
+    return source.name, source.shape[1:], source.affine if source.has_affine else None

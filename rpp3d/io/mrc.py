@@ -13,6 +13,7 @@ from rpp3d.optional import need
 NAME, SUFFIXES, READ_ONLY = "MRC", (".mrc", ".mrcs", ".map", ".rec"), (".mrc.gz", ".map.gz")
 
 _ANGSTROM = millimetres("angstrom")
+_IMOD_STAMP, _IMOD_STAMP_AT = int.from_bytes(b"IMOD", "little"), 152
 _DTYPES = ("int16", "uint16", "int8", "float32", "float16")
 
 
@@ -34,8 +35,21 @@ def describe(path: Path) -> Stored:
     shape, dtype = utils.data_shape_from_header(header), utils.data_dtype_from_header(header)
     if header.nsymbt < 0:
         raise ValueError(f"its extended header has {header.nsymbt} bytes")
+    is_unsigned = header.mode == 0 and not _has_signed_bytes(header, start)
+    dtype = np.dtype(np.uint8) if is_unsigned else dtype
     block = Block(path, len(start) + int(header.nsymbt), shape, dtype, 0 if is_gzip(path) else None)
-    return block.stored("CDHW"[-len(shape) :], _affine(header))
+    stored = block.stored("CDHW"[-len(shape) :], _affine(header))
+    return stored._replace(variant="unsigned" * bool(is_unsigned))
+
+
+def _has_signed_bytes(header: Any, start: bytes) -> bool:
+    """MRC2014 made bytes signed. Most programs had written them unsigned, and ITK still does."""
+    imod_stamp, imod_flags = np.frombuffer(start, header.dtype["mode"], 2, _IMOD_STAMP_AT)
+    if imod_stamp == _IMOD_STAMP:
+        return bool(imod_flags & 1)
+    if header.dmin <= header.dmax and (header.dmin < 0) != (header.dmax > 127):
+        return bool(header.dmin < 0)
+    return int(header.nversion) // 10 == 2014
 
 
 def _affine(header: Any) -> Array | None:

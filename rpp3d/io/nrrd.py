@@ -2,6 +2,7 @@
 
 import bz2
 import functools
+import gzip
 import io
 import math
 import re
@@ -10,8 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from rpp3d.io.space import millimetres
-from rpp3d.io.stored import Array, Block, Index, Stored, check_holds, widened
+from rpp3d.io.space import KJI, LPS, millimetres
+from rpp3d.io.stored import (
+    DEFLATE_RATIO,
+    Access,
+    Array,
+    Block,
+    Index,
+    Stored,
+    check_holds,
+    data_file,
+    widened,
+)
 from rpp3d.optional import need
 
 NAME, SUFFIXES, READ_ONLY = "NRRD", (".nrrd",), (".nhdr",)
@@ -25,7 +36,8 @@ _DTYPES = (
 )
 _EMPTY_LINE = re.compile(rb"\n\r?\n")
 _TEXT = ("ascii", "text", "txt")
-_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+_STREAMS: dict[str, Any] = {"gzip": gzip.open, "gz": gzip.open, "bzip2": bz2.open, "bz2": bz2.open}
+_MOST_SKIPPED = 1 << 30
 
 
 def describe(path: Path) -> Stored:
@@ -41,12 +53,7 @@ def describe(path: Path) -> Stored:
 
     offset = start.tell()
     if "datafile" in header:
-        name = Path(header["datafile"])
-        if name.is_absolute() or ".." in name.parts:
-            raise ValueError(f"its data file {name} is not within the header's folder")
-        path, offset = path.parent / name, 0
-        if not path.is_file():  # a pipe or a device would never end
-            raise ValueError(f"its data file {name} is missing, or is not a regular file")
+        path, offset = data_file(path, header["datafile"]), 0
     if lines := header.get("lineskip", 0):
         with path.open("rb") as file:
             file.seek(offset)
@@ -59,16 +66,16 @@ def describe(path: Path) -> Stored:
     if encoding == "raw":  # a skip of -1 says that the voxels end the file
         at = offset + skip if skip >= 0 else max(offset, path.stat().st_size - block.end + skip)
         return block._replace(offset=at).stored(axes, affine)
-    if skip < 0:
-        raise ValueError(f"a byte skip of {skip} needs the encoding raw, not {encoding}")
-    if encoding in ("gzip", "gz"):
-        return block._replace(gzip_at=offset).stored(axes, affine)
+    if encoding not in (*_STREAMS, *_TEXT):
+        raise ValueError(f"its encoding is {encoding}; expected raw, gzip, bzip2 or ascii")
+    if skip < -1 or (skip < 0 and encoding in _TEXT):
+        raise ValueError(f"a byte skip of {skip} does not go with the encoding {encoding}")
     if encoding in _TEXT:
         check_holds(math.prod(shape), path.stat().st_size)
-    elif encoding not in ("bzip2", "bz2"):
-        raise ValueError(f"its encoding is {encoding}; expected raw, gzip, bzip2 or ascii")
+    elif encoding.startswith("gz"):
+        check_holds(block.end, path.stat().st_size * DEFLATE_RATIO)
     fetch = functools.partial(_decode, block, offset, encoding)
-    return Stored(shape, axes, dtype, affine, fetch, False)
+    return Stored(shape, axes, dtype, affine, fetch, Access.WHOLE, files=(path,))
 
 
 def _start(path: Path) -> io.BytesIO:
@@ -97,8 +104,14 @@ def _dtype(nrrd: Any, header: dict[str, Any]) -> np.dtype[Any]:
 def _decode(block: Block, start: int, encoding: str, index: Index) -> Array:
     with block.path.open("rb") as file:
         file.seek(start)
-        if encoding.startswith("bz"):
-            return block.decoded(bz2.BZ2File(file))[index]
+        if encoding in _STREAMS:
+            stream = _STREAMS[encoding](file)
+            if block.offset < 0:  # the voxels end the stream, which is first decoded for its length
+                size = block.end - block.offset
+                block = block._replace(offset=max(stream.seek(size + _MOST_SKIPPED + 1) - size, 0))
+                file.seek(start)
+                stream = _STREAMS[encoding](file)
+            return block.decoded(stream)[index]
         values = np.fromstring(file.read()[block.offset :], block.dtype.name, sep=" ")
     check_holds(block.end - block.offset, values.nbytes)
     return values.reshape(block.shape)[index]
@@ -106,14 +119,18 @@ def _decode(block: Block, start: int, encoding: str, index: Index) -> Array:
 
 def _geometry(header: dict[str, Any]) -> tuple[str, Array | None]:
     """The header lists axes fastest first. The first three that lie in space are W, H and D."""
+    if "centers" in header:  # an older name, whose list pynrrd leaves as one text
+        header = {"centerings": header["centers"].split(), **header}
     rank, rows = len(header["sizes"]), header.get("spacedirections")
+    kinds = [kind.lower() for kind in header.get("kinds", ["domain"] * rank)]
     if rows is not None:
         spatial = [k for k in range(rank) if rows[k] is not None and not np.isnan(rows[k]).all()]
     else:
-        kinds = header.get("kinds", ["domain"] * rank)
-        spatial = [k for k in range(rank) if kinds[k].lower() in ("domain", "space", "none", "???")]
+        spatial = [k for k in range(rank) if kinds[k] in ("domain", "space", "none", "???")]
     spatial = spatial[:3]
-    axes = "".join("WHD"[spatial.index(k)] if k in spatial else "C" for k in reversed(range(rank)))
+    letters = {k: "T" for k, kind in enumerate(kinds) if kind == "time"}
+    letters |= dict(zip(spatial, "WHD", strict=False))
+    axes = "".join(letters.get(k, "C") for k in reversed(range(rank)))
 
     affine = np.eye(4)
     if rows is not None:
@@ -129,18 +146,34 @@ def _geometry(header: dict[str, Any]) -> tuple[str, Array | None]:
         if space.startswith(("left-anterior", "las")):
             affine[0] *= -1
         elif not space.startswith(("right-anterior", "ras")):  # ITK takes all others for LPS
-            affine = _LPS @ affine
-    elif "spacings" in header:
+            affine = LPS @ affine
+    elif "spacings" in header or "axismins" in header:
         for column, k in enumerate(spatial):
-            unit = millimetres(header.get("units", [""] * rank)[k])
-            affine[column, column] = np.nan_to_num(header["spacings"][k], nan=1) * unit
+            affine[column, [column, 3]] = _along_axis(header, k)
+        affine = LPS @ affine
     else:
         return axes, None
-    return axes, affine[:, [2, 1, 0, 3]]
+    return axes, affine[:, KJI]
+
+
+def _along_axis(header: dict[str, Any], axis: int) -> tuple[float, float]:
+    """The step and the first voxel's centre, from the fields that a header has for each axis."""
+
+    def field(name: str, default: Any = np.nan) -> Any:
+        return header[name][axis] if name in header else default
+
+    is_cell = field("centerings", "cell").lower() != "node"
+    step, low = field("spacings"), field("axismins")
+    if np.isnan(step):
+        step = (field("axismaxs") - low) / max(header["sizes"][axis] - (not is_cell), 1)
+    step = np.nan_to_num(step) or 1
+    first = np.nan_to_num(low + is_cell * step / 2)
+    unit = millimetres(field("units", ""))
+    return step * unit, first * unit
 
 
 def write(path: Path, data: Array, affine: Array) -> None:
-    matrix, channels = (_LPS @ affine)[:3].T, int(len(data) > 1)
+    matrix, channels = (LPS @ affine)[:3].T, int(len(data) > 1)
     header = {
         "space": "left-posterior-superior",
         "space directions": np.vstack([matrix[2::-1], np.full((channels, 3), np.nan)]),

@@ -1,5 +1,6 @@
 """What a format says of a file, and the ways to its voxels that formats share."""
 
+import enum
 import gzip
 import math
 import mmap
@@ -11,6 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rpp3d.geometry.parameters import Ints
+from rpp3d.io.changes import PieceFiles
 from rpp3d.memory import check_memory
 
 Array = NDArray[Any]
@@ -19,20 +22,35 @@ Index = tuple[slice, ...]
 DEFLATE_RATIO = 1032  # no deflated stream holds more bytes for each of its own
 _MAX_OFFSET = 1 << 30  # in a compressed stream, which must be decoded up to there
 _PIECE = 1 << 22
+_MOST_LISTED = 20
+
+
+class Access(enum.Enum):
+    """What has to be decoded for a box."""
+
+    MAPPED = enum.auto()  # nothing: `fetch` gives a view of the file
+    CHUNKS = enum.auto()
+    PLANES = enum.auto()  # slices or strips, over their whole width
+    WHOLE = enum.auto()
 
 
 class Stored(NamedTuple):
     """An array as its file holds it. Formats raise built-in errors, which a Source words."""
 
     shape: tuple[int, ...]
-    axes: str  # D, H or W for the spatial axes that there are, and C for each other one
+    axes: str  # D, H, W and T (time) for those that there are, and C for each other axis
     dtype: np.dtype[Any]
     affine: Array | None  # None if the file says nothing of space
     fetch: Callable[[Index], Array]
-    is_seekable: bool
+    access: Access
     slope: float = 1.0
     intercept: float = 0.0
-    is_mapped: bool = False  # whether `fetch` gives a view of the file
+    chunks: tuple[int, ...] | None = None  # the shape of what is decoded as one
+    # Gives (K, 2, axes) starts and ends, outside of which all values are alike, or else None.
+    written: Callable[[], Ints | None] | None = None
+    files: tuple[Path, ...] = ()  # that it needs, beside the one that was named
+    pieces: PieceFiles | None = None
+    variant: str = ""  # tells it from what else has been read of the same files
 
 
 def check_holds(promised: int, held: int) -> None:
@@ -41,6 +59,31 @@ def check_holds(promised: int, held: int) -> None:
             f"it is truncated or damaged: its header promises {promised} bytes, "
             f"and it holds at most {held}"
         )
+
+
+def data_file(header: Path, name: str) -> Path:
+    """The file of voxels that a detached header names."""
+    if Path(name).is_absolute() or ".." in Path(name).parts:
+        raise ValueError(f"its data file {name} is not within the header's folder")
+    if not (path := header.parent / name).is_file():  # a pipe or a device would never end
+        raise ValueError(f"its data file {name} is missing, or is not a regular file")
+    return path
+
+
+def only_volume(names: Sequence[str], path: Path, kind: str = "volumes") -> str:
+    """The name of the one volume in a container. Of several, the user has to name one."""
+    if len(names) == 1:
+        return names[0]
+    if not names:
+        raise ValueError("it holds no volume")
+    listed = ", ".join(names[:_MOST_LISTED]) + ", ..." * (len(names) > _MOST_LISTED)
+    raise ValueError(f"it holds {len(names)} {kind}: {listed}; name one, as in {path / names[0]}")
+
+
+def pyramid_level(levels: Sequence[Any], level: int) -> Any:
+    if level >= len(levels):
+        raise ValueError(f"level is {level}; expected 0 to {len(levels) - 1}, which are all it has")
+    return levels[level]
 
 
 def is_gzip(path: Path) -> bool:
@@ -75,9 +118,9 @@ class Block(NamedTuple):
     ) -> Stored:
         is_raw = self.gzip_at is None
         check_holds(self.end, self.path.stat().st_size * (1 if is_raw else DEFLATE_RATIO))
-        return Stored(
-            self.shape, axes, self.dtype, affine, self.fetch, is_raw, slope, intercept, is_raw
-        )
+        access = Access.MAPPED if is_raw else Access.WHOLE
+        stored = Stored(self.shape, axes, self.dtype, affine, self.fetch, access, slope, intercept)
+        return stored._replace(files=(self.path,))
 
     def fetch(self, index: Index) -> Array:
         """A view, whose mapping and file descriptor last only as long as it does."""
@@ -101,7 +144,7 @@ class Block(NamedTuple):
         while len(held) < size and (piece := stream.read(min(_PIECE, size - len(held)))):
             held += piece
         check_holds(self.end, stream.tell())
-        stream.read(1)  # at its end, a compressed stream tests its checksum
+        stream.read(_PIECE)  # at its end, a compressed stream tests its checksum
         return np.ndarray(self.shape, self.dtype, held)
 
 

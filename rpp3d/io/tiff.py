@@ -1,6 +1,5 @@
-"""TIFF stacks, through tifffile: plain, ImageJ and OME. The first series is the volume."""
+"""TIFF stacks, through tifffile: plain, ImageJ and OME."""
 
-import functools
 import math
 import struct
 from pathlib import Path
@@ -9,11 +8,22 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from rpp3d.errors import warn
 from rpp3d.io.space import millimetres, named_axes, plain_axes, upright
-from rpp3d.io.stored import DEFLATE_RATIO, Array, Block, Index, Stored, check_holds, widened
+from rpp3d.io.stored import (
+    DEFLATE_RATIO,
+    Array,
+    Block,
+    Stored,
+    check_holds,
+    pyramid_level,
+    widened,
+)
+from rpp3d.io.tiff_pages import describe_pages, open_tiff
 from rpp3d.optional import need
 
 NAME, SUFFIXES = "TIFF", (".tif", ".tiff", ".ome.tif", ".ome.tiff")
+READ_ONLY = tuple(ome + suffix for suffix in (".btf", ".tf8", ".tf2") for ome in ("", ".ome"))
 
 _IMAGEJ = ("uint8", "uint16", "int16", "float32")
 _OME = ("uint8", "int16", "int32", "uint16", "uint32", "int8", "float32", "float64")
@@ -22,42 +32,72 @@ _MAX_PLANES = 1 << 22  # or one for each byte of the file
 _RATIOS = {1: 1, 5: 4096, 8: DEFLATE_RATIO, 32946: DEFLATE_RATIO, 32773: 64}
 
 
-def _open(path: Path, flags: dict[str, bool]) -> Any:
-    return need("tifffile").TiffFile(path, _multifile=False, **flags)
-
-
-def describe(path: Path) -> Stored:
-    with _open(path, {}) as file:
+def describe(path: Path, member: str = "", level: int = 0) -> Stored:
+    """`member` is the number of a series. Without it, the first is read, with any that go on."""
+    with open_tiff(path) as file:
         _check_chain(file)
         _check_description(file)
         if file.is_ome:
             _check_planes(file)
-        # A stack that was written plane by plane has a series for each.
-        is_split = file.is_shaped and len(file.series) > 1 and file.series[0].ndim == 2
-        if not is_split:
-            return _describe(path, file, {})
-    with _open(path, flags := {"is_shaped": False}) as file:
-        return _describe(path, file, flags)
+        if (member or "0") not in map(str, range(len(file.series))):
+            raise ValueError(f"it has no series {member}; expected 0 to {len(file.series) - 1}")
+        finest = file.series[number := int(member or 0)]
+        _check_series(file, finest, number)
+        series, parts = pyramid_level(finest.levels, level), [] if member else _parts(file)
+        shape, axes, affine = tuple(series.shape), _axes(file, series), _affine(file, number)
+        if level and affine is not None:
+            affine = affine @ _coarser(finest, series)
+        if len(parts) > 1:
+            stored = _stacked(path, file, [pyramid_level(own.levels, level) for own in parts])
+        elif series.dataoffset is not None:
+            dtype = series.dtype.newbyteorder(file.byteorder)
+            stored = Block(path, series.dataoffset, shape, dtype).stored(axes, affine)
+        else:
+            stored = describe_pages(path, file, list(series), shape, axes)
+        return _calibrated(file, stored._replace(affine=affine))
 
 
-def _describe(path: Path, file: Any, flags: dict[str, bool]) -> Stored:
-    series = file.series[0]
-    _check_series(file, series)
-    shape, axes, affine = tuple(series.shape), _axes(file, series), _affine(file)
-    if series.dataoffset is not None:
-        dtype = series.dtype.newbyteorder(file.byteorder)
-        return Block(path, series.dataoffset, shape, dtype).stored(axes, affine)
-    for page in series:
-        if page is None or len(page.dataoffsets) < math.prod(series.keyframe.chunked):
-            raise ValueError("it is truncated or damaged, or part of the stack is in another file")
-        ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
-        check_holds(max(ends), file.filehandle.size)
-    return Stored(shape, axes, series.dtype, affine, functools.partial(_decode, path, flags), False)
+def _parts(file: Any) -> list[Any]:
+    """The series of a stack that was written a plane or a few at a time, which has one for each."""
+    first = file.series[0]
+    longer = [axis for axis, n in zip(first.axes, first.shape, strict=True) if n > 1]
+    if {"Z", "T"} & set(longer) or len(longer) > first.keyframe.ndim + 1:
+        return [first]
+    form = first.keyframe.shaped, first.dtype
+    return [own for own in file.series if (own.keyframe.shaped, own.dtype) == form]
 
 
-def _decode(path: Path, flags: dict[str, bool], index: Index) -> Array:
-    with _open(path, flags) as file:
-        return np.asarray(file.series[0].asarray())[index]
+def _stacked(path: Path, file: Any, parts: list[Any]) -> Stored:
+    first, pages = parts[0], [page for own in parts for page in own]
+    if None in pages:
+        raise ValueError("it is truncated or damaged, or part of the stack is in another file")
+    pages.sort(key=lambda page: page.treeindex)
+    shape, axes = first.keyframe.shape, named_axes(first.keyframe.axes).replace("D", "C")
+    if "C" in first.axes and all(own.shape == first.shape for own in parts):
+        shape, axes = (len(first), *shape), "C" + axes
+    depth = len(pages) * first.keyframe.size // math.prod(shape)
+    stored = describe_pages(path, file, pages, (depth, *shape), "D" + axes)
+    return stored._replace(variant="stacked")
+
+
+def _coarser(finest: Any, level: Any) -> Array:
+    """From a level's indices to those of the finest, whose outer faces it shares."""
+    fine, coarse = (dict(zip(own.axes, own.shape, strict=True)) for own in (finest, level))
+    scale = np.array([fine.get(axis, 1) / coarse.get(axis, 1) for axis in "ZYX"])
+    matrix = np.diag([*scale, 1.0])
+    matrix[:3, 3] = (scale - 1) / 2
+    return matrix
+
+
+def _calibrated(file: Any, stored: Stored) -> Stored:
+    """ImageJ stores signed values unsigned, with a line that gives them back."""
+    said = file.imagej_metadata or {}
+    if said.get("cf") == 0 and stored.dtype.kind != "f":
+        slope, intercept = float(said.get("c1", 1)), float(said.get("c0", 0))
+        return stored._replace(slope=slope, intercept=intercept, variant="calibrated")
+    if said.get("cf"):
+        warn(f"{file.filename} has a calibration that is not linear; its stored values are read")
+    return stored
 
 
 def _check_chain(file: Any) -> None:
@@ -94,11 +134,11 @@ def _ome_pixels(file: Any) -> list[ElementTree.Element]:
     return ElementTree.fromstring(file.ome_metadata).findall(".//{*}Pixels")
 
 
-def _check_series(file: Any, series: Any) -> None:
+def _check_series(file: Any, series: Any, number: int) -> None:
     """tifffile falls back on the pages that it finds if they do not match the description."""
     page, promised = series.keyframe, series.size
     if file.is_shaped and file.shaped_metadata:
-        promised = math.prod(file.shaped_metadata[0]["shape"])
+        promised = math.prod(file.shaped_metadata[number]["shape"])
     elif file.is_imagej:
         said = file.imagej_metadata
         planes = math.prod(said.get(name, 1) for name in ("slices", "frames"))
@@ -121,10 +161,10 @@ def _axes(file: Any, series: Any) -> str:
     return named_axes(names)
 
 
-def _affine(file: Any) -> Array | None:
+def _affine(file: Any, series: int) -> Array | None:
     """The resolution tags of a plain TIFF are for printing, and are ignored."""
     if file.is_ome:
-        pixels = _ome_pixels(file)[0].attrib
+        pixels = _ome_pixels(file)[series].attrib
         sizes = [
             float(pixels.get(f"PhysicalSize{axis}", 0))
             * millimetres(pixels.get(f"PhysicalSize{axis}Unit", "um"))

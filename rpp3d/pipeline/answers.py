@@ -71,13 +71,15 @@ def from_tables(
     return source
 
 
+def takes_locations(query: Query, rows: Set[str]) -> bool:
+    """Whether the user's locations answer a query. `rows` are the keys of points and boxes."""
+    return rows.isdisjoint(query.keys) and query.from_locations({}) is not None
+
+
 def from_locations(
     locations: Any, count: int, rows: Set[str], otherwise: AnswerSource
 ) -> AnswerSource:
-    """The user's locations, which lie on the input's grid, for the queries that they can answer.
-
-    Those are not the ones about `rows`, the keys of points and boxes.
-    """
+    """The user's locations, which lie on the input's grid, for the queries that take them."""
     if isinstance(locations, Mapping) and count == 1:
         locations = [locations]
     if not isinstance(locations, list | tuple) or len(locations) != count:
@@ -87,16 +89,14 @@ def from_locations(
         )
 
     def source(drawn: DrawnBatch, query: Query, samples: list[int], numbers: Floats) -> Any:
-        if not rows.isdisjoint(query.keys):
+        if not takes_locations(query, rows):
             return otherwise(drawn, query, samples, numbers)
         found = []
         for sample, own in zip(samples, numbers.tolist(), strict=True):
             given = locations[sample]
             with within(f"locations[{sample}]"):
                 table = query.from_locations(given if isinstance(given, Mapping) else {1: given})
-                found.append(None if table is None else query.pick(table, own))
-            if table is None:
-                return otherwise(drawn, query, samples, numbers)
+                found.append(query.pick(table or {}, own))
         return found, 0
 
     return source

@@ -31,6 +31,10 @@ class Draw:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Draw) and self._plain() == other._plain()
 
+    def to(self, *where: Any, **how: Any) -> Self:
+        """Gives the draw itself, which stays on the host when a trainer moves its batch."""
+        return self
+
     def to_json(self) -> str:
         try:
             return json.dumps(self._plain(), allow_nan=False)

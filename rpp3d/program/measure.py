@@ -1,12 +1,14 @@
 """Gives a step that must measure the data that data as the step finds it."""
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rpp3d.arrays.batch import Batch, as_batch
 from rpp3d.errors import ArgumentError
+from rpp3d.geometry.blocks import Blocks, Box
 from rpp3d.geometry.parameters import Floats
+from rpp3d.kernels.labels.host_search import Found
 from rpp3d.program.drawn import DrawnBatch
 from rpp3d.program.ops import Op, ResampleOp, StageOp, Value, follow, keys_with, roles_of
 from rpp3d.program.options import ProgramOptions
@@ -38,6 +40,15 @@ class Seen(NamedTuple):
         return self.batches[key]
 
 
+class Survey(NamedTuple):
+    """One sample as a step finds it, to be looked at a block at a time."""
+
+    blocks: Blocks
+    seen: Callable[[Box], Seen]
+    can_revisit: bool  # whether a small box can be read again later, at a small cost
+    row_keys: Collection[str]  # of points and boxes
+
+
 class Query(abc.ABC):
     """What a step asks of the data. An answer is a voxel (3,), a box (6,) or None.
 
@@ -62,8 +73,12 @@ class Query(abc.ABC):
     def find(self, seen: Seen, samples: list[int], numbers: Floats) -> list[Any]: ...
 
     @abc.abstractmethod
-    def table(self, seen: Seen) -> Mapping[int, Any]:
-        """All answers for the one sample that is seen, as rows for each of some numbers."""
+    def table(self, survey: Survey) -> Found:
+        """All answers for one sample, as rows for each of some classes."""
+
+    def voxels(self, seen: Seen) -> Any:
+        """The (C, d, h, w) values on the host that its table is made from, if it is of classes."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def pick(self, table: Mapping[Any, Any], numbers: Sequence[float]) -> Any: ...
@@ -112,6 +127,7 @@ class Measurement:
         self.is_late = self.since > first_random  # if so, no table of a case can answer
         self.ops = [op for op in earlier if op.index < self.since]
         self.ops += [op for op in changing if op.index >= self.since and op.is_local]
+        self.is_local = all(op.is_local for op in self.ops)  # if so, it can look at boxes
         self._needs_only_labels = not not_labels and all(
             isinstance(op, ResampleOp | StageOp) or is_look_up(op) for op in self.ops
         )

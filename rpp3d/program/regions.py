@@ -15,7 +15,7 @@ from rpp3d.program.label_ops import ScalesOp
 from rpp3d.program.maps import SpatialMap
 from rpp3d.program.ops import Op, ResampleOp, StageOp
 
-_FOLDING = ("reflect", "symmetric", "wrap")
+_MIRRORING = ("reflect", "symmetric")
 _MOST_CROPS = 8  # that may or may not pad; each doubles the fusions that are compared
 
 
@@ -57,6 +57,19 @@ def _first_map(fusion: Fusion) -> tuple[int, SpatialMap | None]:
         if not all(op.is_local for op in (item.stage_ops if isinstance(item, Group) else [item])):
             break
     return 0, None
+
+
+def hindrance(ops: Sequence[Op], shares_passes: bool) -> tuple[Op, Op] | None:
+    """The last op that makes a later crop need whole volumes, and that crop."""
+    spatial = [op for op in ops if isinstance(op, ResampleOp)]
+    if not (crop := next((op for op in spatial if op.fixes_size and not op.stretches), None)):
+        return None
+    outside = {op.index for op in spatial if op.reads_outside is True}
+    for count in range(ops.index(crop) + 1):
+        first = _first_map(fuse(ops[count:], outside, shares_passes))[1]
+        if first and crop in first.ops:
+            return (ops[count - 1], crop) if count else None
+    return crop, crop
 
 
 def whole_volume_ops(ops: Sequence[Op], shares_passes: bool, first_random: int) -> int:
@@ -115,9 +128,11 @@ def _boxes(
         low, high = low - bend, high + bend
     taps = 2 * ~exact[:, None]  # a cubic's, on either side
     low, high = np.floor(low) - taps, np.ceil(high) + taps + 1
-    if border in _FOLDING:
+    if border == "wrap":
         folds = (low < begin) | (high > end)
         low, high = np.where(folds, begin, low), np.where(folds, end, high)
+    elif border in _MIRRORING:  # what lies beyond a face is read as far within it
+        low, high = np.minimum(low, 2 * end - high - 1), np.maximum(high, 2 * begin - low + 1)
     start = low.clip(begin, np.maximum(end - 1, begin)).astype(np.int64)
     size = np.minimum(np.maximum(high, start + 1), end).astype(np.int64) - start
     moved = matrices.copy()

@@ -10,13 +10,16 @@ import numpy as np
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.spec import with_channels
 from rpp3d.errors import ArgumentError
+from rpp3d.geometry.blocks import Box, box_of
 from rpp3d.geometry.parameters import Floats, host_array
 from rpp3d.kernels.copy.download import host_sample
 from rpp3d.kernels.labels.bounds import content_boxes
 from rpp3d.kernels.labels.classes import ClassGroup, Classified, Mask, classify, within_mask
+from rpp3d.kernels.labels.host_search import ClassTable, Found, search_label, search_layers
+from rpp3d.kernels.labels.runs import Read
 from rpp3d.kernels.labels.search import pick_foreground
-from rpp3d.ops.foreground import Locations, find_foreground
-from rpp3d.program.measure import Query, Seen
+from rpp3d.ops.foreground import Locations
+from rpp3d.program.measure import Query, Seen, Survey
 from rpp3d.program.ops import ResampleOp
 from rpp3d.program.positions import rows_batch
 from rpp3d.transforms.distributions import choose
@@ -55,14 +58,20 @@ class Foreground(_OfLabel):
             return list(map(self.pick, tables, numbers.tolist()))
         return pick_foreground(self._label(seen), samples, numbers, self.components)
 
-    def table(self, seen: Seen) -> Locations:
-        if self._is_of_rows(seen):
-            return self._rows(seen, 0)
-        label = self._label(seen)
-        found: list[Locations] = find_foreground(label.value, components=self.components)
-        return found[0]
+    def table(self, survey: Survey) -> Found:
+        if self.key in survey.row_keys:
+            rows = self._rows(survey.seen(box_of(*survey.blocks.boxes[0])), 0)[_ROWS]
+            return Found(np.full(len(rows), _ROWS), rows)
+        return search_label(
+            survey.blocks, _reader(self, survey), self.components, may_hint=survey.can_revisit
+        )
+
+    def voxels(self, seen: Seen) -> Any:
+        return _on_host(self._label(seen))
 
     def pick(self, table: Locations, numbers: Sequence[float]) -> Any:
+        if isinstance(table, ClassTable):
+            return table.pick(*numbers) if table else None
         try:
             present = list(itertools.compress(table, map(len, table.values())))
             present.sort(key=_as_region if tuple in set(map(type, present)) else None)
@@ -74,7 +83,7 @@ class Foreground(_OfLabel):
         if not present:
             return None
         rows = table[key := present[int(numbers[0] * len(present))]]
-        rows = rows if self.key and key == _ROWS else _read_rows(rows, key)
+        rows = rows if self.key and key == _ROWS else read_rows(rows, key)
         return rows[int(numbers[1] * len(rows))]
 
     def from_locations(self, locations: Locations) -> Locations:
@@ -102,12 +111,21 @@ class Foreground(_OfLabel):
 _ROWS = -1  # the one class in a table of points or boxes
 
 
+def _reader(query: Query, survey: Survey) -> Read:
+    return lambda box: query.voxels(survey.seen(box))
+
+
+def _on_host(batch: Batch) -> Any:
+    """A sample that outlives its batch."""
+    return host_sample(batch, 0).copy()
+
+
 def _as_region(key: Any) -> tuple[Any, ...]:
     """A region's key is a tuple of labels, and must sort beside a single label's."""
     return key if type(key) is tuple else (key,)
 
 
-def _read_rows(given: Any, key: Any) -> Any:
+def read_rows(given: Any, key: Any) -> Any:
     rows = host_array(given, "locations")
     if rows.shape[1:] not in ((3,), (6,)) or rows.dtype.kind not in "iu":
         raise ArgumentError(
@@ -131,10 +149,11 @@ class Classes(_OfLabel):
         classes = [None if group is None else (layers[group], group + 1) for group in chosen]
         return pick_foreground(ids, samples, numbers, self.components, classes)
 
-    def table(self, seen: Seen) -> Locations:
-        ids = self._classified(seen).numbers
-        layers = (find_foreground(own, components=self.components) for own in host_sample(ids, 0))
-        return {number: rows for layer in layers for number, rows in layer.items()}
+    def table(self, survey: Survey) -> Found:
+        return search_layers(survey.blocks, _reader(self, survey), self.components)
+
+    def voxels(self, seen: Seen) -> Any:
+        return _on_host(self._classified(seen).numbers)
 
     def pick(self, table: Locations, numbers: Sequence[float]) -> Any:
         group = self._choose([n + 1 in table for n in range(len(self.groups))], numbers[0])
@@ -147,7 +166,7 @@ class Classes(_OfLabel):
                 raise ArgumentError("it has no class 0, and the crop aims at the background")
             members = [k for k in locations if type(k) is not tuple and group.holds(k)]
             keys = [group.values] if group.values in locations else sorted(members)
-            if parts := [_read_rows(locations[key], key) for key in keys if len(locations[key])]:
+            if parts := [read_rows(locations[key], key) for key in keys if len(locations[key])]:
                 table[number] = np.concatenate(parts)
         return table
 
@@ -197,9 +216,17 @@ class Content(Query):
         boxes = content_boxes(seen.volume(self.key), self.above)
         return [boxes[sample] for sample in samples]
 
-    def table(self, seen: Seen) -> Locations:
-        (box,) = content_boxes(seen.volume(self.key), self.above)
-        return {} if box is None else {1: box[None]}
+    def table(self, survey: Survey) -> Found:
+        def content(box: Box) -> Any:
+            return content_boxes(survey.seen(box).volume(self.key), self.above)[0]
+
+        blocks = survey.blocks
+        found = ((content(box_of(*box)), np.tile(box[0], 2)) for box in blocks.boxes)
+        boxes = [box + corner for box, corner in found if box is not None]
+        if (blank := blocks.blank_voxel()) and content(blank) is not None:
+            boxes.append(blocks.blank_bounds())
+        around = [[*np.min(boxes, axis=0)[:3], *np.max(boxes, axis=0)[3:]]] if boxes else []
+        return Found(np.ones(len(around), int), np.array(around, np.int64).reshape(-1, 6))
 
     def pick(self, table: Locations, numbers: Sequence[float]) -> Any:
         return table[1][0] if table else None

@@ -13,7 +13,8 @@ import rpp3d
 import rpp3d.io
 from rpp3d import Pipeline, Volume
 from rpp3d import transforms as T
-from rpp3d.data import PatchLoader, devices, feed, loader, scans
+from rpp3d.data import PatchLoader, devices, feed, order, scans
+from rpp3d.geometry import blocks
 from rpp3d.transforms import queries
 
 from support import needs, targets
@@ -119,12 +120,12 @@ def test_centre_crops_of_any_sizes_are_numpys(shapes, batch_size):
 def test_only_boxes_are_read_after_one_look_at_each_case(tmp_path, monkeypatch):
     cases, reads, searches = make_cases(SHAPES[:2]), [], []
     cases[0]["image"][1] = 0.1
-    read, search = scans.Scan.read, queries.find_foreground
-    monkeypatch.setattr(scans, "_SLAB_VOXELS", 9000)
-    monkeypatch.setattr(scans.Scan, "read", lambda *a: reads.append(a[2].shape[1:]) or read(*a))
+    read, search = scans.SourceScan.read, queries.search_label
+    monkeypatch.setattr(blocks, "BLOCK_VOXELS", 9000)
     monkeypatch.setattr(
-        queries, "find_foreground", lambda *a, **k: searches.append(1) or search(*a)
+        scans.SourceScan, "read", lambda *a: reads.append(a[2].shape[1:]) or read(*a)
     )
+    monkeypatch.setattr(queries, "search_label", lambda *a, **k: searches.append(1) or search(*a))
     pipe = Pipeline([T.Normalize(), T.RandomCrop(SIZE, foreground=1)], seed=0)
     patches = PatchLoader(write_cases(tmp_path, cases, ".npy"), pipe, 2, device="cpu")
     list(patches), reads.clear()
@@ -172,7 +173,7 @@ def test_gpu_kernels_on_boxes_of_resident_and_other_cases(monkeypatch, turns):
         def copy(self, source, target):
             target.host[...] = source
 
-    monkeypatch.setattr(loader, "open_device", lambda _: StandIn())
+    monkeypatch.setattr(feed, "open_device", lambda *_: StandIn())
     cases = make_cases()
     pipe = Pipeline([T.RandomCrop(SIZE), *turns, T.RandomFlip()], seed=1)
     patches = PatchLoader(cases, pipe, 2, gpu_bytes=600_000)
@@ -278,7 +279,7 @@ def test_version_1_of_the_state_is_read():
 def test_ranks_share_out_the_patches_evenly(seed, monkeypatch):
     shards = []
     for rank in range(3):
-        monkeypatch.setattr(loader, "_shard", lambda rank=rank: (rank, 3))
+        monkeypatch.setattr(order, "shard", lambda rank=rank: (rank, 3))
         shards.append(list(samples(patches := make(seed))))
         assert len(patches) == 2 and len(shards[-1]) == 4
     together = [shard[k] for k in range(4) for shard in shards]
@@ -331,7 +332,7 @@ def test_an_interrupt_ends_a_program_whose_reader_is_stuck():
 import os, signal, time, numpy as np, rpp3d.data
 signal.signal(signal.SIGINT, signal.default_int_handler)
 rpp3d.data.workers._EXIT_SECONDS = 0.1
-rpp3d.data.scans.Scan.read = lambda *_: (os.kill(os.getpid(), signal.SIGINT), time.sleep(1e4))
+rpp3d.data.scans.ArrayScan.read = lambda *_: (os.kill(os.getpid(), signal.SIGINT), time.sleep(1e4))
 list(rpp3d.data.PatchLoader([{"image": np.zeros((3, 3, 3))}], rpp3d.Pipeline([]), 1))
 """
     assert "KeyboardInterrupt" in needs.python("-c", program, ok=False).stderr

@@ -6,7 +6,7 @@ import pytest
 import rpp3d
 from rpp3d import Pipeline, Volume, io
 from rpp3d import transforms as T
-from rpp3d.data import PatchLoader, scans
+from rpp3d.data import PatchLoader, feed, scans
 
 from support import needs
 
@@ -107,13 +107,13 @@ def test_channels_last_and_cases_in_memory(cases):
 def test_later_epochs_read_only_boxes_and_measure_nothing(cases, name, launches, monkeypatch):
     patches = loader(cases, Pipeline(RECIPES[name], seed=1, roles=ROLES), device="cpu")
     list(patches), launches.clear()
-    shares, real = [], scans.Scan.read
+    shares, real = [], feed.Feed._read
 
-    def spy(scan, box, out):
-        shares.append(out.size / np.prod(scan.shape))
-        real(scan, box, out)
+    def spy(own, case, start, size):
+        shares.append(np.prod(size) / np.prod(case.stored_shape))
+        return real(own, case, start, size)
 
-    monkeypatch.setattr(scans.Scan, "read", spy)
+    monkeypatch.setattr(feed.Feed, "_read", spy)
     list(patches)
     assert np.mean(shares) < 0.5
     measuring = {"statistics", "percentile", "bounds", "classes", "foreground", "antialias", "blur"}
