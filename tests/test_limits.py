@@ -13,7 +13,6 @@ from rpp3d import ROI, Descriptor, Draw, Pipeline, Window, io
 from rpp3d import transforms as T
 from rpp3d.cli.main import main
 from rpp3d.data import PatchLoader
-from rpp3d.io.source import open_source
 
 from support import needs
 
@@ -170,6 +169,32 @@ def test_voxels_may_begin_within_a_stream(tmp_path, encoding, module):
             io.read(nrrd(path, body, encoding=encoding, byteskip=skip))
 
 
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ("Comment = " + "x" * 2**20 + "\nElementDataFile = LOCAL", str(2**20)),
+        ("ElementDataFile = ../x.raw", "not within"),
+        ("ElementDataFile = LOCAL", "promises"),
+        ("CompressedData = True\nElementDataFile = LOCAL", "promises"),
+    ],
+    ids=["length", "folder", "raw", "compressed"],
+)
+def test_a_metaimage_header(tmp_path, fields, words):
+    needs.module("SimpleITK")
+    path = tmp_path / "x.mha"
+    path.write_text(f"NDims = 3\nDimSize = 9999 9999 9999\nElementType = MET_UCHAR\n{fields}\n")
+    with refused(f"x.mha.*{words}"):
+        io.read(path)
+
+
+def test_a_dataset_larger_than_memory_still_gives_boxes(tmp_path):
+    with needs.module("h5py").File(path := tmp_path / "x.h5", "w") as file:
+        file.create_dataset("raw", (10**5,) * 3, "u1", chunks=(8,) * 3)[5, 5, 5] = 7
+    with refused(MEMORY):
+        io.read(path)
+    assert io.read(path, start=4, size=2).data.ravel().tolist() == [0] * 7 + [7]
+
+
 @pytest.mark.parametrize(("depth", "count"), [(10**9, 6), (6, 10**9)])
 def test_ome_planes(tmp_path, depth, count):
     text = (
@@ -189,7 +214,7 @@ def test_a_zarr_too_large_to_read_whole_still_gives_boxes(tmp_path, side, words)
     ] = 7
     with refused(words):
         io.read(path)
-    assert open_source(path).read_box((slice(4, 6),) * 3).ravel().tolist() == [0] * 7 + [7]
+    assert io.read(path, start=4, size=2).data.ravel().tolist() == [0] * 7 + [7]
 
 
 @pytest.mark.parametrize(

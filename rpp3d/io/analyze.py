@@ -31,16 +31,14 @@ def describe(path: Path) -> Stored:
 
 
 def _sibling(path: Path, suffix: str) -> Path:
+    """The file of the same name with this suffix, whether or not it is compressed."""
     plain = path.with_suffix("") if path.suffix.lower() == ".gz" else path
-    return plain.with_suffix(suffix.upper() if plain.suffix.isupper() else suffix)
+    suffix = suffix.upper() if plain.suffix.isupper() else suffix
+    choices = [plain.with_suffix(suffix), plain.with_suffix(f"{suffix}.gz")]
+    return path if path in choices else next(filter(Path.is_file, choices), choices[0])
 
 
 def _partner(path: Path, suffix: str) -> Path:
-    """The file of the pair that has this suffix, whether or not it is compressed."""
-    plain = _sibling(path, suffix)
-    choices = (plain, plain.with_name(f"{plain.name}.gz"))
-    if found := next((own for own in choices if own == path), None):
-        return found
-    if found := next((own for own in choices if own.is_file()), None):
-        return found
-    raise ValueError(f"{plain.name}, the other file of its pair, is missing")
+    if not (found := _sibling(path, suffix)).is_file():
+        raise ValueError(f"{found.name}, the other file of its pair, is missing")
+    return found

@@ -20,7 +20,8 @@ NAME, SUFFIXES, READ_ONLY = "DICOM", (), (".dcm", ".ima", ".dicom")
 _IMAGE_IO = "GDCMImageIO"
 _SERIES, _DESCRIPTION, _CLASS, _TYPE = "0020|000e", "0008|103e", "0008|0016", "0008|0008"
 _SLOPE, _INTERCEPT, _POSITION, _NUMBER = "0028|1053", "0028|1052", "0020|0032", "0020|0013"
-_TAGS = (_SERIES, _DESCRIPTION, _CLASS, _TYPE, _SLOPE, _INTERCEPT, _POSITION, _NUMBER)
+_DOSE_UNIT = "3004|000e"
+_TAGS = (_SERIES, _DESCRIPTION, _CLASS, _TYPE, _SLOPE, _INTERCEPT, _POSITION, _NUMBER, _DOSE_UNIT)
 _STORAGE = "1.2.840.10008.5.1.4.1.1."
 _SEGMENTATION = _STORAGE + "66.4"
 _ENHANCED = [_STORAGE + end for end in ("2.1", "2.2", "4.1", "4.4", "128.1", "130")]  # CT, MR, PET
@@ -80,6 +81,8 @@ def _of_file(path: Path, header: itk.Header) -> Stored:
     dtype = np.dtype(np.float32) if is_scaled else header.dtype
     fetch = functools.partial(itk.read_voxels, path, _IMAGE_IO, header.shape)
     stored = Stored(header.shape, header.axes, dtype, header.affine, fetch, Access.WHOLE)
+    if not is_scaled:  # ITK may leave a dose grid in its stored units
+        stored = stored._replace(slope=float(header.tags.get(_DOSE_UNIT) or 1))
     if header.tags.get(_CLASS) in _ENHANCED and header.shape[0] > 1:
         stored = _with_frames_placed(path, stored)
     return stored._replace(files=(path,))

@@ -62,7 +62,10 @@ def _fields(path: Path) -> tuple[dict[str, str], int]:
         fields[name := match[1].decode()] = match[2].decode(errors="surrogateescape")
         if name == "ElementDataFile":
             return fields, match.end()
-    raise ValueError(f"it does not begin with a MetaImage header of up to {_HEADER_LIMIT} bytes")
+    raise ValueError(
+        f"it does not begin with a MetaImage header: up to {_HEADER_LIMIT} bytes of ASCII lines, "
+        "the last of which gives the ElementDataFile"
+    )
 
 
 def _inflate(block: Block, start: int, index: Index) -> Array:

@@ -83,7 +83,9 @@ def _start(path: Path) -> io.BytesIO:
     with path.open("rb") as file:
         start = file.read(1 << 14)
         if not start.startswith(b"NRRD"):
-            raise ValueError("it does not begin with a NRRD header")
+            raise ValueError(
+                "it does not begin with a NRRD header, in ASCII with no byte order mark"
+            )
         if not _EMPTY_LINE.search(start):
             start += file.read(_HEADER_LIMIT)
             if file.read(1) and not _EMPTY_LINE.search(start):

@@ -61,10 +61,24 @@ def _parts(file: Any) -> list[Any]:
     """The series of a stack that was written a plane or a few at a time, which has one for each."""
     first = file.series[0]
     longer = [axis for axis, n in zip(first.axes, first.shape, strict=True) if n > 1]
-    if {"Z", "T"} & set(longer) or len(longer) > first.keyframe.ndim + 1:
+    is_volume = 1 < _channels(file, first) < math.prod(first.shape[:-2])
+    if is_volume or {"Z", "T"} & set(longer) or len(longer) > first.keyframe.ndim + 1:
         return [first]
     form = first.keyframe.shaped, first.dtype
-    return [own for own in file.series if (own.keyframe.shaped, own.dtype) == form]
+    same_size = [own for own in file.series if own.keyframe.shaped[2:4] == form[0][2:4]]
+    parts = [own for own in same_size if (own.keyframe.shaped, own.dtype) == form]
+    if len(parts) < len(same_size):
+        warn(
+            f"{file.filename} has further planes of another dtype or number of colours, which are "
+            f"left out; name a series to read it, as in {file.filename}/{len(file.series) - 1}"
+        )
+    return parts
+
+
+def _channels(file: Any, series: Any) -> int:
+    """How many a series has before its rows and columns."""
+    outer = zip(_axes(file, series)[:-2], series.shape, strict=False)
+    return math.prod(n for axis, n in outer if axis == "C")
 
 
 def _stacked(path: Path, file: Any, parts: list[Any]) -> Stored:
@@ -73,7 +87,7 @@ def _stacked(path: Path, file: Any, parts: list[Any]) -> Stored:
         raise ValueError("it is truncated or damaged, or part of the stack is in another file")
     pages.sort(key=lambda page: page.treeindex)
     shape, axes = first.keyframe.shape, named_axes(first.keyframe.axes).replace("D", "C")
-    if "C" in first.axes and all(own.shape == first.shape for own in parts):
+    if len(first) > 1 and _channels(file, first) > 1 and all(p.shape == first.shape for p in parts):
         shape, axes = (len(first), *shape), "C" + axes
     depth = len(pages) * first.keyframe.size // math.prod(shape)
     stored = describe_pages(path, file, pages, (depth, *shape), "D" + axes)

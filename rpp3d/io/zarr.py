@@ -7,6 +7,7 @@ import math
 import os
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ NAME, SUFFIXES = "Zarr", (".zarr", ".ome.zarr")
 _METADATA = ("zarr.json", ".zarray", ".zgroup", ".zattrs")
 _CHUNK_NAME = re.compile(r"(c[./])?[0-9]+([./][0-9]+)*")
 _MAX_DEPTH = 8  # of groups within groups; links can make a circle
-_WRITTEN_CHUNK = 64
+_WRITTEN_CHUNK, _WRITERS = 64, 8
 _MAX_CHUNKS = 1 << 22
 # A file may name any codec that is installed, and one of those is pickle.
 _CODECS = {
@@ -175,7 +176,18 @@ def create(path: Path, shape: tuple[int, ...], dtype: Any, affine: Array) -> Any
 
 
 def write(path: Path, data: Array, affine: Array) -> None:
-    create(path, data.shape, data.dtype, affine)[...] = data
+    """Goes chunk by chunk: when one chunk of a larger write fails, zarr still writes the others."""
+    array = create(path, data.shape, data.dtype, affine)
+    spans = (
+        [slice(start, start + chunk) for start in range(0, size, chunk)]
+        for size, chunk in zip(array.shape, array.chunks, strict=True)
+    )
+    with ThreadPoolExecutor(_WRITERS) as pool:
+        list(
+            pool.map(
+                lambda box: array.set_basic_selection(box, data[box]), itertools.product(*spans)
+            )
+        )
 
 
 def _fetch(array: Any, index: Index) -> Array:

@@ -2,40 +2,20 @@
 
 import gzip
 import itertools
-import os
-import pickle
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
+from file_checks import KJI, SHEARED, X, check, check_boxes, upright
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rpp3d import Volume, io
 from rpp3d.io.formats import can_write, is_supported, split_suffix
-from rpp3d.io.source import open_source
 
 from support import needs
 from support.data import assert_same_bits, noise
 from support.formats import PACKAGES
-
-SHEARED = np.array([[0.3, -2, 0.1, 10], [0, 0.4, 1, -20], [3, 0, 0.2, 30], [0, 0, 0, 1]])
-KJI = [2, 1, 0, 3]
-X = np.arange(2 * 5 * 6 * 7, dtype=np.int16).reshape(2, 5, 6, 7)
-
-
-def upright(spacing, origin=(0, 0, 0)):
-    """Both are for x, y, z."""
-    return np.vstack([np.c_[np.diag(spacing)[:, ::-1], origin], [0, 0, 0, 1]])
-
-
-def check(path, data, affine=None):
-    volume = io.read(path)
-    assert_same_bits(volume.data, data)
-    assert volume.data.flags.writeable and volume.data.flags.c_contiguous
-    if affine is not None:
-        np.testing.assert_allclose(volume.affine, affine, 1e-5, 1e-6 * abs(affine[:3]).max())
 
 
 @pytest.mark.parametrize("suffix", PACKAGES)
@@ -67,24 +47,7 @@ def test_what_is_written_is_read(tmp_path, suffix):
 def test_boxes_from_threads_leave_no_file_open(tmp_path, suffix):
     needs.module(PACKAGES[suffix])
     io.write(tmp_path / f"x{suffix}", Volume(X))
-    check_boxes(tmp_path / f"x{suffix}", suffix not in (".nii.gz", ".nrrd"))
-
-
-def check_boxes(path, is_seekable):
-    source = pickle.loads(pickle.dumps(open_source(path)))
-    assert (source.shape, source.dtype, source.is_seekable) == (X.shape, X.dtype, is_seekable)
-    boxes = list(itertools.product([slice(1, 4), slice(None), slice(2, 3)], repeat=3))
-    before = len(os.listdir("/proc/self/fd"))
-    with ThreadPoolExecutor(4) as pool:
-        found = list(pool.map(source.read_box, boxes))
-    assert len(os.listdir("/proc/self/fd")) <= before
-    for box, data in zip(boxes, found, strict=True):
-        assert_same_bits(data, X[:, *box])
-    out = np.zeros_like(X)
-    source.read_box(boxes[0], out[:, *boxes[0]])
-    assert_same_bits(out[:, *boxes[0]], found[0])
-    with pytest.raises(IndexError, match=path.name):
-        source.read_box((slice(0, 6),) * 3)
+    check_boxes(tmp_path / f"x{suffix}", X)
 
 
 def test_writes_from_any_device(target, tmp_path, monkeypatch):
@@ -96,7 +59,7 @@ def test_writes_from_any_device(target, tmp_path, monkeypatch):
 
 def test_suffixes():
     assert split_suffix("a/b.1.NII.gz") == ("b.1", ".NII.gz")
-    assert is_supported("a.zarr/") and not can_write("a.zarr") and not is_supported("a.pkl")
+    assert is_supported("a.zarr/") and not can_write("a.h5") and not is_supported("a.pkl")
 
 
 @pytest.mark.parametrize(
@@ -250,7 +213,7 @@ def test_mrc_axis_order(tmp_path):
 
 def test_npy_in_fortran_order(tmp_path):
     np.save(tmp_path / "x.npy", np.asfortranarray(X.astype(">i2")))
-    check_boxes(tmp_path / "x.npy", True)
+    check_boxes(tmp_path / "x.npy", X)
 
 
 @pytest.mark.parametrize("version", [2, 3])
@@ -269,10 +232,10 @@ def test_zarr(tmp_path, version):
     said = {"multiscales": [image]}
     group.attrs.update(said if version == 2 else {"ome": said})
     check(tmp_path / "x.zarr", X, upright([1e-3, 2e-3, 3e-3], [4e-3, 5e-3, 6e-3]))
-    check_boxes(tmp_path / "x.zarr", True)
+    check_boxes(tmp_path / "x.zarr", X)
 
 
 def test_b2nd(tmp_path):
     needs.module("blosc2").asarray(X, urlpath=str(tmp_path / "é.b2nd"), chunks=(1, 3, 4, 4))
     (tmp_path / "é.pkl").write_text("not read")
-    check_boxes(tmp_path / "é.b2nd", True)
+    check_boxes(tmp_path / "é.b2nd", X)

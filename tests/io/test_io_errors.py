@@ -7,27 +7,14 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from test_io import SHEARED, X
+from file_checks import SHEARED, X, check_cuts, refused
 
-import rpp3d
 from rpp3d import Volume, io
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BackendError
 
 from support import needs
 from support.data import noise
 from support.formats import PACKAGES
-
-
-def refused(path, reason="", **options):
-    with pytest.raises(rpp3d.Error, match=f"{path.name}.*{reason}"):
-        io.read(path, **options)
-
-
-def check_cuts(path):
-    whole = path.read_bytes()
-    for size in range(0, len(whole) - 64, len(whole) // 40):
-        path.write_bytes(whole[:size])
-        refused(path)
 
 
 @pytest.mark.parametrize("suffix", PACKAGES)
@@ -109,6 +96,7 @@ def test_grids(tmp_path):
 
 def test_bad_arguments(tmp_path, monkeypatch):
     refused(tmp_path / "none.nii", "no such file")
+    (tmp_path / "x.png").touch()
     refused(tmp_path / "x.png", "must end in")
     np.save(tmp_path / "flat.npy", np.ones((3, 4)))
     refused(tmp_path / "flat.npy", "shape")
