@@ -257,3 +257,52 @@ def test_a_gpu_writes_what_the_cpu_does(name, capsys):
     assert run() == run(JOB.replace("out", "gpu").removesuffix(" --backend cpu")) == 0
     assert capsys.readouterr().out.count("on cpu") == 1
     assert results("gpu") == results("out")
+
+
+def save_series(folder):
+    sitk = needs.module("SimpleITK")
+    Path(folder).mkdir(parents=True)
+    writer = sitk.ImageFileWriter()
+    writer.KeepOriginalImageUIDOn()
+    for n, voxels in enumerate(VOXELS):
+        plane = sitk.GetImageFromArray(voxels)
+        plane["0008|0060"], plane["0020|000e"], plane["0020|0032"] = "CT", "1.2.3", f"0\\0\\{n}"
+        writer.SetFileName(f"{folder}/{n}.dcm")
+        writer.Execute(plane)
+
+
+def test_other_formats_are_passed_over_beside_the_main_ones():
+    save("in/raw.h5/b.nii")
+    save("labels/raw.h5/b.nii")
+    assert run() == 0
+    assert Path("out/images/raw.h5/b_aug000.nii").exists()
+    for name in ("a.mha", "c.h5", "c.hdr", "c.img", "c.btf", "sub/c.dcm"):
+        Path(f"in/{name}").write_text("another scan")
+        Path(f"labels/{name}").write_text("another label")
+    assert run(JOB.replace("out", "out.h5")) == 0
+    assert results("out.h5") == results("out")
+
+
+def test_a_folder_of_other_formats():
+    sitk = needs.module("SimpleITK")
+    save_series("other/ct.1")
+    Path("masks").mkdir()
+    for name in ("other/a.hdr", "other/b.mhd", "masks/a.mha", "masks/b.mha", "masks/ct.1.mha"):
+        sitk.WriteImage(sitk.GetImageFromArray(VOXELS % 5 if "masks" in name else VOXELS), name)
+    assert run(JOB.replace("in out --labels labels", "other out --labels masks")) == 0
+    assert len(contents("out/labels")) == 6
+    for stem in ("a", "b", "ct.1"):
+        image, label = (np.load(f"out/{part}/{stem}_aug001.npy") for part in ("images", "labels"))
+        assert image.shape == (1, 4, 5, 6) and image.max() - image.min() == VOXELS[3, 4, 5]
+        np.testing.assert_array_equal(label, image % 5)
+    assert run(JOB.replace("in out --labels labels", "other/ct.1 one --labels masks/b.mha")) == 0
+    assert contents("one/images").items() < contents("out/images").items()
+
+
+def test_a_zarr_gives_single_files(capsys):
+    needs.module("zarr").create_array("in/z.zarr", data=VOXELS)
+    save("labels/z.nii")
+    assert run() == 0
+    assert np.load("out/images/z_aug000.npy").shape == (1, 4, 5, 6)
+    assert run(JOB + " --format zarr") == 1
+    assert "--format is 'zarr'" in capsys.readouterr().err
