@@ -125,8 +125,11 @@ def test_the_reference_has_every_public_name_and_its_signature(module):
     assert not [name for name in named if not re.search(rf"[`.]{name}`", text)]
 
 
-@pytest.mark.parametrize("module", ["rpp3d", "rpp3d.transforms", "rpp3d.integrations.monai"])
-def test_the_examples_of_help_run(module):
+@pytest.mark.parametrize(
+    "module", ["rpp3d", "rpp3d.data", "rpp3d.io", "rpp3d.transforms", "rpp3d.integrations.monai"]
+)
+def test_the_examples_of_help_run(module, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     if module.endswith("monai"):
         needs.module("monai")
     imported, runner = importlib.import_module(module), doctest.DocTestRunner()
