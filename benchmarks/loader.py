@@ -1,4 +1,7 @@
-"""The patch loader with nnU-Net's recipe. A time of 1,250 µs is 800 batches a second."""
+"""The patch loader with nnU-Net's recipe, and on compressed chunks.
+
+A time of 1,250 µs is 800 batches a second.
+"""
 
 import functools
 import itertools
@@ -12,7 +15,7 @@ import torch
 from rpp3d import presets
 from rpp3d.data import PatchLoader
 
-from . import nnunet_peers
+from . import chunked, nnunet_peers
 from .harness import Call, Case
 
 SHAPE, PATCH, LOADED, BATCH, WORKERS = (155, 240, 240), 128, 205, 2, 12
@@ -93,6 +96,7 @@ def cases(gpu: bool) -> Iterator[Case]:
 
     if not gpu:
         yield case("in memory", arrays, 1, 10)
+        yield from chunked.cases(device)
         return
     yield case("on the GPU", arrays, 800, 1000, gpu_bytes=4e9)
     with tempfile.TemporaryDirectory() as folder:
@@ -105,3 +109,4 @@ def cases(gpu: bool) -> Iterator[Case]:
     peers = {f"batchgeneratorsv2 in a DataLoader of {WORKERS} workers": peer(arrays, started)}
     yield case("in host memory", arrays, 120, 300, peers=peers, peer_mean_of=3 * WORKERS)
     started.clear()  # ends the workers
+    yield from chunked.cases(device)

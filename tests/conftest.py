@@ -55,7 +55,11 @@ def launches(monkeypatch):
     return seen
 
 
-GPU = ["torch-gpu", "torch-gpu-resident"] * targets.is_worth_trying("torch-gpu")
+GPU = [
+    name + kind
+    for name in filter(targets.is_worth_trying, ("torch-gpu", "cupy"))
+    for kind in ("", "-resident")
+]
 
 
 @pytest.fixture(params=["cpu", *GPU])
@@ -63,6 +67,7 @@ def where(request):
     """The options of a loader for each device."""
     if request.param == "cpu":
         return {"device": "cpu"}
-    targets.open_target("torch-gpu")
+    targets.open_target(name := request.param.removesuffix("-resident"))
     # Enough for some of the cases, so that batches mix both kinds.
-    return {"device": "cuda", "gpu_bytes": 600_000 * request.param.endswith("resident")}
+    options = {"device": "cuda", "gpu_bytes": 600_000 * (name != request.param)}
+    return options | {"framework": name} if name == "cupy" else options

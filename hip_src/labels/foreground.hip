@@ -26,12 +26,12 @@ struct Job {
   i64 channel_stride;
   i64 record, present, set, counts;  // offsets in buffer 1; `present` has a word for each channel
   f64 class_number, voxel_number;    // uniform from 0 to 1
-  f64 within_stretch;                // see `_spread` in ops/foreground.py
+  f64 within_stretch;                // see `_rank` in kernels/labels/host_search.py
 };
 
 // A slot never changes once it is set, so a stale load only costs an exchange that fails.
 DEVICE bool insert(const Launch& launch, const Shared& shared, const Job& job, u64 key) {
-  u64 slot = key * 0x9e3779b97f4a7c15ull >> 32;
+  u64 slot = (key ^ key >> 32) * 0x9e3779b97f4a7c15ull >> 32;  // ids may differ only in high bits
   for (u32 probe = 0; probe < MOST_PROBES; ++probe, ++slot) {
     const Address at = launch.buffer[1] + job.set + 8 * (slot & (shared.slots - 1));
     u64 held = load<u64>(at);

@@ -187,7 +187,9 @@ def _has(package: str) -> bool:
 
 
 def _cupy_gpu(name: str, number: int | None) -> CupyGpu:
-    cupy = need("cupy", "cupy-rocm-7-0")
+    if not _has("cupy"):
+        raise BackendError("framework is 'cupy'; install cupy-rocm-7-0 for AMD, or cupy-cuda13x")
+    cupy = need("cupy")
     runtime = cupy.cuda.runtime
     try:
         count = runtime.getDeviceCount()

@@ -67,7 +67,6 @@ class Feed:
         self._preparation = preparation = Preparation(
             pipeline, engine, cases, files, device, options.gpu_bytes, self._progress
         )
-        preparation.check_fits(cases)
         self._requester = Requester(preparation, cases, options.extras)
         self._voxel_bytes = sum(count * own.itemsize for count, own in preparation.forms.values())
 
@@ -131,15 +130,10 @@ class Feed:
                 for case in dict.fromkeys(cases)
                 if not case.is_ready
             ]
-            yield drawer.submit(self._draw, waits, cases, keys[begin:end], count)
+            yield drawer.submit(
+                self._requester.requests, cases, keys[begin:end], count, after=waits
+            )
             begin, calls = end, max(min(calls * (2 if waits else 8), _ROUND_SAMPLES // size), 1)
-
-    def _draw(
-        self, waits: list[Future[None]], cases: list[Case], keys: Keys, count: int
-    ) -> list[BatchRequest]:
-        for wait in waits:
-            wait.result()
-        return self._requester.requests(cases, keys, count)
 
     def _begin(self, request: BatchRequest, readers: Workers) -> Reads:
         return [

@@ -56,6 +56,8 @@ class PatchLoader:
     ((2, 1, 8, 8, 8), [0, 1])
     """
 
+    batch_sampler = None  # which Lightning expects of whatever has a `sampler`
+
     def __init__(
         self,
         cases: Sequence[Mapping[str, Any]],

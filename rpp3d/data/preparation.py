@@ -69,7 +69,10 @@ class Preparation:
             self.boxes = Engine([self.given.step, *steps[1:]], options)
         self._head: Runner | None = None
         if not self.is_late and _ops_to_prepare(self.boxes) and (count := _ops_to_prepare(engine)):
-            self._split(count, cases[0])
+            self._head = Runner(engine.ops[:count], engine.runner.options._replace(goes_on=True))
+        self._check_fits(cases)
+        if self._head:
+            self._split(self._head, cases[0])
         fills = (op.fill for op in self.boxes.ops if isinstance(op, ResampleOp))
         self._needs_minima = any(MINIMUM in (IMAGE.fill(own), MAP.fill(own)) for own in fills)
         for key, role in engine.coordinates.roles.items():
@@ -94,10 +97,10 @@ class Preparation:
             return f"{nodes[self._late[0]].name} must search what {cause} has made of them"
         if found := hindrance(self.boxes.ops, self.whole.runner.options.shares_passes):
             cause, crop = (op.name for op in found)
-            return f"{cause} cannot work on a box, and comes before {crop}"
+            return f"{cause} comes before {crop}, and needs more than its box"
         return None
 
-    def check_fits(self, cases: list[Case]) -> None:
+    def _check_fits(self, cases: list[Case]) -> None:
         """Refuses now a case that would be read whole, and that the memory could never hold."""
         engine, largest = self.whole, max(cases, key=_size)
         seeing = (engine.measurements[n] for n, own in self._measurer.queries.items() if own)
@@ -117,21 +120,20 @@ class Preparation:
         """Whether patches are read from prepared volumes, and not from the cases' own."""
         return self._head is not None
 
-    def _split(self, count: int, case: Case) -> None:
+    def _split(self, head: Runner, case: Case) -> None:
         engine, meta = self.whole, MetaAllocator(gpu=False)
-        self._head = Runner(engine.ops[:count], engine.runner.options._replace(goes_on=True))
         batches = {
             key: as_batch(meta.array((1, channels, *case.shape), dtype), "NCDHW")
             for key, (channels, dtype) in self.forms.items()
         }
         with within(case.name):
-            slots = self._head.widest_slots(
-                self._roles, batches, self._measurer.draw(case, nowhere)
-            )
+            slots = head.widest_slots(self._roles, batches, self._measurer.draw(case, nowhere))
         self.forms = {k: (int(s.spec.shape[0, 0]), s.spec.dtype.numpy()) for k, s in slots.items()}
         carried = tuple(Carried(key, slot.final, slot.negatives) for key, slot in slots.items())
         self.given = None
-        self.boxes = engine.after(count, {key: slot.role for key, slot in slots.items()}, carried)
+        self.boxes = engine.after(
+            len(head.ops), {key: slot.role for key, slot in slots.items()}, carried
+        )
 
     def _takes_room(self, case: Case) -> bool:
         size = sum(scan.nbytes for scan in case.stored.values())

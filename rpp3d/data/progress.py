@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-from rpp3d.data.order import shard
+from rpp3d.data import order
 from rpp3d.progress import StatusLine, time_left
 
 _QUIET_SECONDS = 2  # of work, which is not worth a line unless one was asked for
@@ -39,7 +39,7 @@ class Progress:
             self._seconds += now - self._own.since
             self._done, self._own.since = self._done + cases, now
             is_slow = self._is_wanted is None and self._seconds > _QUIET_SECONDS
-            if self._is_wanted or (is_slow and not shard()[0]):
+            if self._is_wanted or (is_slow and not order.shard()[0]):
                 left = self._total - self._done
                 text = f"rpp3d: {self._done}/{self._total} cases prepared"
                 self._line.show(text + time_left(self._start, self._done, left) + detail, not left)

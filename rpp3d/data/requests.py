@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -126,7 +127,8 @@ class Requester:
             if given:
                 first = {k: v for k, v in drawn.params[0].items() if k not in given.names}
                 drawn = drawn._replace(params=[first, *drawn.params[1:]])
-            extras["draw"] = engine.sampler.record(drawn)
+            channels = sum(cases[0].scans[key].shape[0] for key in cases[0].images)
+            extras["draw"] = replace(engine.sampler.record(drawn), channels=channels or 1)
         if "affine" in self._extras:
             affines = [upright((1, 1, 1)) if c.affine is None else c.affine for c in cases]
             extras["affine"] = np.array(affines) @ reframing(engine.ops, drawn)

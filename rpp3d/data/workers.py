@@ -6,12 +6,50 @@ import queue
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, Future
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_EXIT_SECONDS = 2
+_EXIT_SECONDS = _FORK_SECONDS = 2
+
+
+class _Gate:
+    """Holds the workers between two tasks while the process forks, as far as they are quick.
+
+    A child inherits each lock as it is, also those that a library takes within a task.
+    """
+
+    def __init__(self) -> None:
+        self._changed, self._busy, self._forks = threading.Condition(), 0, 0
+
+    def __enter__(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._forks)
+            self._busy += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._changed:
+            self._busy -= 1
+            self._changed.notify_all()
+
+    def close(self) -> None:
+        with self._changed:
+            self._forks += 1
+            self._changed.wait_for(lambda: self._busy <= 0, _FORK_SECONDS)
+
+    def open(self) -> None:
+        with self._changed:
+            self._forks -= 1
+            self._changed.notify_all()
+
+
+_GATE = _Gate()
+os.register_at_fork(
+    before=_GATE.close,
+    after_in_parent=_GATE.open,
+    after_in_child=_GATE.__init__,  # type: ignore[misc]
+)
 
 
 class Workers:
@@ -23,9 +61,12 @@ class Workers:
         self.threads: list[threading.Thread] = []
         _LIVE.add(self)
 
-    def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
+    def submit(
+        self, function: Callable[..., T], *arguments: Any, after: Iterable[Future[Any]] = ()
+    ) -> Future[T]:
+        """The function runs once all of `after` have succeeded, and else fails as they do."""
         future: Future[T] = Future()
-        self._tasks.put((future, function, arguments))
+        self._tasks.put((future, function, arguments, after))
         if len(self.threads) < self._count:
             thread = threading.Thread(target=self._work, name="rpp3d-loader", daemon=True)
             thread.start()
@@ -43,7 +84,10 @@ class Workers:
             try:
                 if self._closed:  # said to its future, for which another thread may be waiting
                     raise CancelledError
-                task[0].set_result(task[1](*task[2]))
+                for earlier in task[3]:
+                    earlier.result()
+                with _GATE:
+                    task[0].set_result(task[1](*task[2]))
             except BaseException as error:
                 task[0].set_exception(error)
             del task  # or its result would stay in memory until the next one comes

@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from rpp3d.geometry.parameters import Ints
 from rpp3d.io.space import millimetres, named_axes, plain_axes, upright
-from rpp3d.io.stored import Access, Array, Block, Index, Stored, only_volume
+from rpp3d.io.stored import Access, Array, Block, Index, Stored, only_volume, touched_chunks
 from rpp3d.optional import need
 
 NAME, SUFFIXES, READ_ONLY = "HDF5", (), (".h5", ".hdf5", ".hdf", ".he5")
@@ -25,7 +26,8 @@ def describe(path: Path, member: str = "") -> Stored:
             node = node[only_volume(_volumes(node), path / member)]
         stored, name = of_dataset(node), node.name
         holder = Path(node.file.filename)  # which is another file behind an external link
-        if (offset := node.id.get_offset()) is not None and _is_plain(node):
+        offset = node.id.get_offset()
+        if offset is not None and node.id.get_storage_size() and _has_numpys_type(node):
             return Block(holder, offset, node.shape, node.dtype).stored(stored.axes, stored.affine)
     fetch = functools.partial(_fetch, holder, name)
     written = functools.partial(_written_in, holder, name)
@@ -35,17 +37,16 @@ def describe(path: Path, member: str = "") -> Stored:
 def of_dataset(dataset: Any) -> Stored:
     """A dataset in a file that is open, and stays so."""
     _load_filters(dataset)
-    fetch, written = dataset.__getitem__, functools.partial(_written, dataset)
+    fetch, written = functools.partial(_read, dataset), functools.partial(_written, dataset)
     stored = Stored(dataset.shape, _axes(dataset), dataset.dtype, None, fetch, Access.CHUNKS)
     if len(sizes := np.ravel(dataset.attrs.get("element_size_um", ()))) == 3:  # Fiji's, as z, y, x
         stored = stored._replace(affine=upright([n * millimetres("um") for n in sizes[::-1]]))
     return stored._replace(chunks=dataset.chunks, written=written)
 
 
-def _is_plain(dataset: Any) -> bool:
-    """Whether the file has the values as NumPy lays them out."""
-    native = need("h5py").h5t.py_create(dataset.dtype, logical=True)
-    return bool(dataset.id.get_type() == native and dataset.id.get_storage_size())
+def _has_numpys_type(dataset: Any) -> bool:
+    """Whether the file has each value as NumPy lays it out."""
+    return bool(dataset.id.get_type() == need("h5py").h5t.py_create(dataset.dtype, logical=True))
 
 
 def _volumes(group: Any) -> list[str]:
@@ -66,16 +67,47 @@ def _axes(dataset: Any) -> str:
     return axes if "W" in axes else plain_axes(dataset.shape)
 
 
+def _filters(dataset: Any) -> list[int]:
+    listed = dataset.id.get_create_plist()
+    return [listed.get_filter(n)[0] for n in range(listed.get_nfilters())]
+
+
 def _load_filters(dataset: Any) -> None:
-    filters, is_available = dataset.id.get_create_plist(), need("h5py").h5z.filter_avail
-    if not all(is_available(filters.get_filter(n)[0]) for n in range(filters.get_nfilters())):
+    if not all(map(need("h5py").h5z.filter_avail, _filters(dataset))):
         need("hdf5plugin")
 
 
 def _fetch(path: Path, name: str, index: Index) -> Array:
     with need("h5py").File(path, "r") as file:
         _load_filters(dataset := file[name])
+        return _read(dataset, index)
+
+
+def _read(dataset: Any, index: Index) -> Array:
+    """Chunks under gzip are inflated here, as h5py lets only one thread work at a time."""
+    codes, filters = need("h5py").h5z, _filters(dataset)
+    known = [codes.FILTER_DEFLATE], [codes.FILTER_SHUFFLE, codes.FILTER_DEFLATE]
+    if filters not in known or not _has_numpys_type(dataset):
         return np.asarray(dataset[index])
+    chunks, dtype = dataset.chunks, dataset.dtype
+    voxels = np.empty([part.stop - part.start for part in index], dtype)
+    for place, source, target in touched_chunks(index, chunks):
+        try:
+            skipped, packed = dataset.id.read_direct_chunk(tuple(np.multiply(place, chunks)))
+        except (OSError, RuntimeError):  # it was never written, or h5py will say what is wrong
+            skipped = True
+        if skipped:
+            parts = zip(index, target, strict=True)
+            voxels[target] = dataset[
+                *(slice(s.start + t.start, s.start + t.stop) for s, t in parts)
+            ]
+            continue
+        size = math.prod(chunks) * dtype.itemsize
+        data = np.frombuffer(zlib.decompress(packed, bufsize=size), np.uint8)
+        if len(filters) > 1:  # shuffled: the first bytes of all values, then the second, and so on
+            data = np.stack(np.split(data, dtype.itemsize), axis=1)
+        voxels[target] = data.view(dtype).reshape(chunks)[source]
+    return voxels
 
 
 def _written_in(path: Path, name: str) -> Ints | None:

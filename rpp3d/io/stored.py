@@ -2,10 +2,11 @@
 
 import enum
 import gzip
+import itertools
 import math
 import mmap
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -84,6 +85,18 @@ def pyramid_level(levels: Sequence[Any], level: int) -> Any:
     if level >= len(levels):
         raise ValueError(f"level is {level}; expected 0 to {len(levels) - 1}, which are all it has")
     return levels[level]
+
+
+def touched_chunks(index: Index, chunk: Sequence[int]) -> Iterator[tuple[Any, Index, Index]]:
+    """Each chunk's place in the grid, the part of it that the slices take, and where that goes."""
+    pairs = list(zip(index, chunk, strict=True))
+    for place in itertools.product(*(range(s.start // n, -(-s.stop // n)) for s, n in pairs)):
+        source, target = [], []
+        for at, (s, size) in zip(place, pairs, strict=True):
+            low, high = max(at * size, s.start), min(at * size + size, s.stop)
+            source.append(slice(low - at * size, high - at * size))
+            target.append(slice(low - s.start, high - s.start))
+        yield place, tuple(source), tuple(target)
 
 
 def is_gzip(path: Path) -> bool:

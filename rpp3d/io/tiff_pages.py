@@ -1,14 +1,13 @@
 """Reads a box of a TIFF's pages, and decodes only the tiles or strips that it touches."""
 
 import functools
-import itertools
 import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rpp3d.io.stored import Access, Array, Block, Index, Stored, check_holds
+from rpp3d.io.stored import Access, Array, Block, Index, Stored, check_holds, touched_chunks
 from rpp3d.optional import need
 
 
@@ -102,16 +101,8 @@ class _Segments:
 
     def _read_page(self, file: Any, page: int, box: Index, out: Array) -> None:
         grid = [-(-n // size) for n, size in zip(self._page, self.segment, strict=True)]
-        touched = [
-            range(s.start // size, -(-s.stop // size))
-            for s, size in zip(box, self.segment, strict=True)
-        ]
-        for place in itertools.product(*touched):
-            number, source, target = int(np.ravel_multi_index(place, grid)), [], []
-            for at, size, s in zip(place, self.segment, box, strict=True):
-                low, high = max(at * size, s.start), min(at * size + size, s.stop)
-                source.append(slice(low - at * size, high - at * size))
-                target.append(slice(low - s.start, high - s.start))
+        for place, source, target in touched_chunks(box, self.segment):
+            number = int(np.ravel_multi_index(place, grid))
             if not (count := self._counts[page, number]):  # a tile that was never written
                 out[*target] = self._blank
                 continue

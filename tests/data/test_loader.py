@@ -18,57 +18,18 @@ from rpp3d.geometry import blocks
 from rpp3d.transforms import queries
 
 from support import needs, targets
+from support.loading import (
+    SHAPES,
+    SIZE,
+    assert_as_whole,
+    assert_same,
+    make_cases,
+    samples,
+    write_cases,
+)
 
-SHAPES = [(30, 26, 41), (22, 37, 28), (5, 30, 33), (27, 27, 27), (40, 19, 24)]
-SIZE = (6, 8, 10)
 CROP = [T.RandomCrop(SIZE), T.RandomFlip()]
 TURN = {"degrees": (-40, 40), "scale": (0.7, 1.4), "p": 0.7}
-
-
-def host(x):
-    return x.cpu().numpy() if hasattr(x, "cpu") else np.array(getattr(x, "host", x))
-
-
-def make_cases(shapes=SHAPES):
-    rng, cases = np.random.default_rng(0), []
-    for n, shape in enumerate(shapes):
-        label = np.zeros((1, *shape), np.int16)
-        label[0, 1:4, 3:9, 10:15], label[0, -2:, -5:, :3] = 1, 2
-        image = rng.normal(n, 1 + n, (2, *shape)).astype(np.float32)
-        cases.append({"image": image, "label": label, "n": n})
-    return cases
-
-
-def write_cases(folder, cases, suffix, affine=None):
-    written = []
-    for case in cases:
-        paths = {key: folder / f"{key} {case['n']}{suffix}" for key in ("image", "label")}
-        for key, path in paths.items():
-            rpp3d.io.write(path, Volume(case[key], affine))
-        written.append(case | paths)
-    return written
-
-
-def samples(batches):
-    for batch in batches:
-        for row, n in enumerate(batch["n"]):
-            yield n, host(batch["image"][row]), host(batch["label"][row])
-
-
-def assert_as_whole(batches, pipe, cases, epoch=0, **options):
-    seen = []
-    for n, image, label in samples(batches):
-        whole = pipe(cases[n], ids=[n], epoch=epoch, **options)
-        assert (image.dtype, label.dtype) == (whole["image"].dtype, whole["label"].dtype)
-        np.testing.assert_allclose(image, whole["image"], atol=2e-4)
-        np.testing.assert_array_equal(label, whole["label"])
-        seen.append(n)
-    assert sorted(seen) == list(range(len(cases)))
-
-
-def assert_same(one, other):
-    for a, b in zip(samples(one), samples(other), strict=True):
-        np.testing.assert_equal(a, b)
 
 
 @pytest.mark.parametrize("border", ["constant", "edge", "reflect", "symmetric", "wrap"])
@@ -87,6 +48,7 @@ def test_a_box_gives_what_the_whole_volume_does(border, where):
             assert_as_whole(patches, pipe, cases, epoch)
 
 
+@pytest.mark.filterwarnings("ignore:the loader will read whole volumes.*Contrast")
 @pytest.mark.parametrize(
     "steps",
     [
@@ -193,10 +155,12 @@ def test_left_and_right_follow_each_case():
 def test_a_consumer_on_its_own_stream(where):
     cases, pipe = make_cases(), Pipeline(CROP, seed=0)
     expected = list(PatchLoader(cases, pipe, 2, patches_per_case=20, device="cpu"))
-    target = targets.open_target("numpy" if where["device"] == "cpu" else "torch-gpu")
-    with target.side_stream():
-        if target.gpu:  # readers then run ahead, and want the memory of boxes not yet copied
-            target.torch.cuda._sleep(200_000_000)
+    name = where.get("framework", "numpy" if where["device"] == "cpu" else "torch-gpu")
+    with targets.open_target(name).side_stream() as stream:
+        if name != "numpy":  # readers then run ahead, and want the memory of boxes not yet copied
+            cuda = needs.module("torch").cuda
+            with cuda.stream(stream and cuda.ExternalStream(stream.ptr)):
+                cuda._sleep(200_000_000)
         assert_same(list(PatchLoader(cases, pipe, 2, patches_per_case=20, **where)), expected)
 
 

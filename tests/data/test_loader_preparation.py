@@ -1,5 +1,7 @@
 """The loader prepares each case once, and then gives what a direct call on the whole case does."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -9,8 +11,8 @@ from rpp3d import transforms as T
 from rpp3d.data import PatchLoader, feed, scans
 
 from support import needs
+from support.loading import SIZE, host
 
-SIZE = (6, 8, 10)
 AFFINES = [np.diag([1.5, 1, 0.8, 1]), np.diag([-1, 1.2, 2, 1])[[1, 2, 0, 3]]]
 AIMED = T.RandomCrop(SIZE, 0.8, classes=[0, [1, 2]], weights=[1, 2], mask="image")
 TURN = T.RandomAffine((-30, 30), p=0.7)
@@ -63,10 +65,6 @@ def read(case):
     return case | {key: io.read(case[key], label=key == "label") for key in ("image", "label")}
 
 
-def host(x):
-    return x.cpu().numpy() if hasattr(x, "cpu") else np.asarray(x)
-
-
 def assert_as_direct(patches, pipe, cases):
     seen = 0
     for batch in patches:
@@ -88,7 +86,13 @@ def loader(cases, pipe, **options):
 @pytest.mark.parametrize("name", RECIPES | WHOLE)
 def test_patches_are_those_of_a_direct_call(cases, name, where):
     pipe = Pipeline((RECIPES | WHOLE)[name], seed=1, roles=ROLES)
-    assert_as_direct(loader(cases, pipe, **where), pipe, cases)
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        patches = loader(cases, pipe, **where)
+    assert any("whole volumes" in str(own.message) for own in said) == (
+        name in ("late", "late content")
+    )
+    assert_as_direct(patches, pipe, cases)
 
 
 def test_channels_last_and_cases_in_memory(cases):

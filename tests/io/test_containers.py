@@ -255,3 +255,19 @@ def test_the_chunks_that_were_written_are_known(h5py, zarr, tmp_path, kind):
         [[1000, 4016, 7968], [1008, 4032, 8000]],
     ]
     assert source[1, 1000, 4014:4017, -1].tolist() == [0, 2**63, 2**63]
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("dtype", ["u1", ">i2", "f4", "u8"])
+def test_gzip_chunks_that_are_partial_unwritten_or_left_raw(h5py, tmp_path, dtype, shuffle):
+    options = {"chunks": (1, 2, 4, 3), "compression": "gzip", "shuffle": shuffle, "fillvalue": 9}
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        dataset = file.create_dataset("raw", X.shape, dtype, **options)
+        dataset[:, 2:] = X[:, 2:] % 251
+        raw = np.arange(24, dtype=dtype).tobytes()
+        dataset.id.write_direct_chunk((1, 0, 0, 3), raw, filter_mask=3)
+        expected = dataset[...].astype(np.dtype(dtype).newbyteorder("="))
+        damaged = dataset.id.get_chunk_info_by_coord((0, 2, 0, 0))
+    check_boxes(path, expected)
+    spoil(path, damaged.byte_offset + damaged.size // 2)
+    refused(path)

@@ -71,6 +71,13 @@ class Array:
             raise IndexError(f"the stand-in has only basic indexing, not {index}")
         return Array(self.host[index if ... in index else (*index, ...)], self.device.id)
 
+    def __setitem__(self, index, other):
+        self.host[index] = other.host
+
+    def set(self, host, stream):
+        assert host.flags.c_contiguous and (host.shape, host.dtype) == (self.shape, self.dtype)
+        self.host[...] = host
+
     def transpose(self, order):
         return Array(self.host.transpose(order), self.device.id)
 
@@ -97,6 +104,15 @@ def using(name, value):
         yield
     finally:
         setattr(current, name, previous)
+
+
+class Event:
+    """The stand-in's copies end at once."""
+
+    done = True
+
+    def __init__(self, block=False, disable_timing=False):
+        self.record = self.synchronize = lambda *stream: None
 
 
 @contextlib.contextmanager
@@ -131,8 +147,14 @@ def install():
     cupy.asarray, cupy.asnumpy = asarray, lambda array: array.host.copy()
     cupy.cuda = types.SimpleNamespace(
         runtime=types.SimpleNamespace(
-            is_hip=True, deviceSynchronize=lambda: runtime().standin_hold(0)
+            is_hip=True,
+            deviceSynchronize=lambda: runtime().standin_hold(0),
+            getDeviceCount=lambda: 2,
+            getDevice=lambda: current.device,
         ),
+        Stream=lambda non_blocking: contextlib.nullcontext(),
+        Event=Event,
+        alloc_pinned_memory=bytearray,
         Device=functools.partial(using, "device"),
         get_current_stream=lambda device: types.SimpleNamespace(ptr=current.stream),
     )

@@ -94,7 +94,8 @@ class LabelRuns:
         values = runs.values[firsts]
         if self._blank is not None:  # a blank run goes on from one row to the next
             is_blank = values == self._blank[channel]
-            low[is_blank], high[is_blank] = 0, np.array(shape) - 1
+            start, end, _ = self._layers[number]
+            low[is_blank], high[is_blank] = (start, 0, 0), np.array([end, *shape[1:]]) - 1
         counts = np.add.reduceat(runs.lengths, firsts)
         return Extents(values, counts, low, high, np.full(len(firsts), number))
 
