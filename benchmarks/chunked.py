@@ -1,6 +1,6 @@
 """Patches from compressed chunks, beside the format's own library reading the same boxes."""
 
-import functools
+import contextlib
 import importlib.util
 import itertools
 import tempfile
@@ -40,11 +40,11 @@ def in_hdf5(path: Path, volumes: dict[str, np.ndarray]):
     return {key: file[key] for key in volumes}
 
 
-def case(name: str, library: str, path: Path, stored: dict, device: str) -> Case:
+def case(name: str, library: str, path: Path, stored: dict, device: str) -> Iterator[Case]:
     pipe = rpp3d.Pipeline([T.RandomCrop(PATCH, foreground=0.33)], seed=0)
     files = [{key: path / key for key in stored}]
     loader = PatchLoader(files, pipe, BATCH, device=device, patches_per_case=10_000, progress=False)
-    ours = functools.partial(next, itertools.chain.from_iterable(itertools.repeat(loader)))
+    batches = (batch for _ in itertools.count() for batch in loader)
     options = {"device": device, "patches_per_case": 10_000, "extras": "draw", "progress": False}
     first = list(itertools.islice(PatchLoader(files, pipe, BATCH, **options), BATCHES))
     starts = itertools.cycle(batch["draw"].steps[0][1]["start"] for batch in first)
@@ -60,9 +60,9 @@ def case(name: str, library: str, path: Path, stored: dict, device: str) -> Case
     name = f"loader, {BATCH}×{PATCH}³ from {SIDE}³ u8 with u16 labels, in 64³ chunks of {name}"
     peers = {f"{library} reading the same boxes": read}
     counts = {"mean_of": BATCHES, "peer_mean_of": BATCHES // 4}
-    return Case(
-        name, ours, check, 2 * BATCH * PATCH**3 * 3, ("× copy", None), peers=peers, **counts
-    )
+    moved = 2 * BATCH * PATCH**3 * 3
+    with contextlib.closing(batches):  # or its threads would read on during the next row
+        yield Case(name, batches.__next__, check, moved, ("× copy", None), peers=peers, **counts)
 
 
 def cases(device: str) -> Iterator[Case]:
@@ -74,4 +74,4 @@ def cases(device: str) -> Iterator[Case]:
             continue
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "cells").with_suffix(suffix)
-            yield case(name, library, path, write(path, volumes), device)
+            yield from case(name, library, path, write(path, volumes), device)

@@ -1,6 +1,8 @@
 """Threads that never keep an interrupted program alive, as a ThreadPoolExecutor's would."""
 
 import atexit
+import contextlib
+import importlib
 import os
 import queue
 import threading
@@ -59,6 +61,7 @@ class Workers:
         self._count, self._closed = count, False
         self._tasks: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.threads: list[threading.Thread] = []
+        self.submitter = threading.current_thread()
         _LIVE.add(self)
 
     def submit(
@@ -66,6 +69,7 @@ class Workers:
     ) -> Future[T]:
         """The function runs once all of `after` have succeeded, and else fails as they do."""
         future: Future[T] = Future()
+        self.submitter = threading.current_thread()
         self._tasks.put((future, function, arguments, after))
         if len(self.threads) < self._count:
             thread = threading.Thread(target=self._work, name="rpp3d-loader", daemon=True)
@@ -97,11 +101,23 @@ _LIVE: weakref.WeakSet[Workers] = weakref.WeakSet()
 os.register_at_fork(after_in_child=_LIVE.clear)  # a child has none of their threads
 
 
-@atexit.register
-def _finish() -> None:
+def _finish(pools: Iterable[Workers]) -> None:
     """A thread that is within a framework's code when Python ends can abort the process."""
-    pools, deadline = list(_LIVE), time.monotonic() + _EXIT_SECONDS
+    pools, deadline = list(pools), time.monotonic() + _EXIT_SECONDS
     for pool in pools:
         pool.close()
     for thread in [thread for pool in pools for thread in pool.threads]:
         thread.join(max(deadline - time.monotonic(), 0))
+
+
+def _finish_for_main_thread() -> None:
+    """Spares the workers of other threads, which Python has yet to wait for."""
+    _finish(pool for pool in _LIVE if pool.submitter is threading.main_thread())
+
+
+atexit.register(_finish, _LIVE)
+# Zarr's executor and h5py shut down before that, under any read that is still running. Only this
+# private hook comes earlier, and it calls first what was registered last.
+with contextlib.suppress(RuntimeError):  # Python is ending already
+    importlib.import_module("concurrent.futures.thread")
+    threading._register_atexit(_finish_for_main_thread)  # type: ignore[attr-defined]

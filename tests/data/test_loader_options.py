@@ -216,3 +216,44 @@ for _ in range(4):
         sys.exit()
 """
     needs.python("-c", program, suffix, cwd=tmp_path)
+
+
+def test_reads_end_before_the_libraries_shut_down(tmp_path):
+    program = """
+import atexit, concurrent.futures, itertools, time, numpy as np, rpp3d
+from rpp3d import transforms as T
+from rpp3d.data import PatchLoader
+executor, failures = concurrent.futures.ThreadPoolExecutor(1), []
+class Slow:  # which needs an executor, as Zarr does
+    shape, dtype = (40, 40, 40), np.dtype("f4")
+    def __getitem__(self, box):
+        time.sleep(0.05)
+        try:
+            return executor.submit(np.ones(self.shape, "f4").__getitem__, box).result()
+        except RuntimeError as error:
+            failures.append(error)
+            raise
+atexit.register(lambda: (time.sleep(0.2), print(failures)))
+pipe = rpp3d.Pipeline([T.RandomCrop(8)])
+batches = iter(PatchLoader([{"image": Slow()}], pipe, 2, device="cpu", patches_per_case=100))
+assert next(batches)["image"].sum() == 2 * 8**3
+"""
+    assert needs.python("-c", program, cwd=tmp_path).stdout.strip() == "[]"
+
+
+def test_a_thread_may_go_on_loading_after_the_main_one_has_ended(tmp_path):
+    program = """
+import threading, numpy as np, rpp3d
+from rpp3d import transforms as T
+np.save("a.npy", np.ones((9, 9, 9), "f4"))
+pipe, begun = rpp3d.Pipeline([T.RandomCrop(8)]), threading.Event()
+loader = rpp3d.data.PatchLoader([{"image": "a.npy"}], pipe, 1, device="cpu", patches_per_case=200)
+def train():
+    next(batches := iter(loader))
+    begun.set()
+    threading.main_thread().join()
+    print(sum(int(batch["image"].sum()) for batch in batches))
+threading.Thread(target=train).start()
+begun.wait()
+"""
+    assert needs.python("-c", program, cwd=tmp_path).stdout.strip() == str(199 * 8**3)
