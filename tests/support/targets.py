@@ -119,6 +119,8 @@ class CuPy(NumPy):
     name, gpu = "cupy", True
 
     def __init__(self):
+        if not _has_cupy():  # the stand-in may have taken its name
+            needs.missing(self.name, "CuPy is not installed")
         try:
             self.cupy = importlib.import_module("cupy")
             self.cupy.cuda.runtime.getDeviceCount()
