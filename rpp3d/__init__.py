@@ -11,7 +11,7 @@ from rpp3d.geometry.roi import ROI
 from rpp3d.geometry.window import Window
 from rpp3d.ops.concat import concat
 from rpp3d.ops.crop import crop, pad, pad_to
-from rpp3d.ops.filters import gaussian_blur, low_resolution
+from rpp3d.ops.filters import gaussian_blur, low_resolution, median_filter, sharpen
 from rpp3d.ops.flip import flip
 from rpp3d.ops.intensity import (
     clip,
@@ -65,6 +65,7 @@ __all__ = [
     "log1p",
     "low_resolution",
     "max_pool",
+    "median_filter",
     "mirror_average",
     "normalize",
     "pad",
@@ -78,6 +79,7 @@ __all__ = [
     "rpp",
     "scale_shift",
     "select",
+    "sharpen",
     "transforms",
     "warp",
     "warp_affine",

@@ -1,4 +1,4 @@
-// Logarithms and powers. A host's float32 versions are written out, as calls would not vectorise.
+// Logarithms, powers and the cosine. A host's float32 versions are written out, as calls would not vectorise.
 #pragma once
 #include "common/numbers.h"
 
@@ -49,6 +49,12 @@ DEVICE f32 log_one_plus(f32 x) {
 #endif
 
 DEVICE f32 exponential(f32 x) { return quick_exp2(x * 1.44269504f); }
+
+// The cosine of an angle that is given in whole turns.
+DEVICE f32 cosine_of_turns(f32 turns) {
+  const f32 x = (0.25f - absolute(turns - round_even(turns))) * 6.28318531f;  // whose sine it is
+  return x * polynomial<f32>(x * x, 1, -1.0 / 6, 1.0 / 120, -1.0 / 5040, 1.0 / 362880, -1.0 / 39916800);
+}
 
 // For x from 0 to 1, or NaN, and a positive exponent.
 DEVICE f32 unit_power(f32 x, f32 exponent) {

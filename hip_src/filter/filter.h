@@ -89,7 +89,7 @@ DEVICE void put_run(const Box& box, Tally& tally, Real (&x)[RUN], int count, i32
   const i64* stride = box.geometry.dst_stride;
   apply_chain(box.launch, box.lane, x, count, [&](int k) { return voxel_at(box.lane, box.geometry.size, d, h, box.w + k); });
   store_run<DST>(x, count, box.dst + d * stride[0] + h * stride[1] + box.w * stride[2], stride[2]);
-  if (MEASURE && box.lane.measure) add_values(tally, x, count, box.lane.measure == 2);
+  if (MEASURE && box.lane.measure) measure_run(tally, box.lane, x, count);
 }
 
 #else
@@ -114,7 +114,7 @@ DEVICE void put_values(const Box& box, Tally& tally, Real (&x)[SIZE], int count,
     return voxel_at(box.lane, box.geometry.size, d, ALONG_W ? h : h + k, ALONG_W ? w + k : w);
   });
   if (MEASURE && box.lane.measure) {
-    UNROLL for (int k = 0; k < SIZE; ++k) add_value(tally, x[k], (k < count) & ((box.lane.measure != 2) | (x[k] != 0)));
+    UNROLL for (int k = 0; k < SIZE; ++k) measure_value(tally, box.lane, x[k], k < count);
   }
   const i64* stride = box.geometry.dst_stride;
   const Offset step = (Offset)stride[ALONG_W ? 2 : 1];

@@ -9,6 +9,7 @@
 //
 // Buffer 2 has a u32 for each voxel, and buffer 3 six for each component.
 #include "labels/search.h"
+#include "labels/union_find.h"
 
 enum Phase { LINK, UNITE, NUMBER, BOUND, PICK };
 constexpr u32 OUTSIDE = ~0u, NUMBERED = 1u << 31;
@@ -25,23 +26,6 @@ struct Job {
   i64 record, parents, boxes;  // offsets in buffers 1, 2 and 3
   f64 box_number;              // uniform from 0 to 1
 };
-
-// A stale parent is still an ancestor, and `unite` finds out by its exchange.
-DEVICE u32 root_of(Address parents, u32 voxel) {
-  for (u32 parent; (parent = load<u32>(parents + 4ull * voxel)) < voxel;) voxel = parent;
-  return voxel;
-}
-
-DEVICE void unite(Address parents, u32 a, u32 b) {
-  const u32 one = a, other = b;
-  while ((a = root_of(parents, a)) != (b = root_of(parents, b))) {
-    const u32 low = least(a, b), high = most(a, b), held = compare_exchange<u32>(parents + 4ull * high, high, low);
-    a = low, b = held == high ? low : held;
-  }
-  // Later walks from these two are then short.
-  if (a < one) lower_to<u32>(parents + 4ull * one, a);
-  if (a < other) lower_to<u32>(parents + 4ull * other, a);
-}
 
 // A box is its first voxel, the complements of its start along H and W, and its end. So all grow from 0.
 DEVICE Address box_at(const Launch& launch, const Job& job, u64 number) { return launch.buffer[3] + job.boxes + 24 * number; }

@@ -7,23 +7,13 @@
 #include "common/atomics.h"
 #include "common/launch.h"
 #include "common/numbers.h"
+#include "common/threads.h"
 
 struct Plane {
   i64 src, voxels, stride[3];
   u64 by_width, by_height;
   u32 width, height;
 };
-
-#if RPP3D_CPU
-constexpr u32 THREAD = 0, THREADS = 1;
-DEVICE void barrier() {}
-#define BLOCK_SHARED
-#else
-#define THREAD threadIdx.x
-#define THREADS blockDim.x
-#define BLOCK_SHARED __shared__
-DEVICE void barrier() { __syncthreads(); }
-#endif
 
 DEVICE Address address_of(Address buffer, const Plane& plane, u64 flat) {
   if (!STRIDED) return buffer + plane.src + flat * plane.stride[2];

@@ -5,11 +5,13 @@
 //   PARAMETERS  of all stages
 //   SLOTS       statistics that are kept for each plane: one for each stage number; 0 if all are stencils
 //   MEASURE     whether the kernel can also take the Moments of its results
+//   MAGNITUDES  whether a lane may ask for those of their magnitudes
 //   WIDE        whether positions need 64 bits
 //
 // A plane is one channel of one sample. Buffer 2 holds the statistics, and then the moments.
 #pragma once
 #include "common/launch.h"
+#include "pointwise/artefact_stages.h"
 #include "pointwise/monai_stages.h"
 #include "pointwise/stages.h"
 
@@ -19,7 +21,7 @@ struct Lane {
   u64 on;  // a bit for each stage that applies
   u32 plane, channel;
   u32 mirror;   // a bit for each of D, H, W along which stages count positions from the far end
-  u32 measure;  // 0: nothing; 1: all results; 2: those that are not zero
+  u32 measure;  // 0: nothing; 1: all results; 2: those that are not zero; 3: the magnitudes of all
   REAL p[PARAMETERS];
 };
 
@@ -80,7 +82,18 @@ template <class T> DEVICE void store_run(const Real (&x)[RUN], int count, Addres
   else EACH_VALUE store(at + k * step, convert<T>(x[k]));
 }
 
+DEVICE void measure_run(Moments& moments, const Lane& lane, const Real (&x)[RUN], int count) {
+  if (!MAGNITUDES || lane.measure != 3) return add_values(moments, x, count, lane.measure == 2);
+  Real magnitudes[RUN];
+  EACH_VALUE magnitudes[k] = absolute(x[k]);
+  add_values(moments, magnitudes, count, false);
+}
+
 #else
+
+DEVICE void measure_value(Sums<Real>& sums, const Lane& lane, Real x, bool counts) {
+  add_value(sums, MAGNITUDES && lane.measure == 3 ? absolute(x) : x, counts & ((lane.measure != 2) | (x != 0)));
+}
 
 template <class T> DEVICE void leave_moments(Address at, const Sums<T>& own) {
   Moments total = merged_over_block(own);

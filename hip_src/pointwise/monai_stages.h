@@ -21,14 +21,6 @@ DEVICE Real shift_by_std(Real x, const Stage& s, const Voxel&) { return (s.p[1] 
 // The noise of the channel that the last parameter names, so that several images can share theirs.
 DEVICE Real shared_noise(Real x, const Stage& s, const Voxel& voxel) { return gaussian_noise(x, {s.p, (u32)s.p[5], {}, {}}, voxel); }
 
-// A curve of s.p[0] straight pieces over the plane's range. The other parameters are their rises.
-template <int PIECES> DEVICE Real piecewise_linear(Real x, const Stage& s, const Voxel&) {
-  const Real along = s.in.range > 0 ? (x - s.in.low) / s.in.range * s.p[0] : 0;
-  Real height = 0;
-  UNROLL for (int k = 0; k < PIECES; ++k) height += least<Real>(most<Real>(along - k, 0), 1) * s.p[1 + k];
-  return height * s.in.range + s.in.low;
-}
-
 // The Legendre polynomials at x, one after the other.
 struct Legendre {
   Real x, value = 1, before = 0;

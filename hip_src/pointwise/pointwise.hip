@@ -7,6 +7,8 @@
 //   COORDINATES  whether the kernel works out each voxel's D, H and W
 //   PACKED       elements that a GPU thread moves in one access; above 1, all is dense and aligned
 //   GATHERED     but for src, whose elements are then loaded one by one
+//   BLENDS       whether there is a second source, in buffer 3 and laid out as the first. The chain
+//                then turns a 1 into that source's share of the result.
 #include "pointwise/chain.h"
 
 struct Shared {
@@ -19,6 +21,9 @@ struct Shared {
 struct Job {
   i64 first_block;
   i64 voxels;
+#if BLENDS
+  i64 second;  // is added to the lanes' offsets
+#endif
 #if COORDINATES
   u64 by_width, by_height;
   i32 size[3];
@@ -67,6 +72,21 @@ DEVICE Voxel voxel_of(const Job& job, const Lane& lane, const Location& location
 #endif
 }
 
+constexpr int SOURCES = 1 + BLENDS;
+
+DEVICE Address source_address(const Launch& launch, const Job& job, int number) {
+#if BLENDS
+  if (number) return launch.buffer[3] + job.second;
+#endif
+  return launch.buffer[0];
+}
+
+// A value that has the whole share is taken as it is, whatever its type.
+DEVICE DST blended(SRC first, SRC second, Real share) {
+  const Real start = convert<Real>(first), between = start + share * (convert<Real>(second) - start);
+  return share == 0 ? convert<DST>(first) : share == 1 ? convert<DST>(second) : convert<DST>(between);
+}
+
 DEVICE bool is_left_out(const Shared& shared, const Job& job) {
   if (!shared.partial) return false;
   u64 wanted = 0;
@@ -75,6 +95,17 @@ DEVICE bool is_left_out(const Shared& shared, const Job& job) {
 }
 
 #if RPP3D_CPU
+
+DEVICE void blend_run(const Launch& launch, const Job& job, const Lane& lane, const Location& location, int count, i64 src_step, i64 dst_step) {
+  Real share[RUN];
+  EACH_VALUE share[k] = 1;
+  apply_chain(launch, lane, share, count, [&](int k) { return voxel_of(job, lane, location, k); });
+  const Address first = launch.buffer[0] + lane.src + location.src, second = source_address(launch, job, 1) + lane.src + location.src;
+  const Address dst = launch.buffer[1] + lane.dst + location.dst;
+  const auto blend = [&](i64 in, i64 out) { EACH_VALUE store(dst + k * out, blended(load<SRC>(first + k * in), load<SRC>(second + k * in), share[k])); };
+  if (src_step == sizeof(SRC) && dst_step == sizeof(DST)) blend(sizeof(SRC), sizeof(DST));
+  else blend(src_step, dst_step);
+}
 
 DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 block) {
   if (is_left_out(shared, job)) return;
@@ -91,6 +122,11 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 
 #if STRIDED
     src_step = job.src_stride[2], dst_step = job.dst_stride[2];
 #endif
+    if (BLENDS) {
+      for (const Lane& lane : job.lane) blend_run(launch, job, lane, location, count, src_step, dst_step);
+      flat += count;
+      continue;
+    }
     // Lanes that lie side by side are parted and joined all at once, which vectorises.
     const bool src_joined = LANES > 1 && src_step == LANES * sizeof(SRC), dst_joined = LANES > 1 && dst_step == LANES * sizeof(DST);
     const Address src = launch.buffer[0] + job.lane[0].src + location.src, dst = launch.buffer[1] + job.lane[0].dst + location.dst;
@@ -101,7 +137,7 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 
       if (!src_joined) load_run<SRC>(x[l], count, launch.buffer[0] + lane.src + location.src, src_step);
       apply_chain(launch, lane, x[l], count, [&](int k) { return voxel_of(job, lane, location, k); });
       if (WRITE && !dst_joined) store_run<DST>(x[l], count, launch.buffer[1] + lane.dst + location.dst, dst_step);
-      if (MEASURE && lane.measure) add_values(moments[l], x[l], count, lane.measure == 2);
+      if (MEASURE && lane.measure) measure_run(moments[l], lane, x[l], count);
     }
     if (WRITE && dst_joined) EACH_VALUE UNROLL for (i64 l = 0; l < LANES; ++l) store(dst + (k * (i64)LANES + l) * sizeof(DST), convert<DST>(x[l][k]));
     flat += count;
@@ -139,32 +175,36 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 
   const Index end = least<Index>(job.voxels, begin + shared.block_voxels);
   for (Index first = begin + threadIdx.x * GROUP; first < end; first += GROUPS * stride) {
     Location locations[GROUPS];
-    Elements<SRC> in[GROUPS][ACCESSES] = {};
+    Elements<SRC> in[SOURCES][GROUPS][ACCESSES] = {};
     UNROLL for (int g = 0; g < GROUPS; ++g) {
       locations[g] = location_of(shared, job, first + g * stride);
-      Address at = launch.buffer[0] + (PACKED > 1 ? (u64)locations[g].flat * (LANES * sizeof(SRC)) : locations[g].src);
+      UNROLL for (int s = 0; s < SOURCES; ++s) {
+        const Address source = source_address(launch, job, s);
 #if GATHERED
-      UNROLL for (int e = 0; e < GROUP * LANES; ++e)
-        if (locations[g].flat < end)
-          in[g][e / PACKED].at[e % PACKED] = load<SRC>(launch.buffer[0] + job.lane[e % LANES].src + (locations[g].src + times(e / LANES, along_row(shared, job))));
-      continue;
+        UNROLL for (int e = 0; e < GROUP * LANES; ++e)
+          if (locations[g].flat < end)
+            in[s][g][e / PACKED].at[e % PACKED] = load<SRC>(source + job.lane[e % LANES].src + (locations[g].src + times(e / LANES, along_row(shared, job))));
+#else
+        const Address at = source + (PACKED > 1 ? (u64)locations[g].flat * (LANES * sizeof(SRC)) : locations[g].src);
+        UNROLL for (int a = 0; a < ACCESSES; ++a)
+          if (locations[g].flat < end) in[s][g][a] = load<Elements<SRC>>(at + (PACKED > 1 ? job.lane[0].src + a * sizeof(Elements<SRC>) : job.lane[a % LANES].src));
 #endif
-      UNROLL for (int a = 0; a < ACCESSES; ++a)
-        if (locations[g].flat < end) in[g][a] = load<Elements<SRC>>(at + (PACKED > 1 ? job.lane[0].src + a * sizeof in[0][0] : job.lane[a % LANES].src));
+      }
     }
     Elements<DST> out[GROUPS][ACCESSES];
     UNROLL for (int l = 0; l < LANES; ++l) {
       const Lane& lane = job.lane[l];
       Real x[GROUPS * GROUP];
-      UNROLL for (int k = 0; k < GROUPS * GROUP; ++k) {
-        int element = k % GROUP * LANES + l;
-        x[k] = convert<Real>(in[k / GROUP][element / PACKED].at[element % PACKED]);
-      }
+      const auto input = [&](int s, int k) {
+        const int element = k % GROUP * LANES + l;
+        return in[s][k / GROUP][element / PACKED].at[element % PACKED];
+      };
+      UNROLL for (int k = 0; k < GROUPS * GROUP; ++k) x[k] = BLENDS ? 1 : convert<Real>(input(0, k));
       apply_chain(launch, lane, x, 0, [&](int k) { return voxel_of(job, lane, locations[k / GROUP], k % GROUP); });
       UNROLL for (int k = 0; k < GROUPS * GROUP; ++k) {
         int element = k % GROUP * LANES + l;
-        out[k / GROUP][element / PACKED].at[element % PACKED] = convert<DST>(x[k]);
-        if (MEASURE) add_value(sums[l], x[k], (locations[k / GROUP].flat < end) & ((lane.measure != 2) | (x[k] != 0)));
+        out[k / GROUP][element / PACKED].at[element % PACKED] = BLENDS ? blended(input(0, k), input(SOURCES - 1, k), x[k]) : convert<DST>(x[k]);
+        if (MEASURE) measure_value(sums[l], lane, x[k], locations[k / GROUP].flat < end);
       }
     }
     UNROLL for (int g = 0; g < (WRITE ? GROUPS : 0); ++g) {

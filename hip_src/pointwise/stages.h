@@ -54,12 +54,22 @@ DEVICE Real rescale(Real x, const Stage& s, const Voxel&) {
 }
 
 DEVICE Real contrast(Real x, const Stage& s, const Voxel&) {
-  return least(most((x - s.in.mean) * s.p[0] + s.in.mean, s.in.low), s.in.high);
+  const Real y = (x - s.in.mean) * s.p[0] + s.in.mean;
+  return s.p[1] != 0 ? least(most(y, s.in.low), s.in.high) : y;
 }
 
 DEVICE Real gamma_curve(Real x, const Stage& s, const Voxel&) {
   Real start = s.p[1] != 0 ? s.in.high : s.in.low, range = s.p[1] != 0 ? -s.in.range : s.in.range;
   return unit_power(least<Real>(absolute(x - start) * s.in.per_range, 1), s.p[0]) * range + start;
+}
+
+// A curve of s.p[0] straight pieces over the plane's range. The other parameters are its
+// first height and their rises.
+template <int PIECES> DEVICE Real piecewise_linear(Real x, const Stage& s, const Voxel&) {
+  const Real along = s.in.range > 0 ? (x - s.in.low) / s.in.range * s.p[0] : 0;
+  Real height = s.p[1];
+  UNROLL for (int k = 0; k < PIECES; ++k) height += least<Real>(most<Real>(along - k, 0), 1) * s.p[2 + k];
+  return height * s.in.range + s.in.low;
 }
 
 DEVICE Real restore_statistics(Real x, const Stage& s, const Voxel&) {
@@ -99,10 +109,41 @@ DEVICE Real bias_field(Real x, const Stage& s, const Voxel& voxel) {
   return x * exponential(sum);
 }
 
-DEVICE Real cutout(Real x, const Stage& s, const Voxel& voxel) {
-  bool inside = true;
-  UNROLL for (int k = 0; k < 3; ++k) inside &= (u32)(voxel.at[k] - (i32)s.p[k]) < (u32)s.p[3 + k];
-  return inside ? s.p[6] : x;
+// The parameters are a flag that inverts the answer, and then each box's start and size.
+template <int BOXES> DEVICE bool is_cut(const Real* p, const Voxel& voxel) {
+  bool found = false;
+  UNROLL for (int b = 0; b < BOXES; ++b) {
+    bool inside = true;
+    UNROLL for (int k = 0; k < 3; ++k) inside &= (u32)(voxel.at[k] - (i32)p[1 + 6 * b + k]) < (u32)p[4 + 6 * b + k];
+    found |= inside;
+  }
+  return found ^ (p[0] != 0);
+}
+
+template <int BOXES> DEVICE Real cutout(Real x, const Stage& s, const Voxel& voxel) { return is_cut<BOXES>(s.p + 1, voxel) ? s.p[0] : x; }
+
+// Fills evenly between two values. Where those are NaN, they are the plane's lowest and highest.
+template <int BOXES> DEVICE Real cutout_noise(Real x, const Stage& s, const Voxel& voxel) {
+  const Real low = s.p[3] == s.p[3] ? s.p[3] : s.in.low, high = s.p[4] == s.p[4] ? s.p[4] : s.in.high;
+  const Real noise = low + uniform(s.key(0), voxel.flat) * (high - low);
+  return is_cut<BOXES>(s.p + 5, voxel) ? noise : x;
+}
+
+// A Gaussian of the coordinates, scaled and shifted. Along each axis, its logarithm is a parabola that
+// is given about the voxel where it is highest, so a centre far outside the volume costs no digits.
+constexpr int WINDOW_PARAMETERS = 11;
+DEVICE Real window(Real, const Stage& s, const Voxel& voxel) {
+  Real sum = 0;
+  UNROLL for (int k = 0; k < 3; ++k) {
+    const Real along = voxel.at[k] - s.p[k];
+    sum += along * (along * s.p[3 + k] + s.p[6 + k]);
+  }
+  return exponential(sum) * s.p[9] + s.p[10];
+}
+
+// Another stage, whose parameters follow those of the window, blended in under that.
+template <Real INNER(Real, const Stage&, const Voxel&)> DEVICE Real under_window(Real x, const Stage& s, const Voxel& voxel) {
+  return x + window(x, s, voxel) * (INNER(x, {s.p + WINDOW_PARAMETERS, s.channel, s.in, s.before}, voxel) - x);
 }
 
 // What the stages that are traced from users' functions call, beside maths.h. See tracing.py.

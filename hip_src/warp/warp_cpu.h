@@ -38,7 +38,7 @@ ONCE void finish(const Launch& launch, const Job& job, const Lane& lane, const R
   EACH_VALUE x[k] = convert<Real>(values[k]);
   apply_chain(launch, lane, x, count, [&](int k) { return voxel_at(lane, job.size, first[0], first[1], first[2] + k); });
   if (chained) store_row(x, count, at, job.dst_stride[2]);
-  if (measured) add_values(moments, x, count, lane.measure == 2);
+  if (measured) measure_run(moments, lane, x, count);
 }
 
 DEVICE Taken take(Address box, const Tap& tap, Taken fill) { return tap.real ? convert<Taken>(load<SRC>(box + tap.offset)) : fill; }

@@ -107,7 +107,7 @@ DEVICE void finish(const Launch& launch, const Shared& shared, const Job& job, i
     });
     EACH_VALUE results[k] = convert<DST>(x[k]);
   }
-  if (MEASURE && lane.measure) EACH_VALUE if (k == 0 || begin + k < line.count) add_value(sums, x[k], (lane.measure != 2) | (x[k] != 0));
+  if (MEASURE && lane.measure) EACH_VALUE if (k == 0 || begin + k < line.count) measure_value(sums, lane, x[k], true);
   EACH_VALUE if (k == 0 || begin + k < line.count) {
     const Offset offset = line.dst + (begin + k) * line.dst_step;
     if constexpr (STAGED) staged(shared, l, offset) = results[k];

@@ -32,6 +32,9 @@ class Allocator(Protocol):
     def claim(self, array: Any, argument: str) -> None:
         """Checks that the array may be written, and tells the framework that it will be."""
 
+    def filter_spectrum(self, array: Any, gains: Any, axes: Shape) -> Any:
+        """Takes the framework's rfftn along `axes`, times `gains`, back without scaling it."""
+
 
 class Facts(NamedTuple):
     allocator: Allocator

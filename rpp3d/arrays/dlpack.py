@@ -141,6 +141,12 @@ class DLPackAllocator:
         if not _export(array, argument).writable:
             raise ArgumentError(f"{argument} is read-only; leave it out, and use the result")
 
+    def filter_spectrum(self, array: Any, gains: Any, axes: Shape) -> Any:
+        if not (fft := getattr(self._namespace, "fft", None)):
+            raise ArgumentTypeError(f"{self.framework} has no FFT; pass another library's array")
+        spectrum, sizes = fft.rfftn(array, axes=axes) * gains, [array.shape[a] for a in axes]
+        return fft.irfftn(spectrum, s=sizes, axes=axes, norm="forward")
+
 
 class _Jax(DLPackAllocator):
     def __init__(self, namespace: Any, native_device: Any, device: Device) -> None:
@@ -164,6 +170,10 @@ class _Jax(DLPackAllocator):
         raise ArgumentError(
             f"{argument} is a JAX array, which is immutable; leave it out, and use the result"
         )
+
+    def filter_spectrum(self, array: Any, gains: Any, axes: Shape) -> Any:
+        with self._jax.enable_x64(array.dtype.itemsize == 8):
+            return super().filter_spectrum(array, gains, axes)
 
 
 @functools.cache

@@ -24,6 +24,13 @@ def no_room(shape: Shape, dtype: DType) -> OutOfMemoryError:
     )
 
 
+def _filter_spectrum(fft: Any, array: Any, gains: Any, axes: Shape) -> Any:
+    """The three frameworks name these arguments differently, and agree in their order."""
+    spectrum = fft.rfftn(array, None, axes)
+    spectrum *= gains
+    return fft.irfftn(spectrum, [array.shape[axis] for axis in axes], axes, "forward")
+
+
 class _NumPy:
     framework, device, unit_strides = "NumPy", Device("cpu"), False
 
@@ -40,6 +47,9 @@ class _NumPy:
     def claim(self, array: Any, argument: str) -> None:
         if not array.flags.writeable:
             raise ArgumentError(f"{argument} is read-only; pass an array that can be written")
+
+    def filter_spectrum(self, array: Any, gains: Any, axes: Shape) -> Any:
+        return _filter_spectrum(np.fft, array, gains, axes)
 
 
 NUMPY: Allocator = _NumPy()
@@ -104,6 +114,9 @@ class _Torch:
         if not array.is_inference():  # lets autograd notice that a tensor it saved has changed
             self._torch.autograd.graph.increment_version(array)
 
+    def filter_spectrum(self, array: Any, gains: Any, axes: Shape) -> Any:
+        return _filter_spectrum(self._torch.fft, array, gains, axes)
+
 
 _torch_allocator = functools.cache(_Torch)
 
@@ -139,6 +152,10 @@ class _CuPy:
 
     def claim(self, array: Any, argument: str) -> None:
         """CuPy has no read-only arrays."""
+
+    def filter_spectrum(self, array: Any, gains: Any, axes: Shape) -> Any:
+        with self._cupy.cuda.Device(self.device.number):
+            return _filter_spectrum(self._cupy.fft, array, gains, axes)
 
 
 _cupy_allocator = functools.cache(_CuPy)

@@ -43,6 +43,9 @@ class MetaAllocator:
     def claim(self, array: Any, argument: str) -> None:
         """A meta array is never written."""
 
+    def filter_spectrum(self, array: Any, gains: Any, axes: Shape) -> Any:
+        return array
+
 
 def _inspect(meta: MetaArray, argument: str) -> tuple[int, tuple[Any, ...]]:
     return meta.address, meta[:4]

@@ -23,6 +23,12 @@ def arithmetic_type(*dtypes: DType) -> DType:
     return FLOAT64 if any(dtype.name == "float64" for dtype in dtypes) else FLOAT32
 
 
+def exact_type(*dtypes: DType) -> DType:
+    """As `arithmetic_type`, but float64 also for integers that float32 would round."""
+    is_wide = any(dtype.size >= 4 and dtype.name != "float32" for dtype in dtypes)
+    return FLOAT64 if is_wide else FLOAT32
+
+
 def fill_pattern(fill: Any, dtype: DType, argument: str = "fill") -> int:
     """The value's bytes, repeated to make eight. An integer dtype must hold it exactly."""
     if type(fill) is int and fill == 0:

@@ -18,13 +18,17 @@ from rpp3d.kernels.copy.gather import BORDERS, copy_if_overlapping
 from rpp3d.kernels.elements import arithmetic_type, fill_pattern
 from rpp3d.kernels.filter.blur import MAX_RADIUS, Blur, radius_class
 from rpp3d.kernels.filter.low_resolution import LowResolution
+from rpp3d.kernels.filter.neighbours import MAX_SIZE, Laplacian, Median
 from rpp3d.kernels.passes import Epilogue
 from rpp3d.kernels.pointwise import stages
 from rpp3d.kernels.pointwise.stages import Stage
+from rpp3d.ops.intensity import read
+from rpp3d.program.blended import blended
 from rpp3d.program.chain import run_chain
-from rpp3d.program.domains import BLUR_SIGMA, RESOLUTION_SCALE
+from rpp3d.program.domains import BLUR_SIGMA, RESOLUTION_SCALE, Domain
 
 _LARGEST = float(np.finfo(np.float32).max)
+UNSHARP_SIGMA = Domain(f"from 0 to {MAX_RADIUS // 3}", 0, MAX_RADIUS // 3)
 
 
 @takes_volumes()
@@ -46,16 +50,14 @@ def gaussian_blur(
     reaches `radius` voxels to each side, by default int(truncate · sigma + 0.5), and at most 512.
     `border` takes numpy.pad's names, so "reflect" is SciPy's "mirror".
     """
-    if not isinstance(border, str) or border not in BORDERS:
-        raise ArgumentError(f"border is {border!r}; expected one of {', '.join(BORDERS)}")
+    _check_border(border)
     reach = _numbers(truncate, "truncate")
     if reach.ndim or not 0 <= float(reach) <= _LARGEST:
         raise ArgumentError(f"truncate is {truncate!r}; it must be one finite number, 0 or more")
     if is_empty_list(x):
         return empty_result(out, layout)
     src = as_batch(x, layout)
-    fill_pattern(fill, arithmetic_type(src.spec.dtype))
-    outside = float(fill) if border == "constant" else 0.0
+    outside = _outside(border, fill, src.spec)
     sigmas = _by_plane(_numbers(sigma, "sigma"), "sigma", src.spec)
     _require(
         sigmas,
@@ -73,7 +75,7 @@ def gaussian_blur(
         limit = f"at most {MAX_RADIUS}, so lower it, or shrink the volume first"
         _require(radii, radii <= MAX_RADIUS, argument, limit)
 
-    settings = radius_class(most), border, math.nan if math.isnan(outside) else outside
+    settings = radius_class(most), border, outside
     return _filter(stages.stencil(Blur, settings, sigmas, radii), src, dtype, out)
 
 
@@ -96,12 +98,99 @@ def low_resolution(
     return _filter(stages.stencil(LowResolution, (), scales), src, dtype, out)
 
 
-def _filter(stage: Stage, src: Batch, dtype: Any, out: Any) -> Any:
+@takes_volumes()
+def median_filter(
+    x: Any,
+    size: Any = 3,
+    *,
+    border: str = "symmetric",
+    fill: float = 0,
+    dtype: Any = None,
+    layout: str = "NCDHW",
+    out: Any = None,
+) -> Any:
+    """Replaces each voxel by the median of a box around it, as scipy.ndimage.median_filter does.
+
+    `size` is from 1 to 15: a scalar, (3,), (N,3) or (N,C,3). An even size reaches further towards
+    lower indices, and gives the higher of the two middle values. `border` takes numpy.pad's names,
+    so "symmetric" is SciPy's "reflect".
+
+    >>> median_filter(np.array([[[1, 9, 2, 3]]]), (1, 1, 3)).tolist()
+    [[[1, 2, 3, 3]]]
+    """
+    _check_border(border)
+    if is_empty_list(x):
+        return empty_result(out, layout)
+    src = as_batch(x, layout)
+    sizes = _by_plane(integers(size, "size"), "size", src.spec)
+    _require(sizes, (sizes >= 1) & (sizes <= MAX_SIZE), "size", f"from 1 to {MAX_SIZE}")
+    settings = int(sizes.max(initial=1)) | 1, border, _outside(border, fill, src.spec)
+    return _filter(stages.stencil(Median, settings, sizes), src, dtype, out, picks=True)
+
+
+@takes_volumes()
+def sharpen(
+    x: Any,
+    strength: Any = 0.2,
+    *,
+    sigma: Any = None,
+    dtype: Any = None,
+    layout: str = "NCDHW",
+    out: Any = None,
+) -> Any:
+    """Adds `strength` times each voxel's difference from its surroundings. Edges are repeated.
+
+    That difference is six times the voxel less its six neighbours. With `sigma` it is the voxel
+    less its `gaussian_blur`, which is an unsharp mask. `strength` is a scalar, (N,1), (1,C) or
+    (N,C), and `sigma` a scalar, (3,), (N,3) or (N,C,3).
+
+    >>> sharpen(np.array([[[0.0, 0, 4, 4]]]), 0.5).tolist()
+    [[[0.0, -2.0, 6.0, 4.0]]]
+    """
+    if is_empty_list(x):
+        return empty_result(out, layout)
+    src, sigmas, widest = as_batch(x, layout), None, 0.0
+    if sigma is not None:
+        sigmas = _by_plane(_numbers(sigma, "sigma"), "sigma", src.spec)
+        _require(
+            sigmas, (sigmas >= 0) & (sigmas <= UNSHARP_SIGMA.high), "sigma", UNSHARP_SIGMA.name
+        )
+        widest = sigmas.max(initial=0)
+    strengths = np.array(read(strength, "strength", src.spec), ndmin=2)
+    return _filter(sharpening(strengths, sigmas, widest), src, dtype, out)
+
+
+def blur_stage(sigma: NDArray[Any], most_radius: int) -> Stage:
+    """A blur out to three σ, under which the edges are repeated."""
+    radius = np.minimum(3 * sigma + 0.5, 2.0**62).astype(np.int64)
+    return stages.stencil(Blur, (radius_class(most_radius), "edge", 0.0), sigma, radius)
+
+
+def sharpening(strength: NDArray[Any], sigma: NDArray[Any] | None, widest: float) -> Stage:
+    """The stage of `sharpen`, where no σ is above `widest`."""
+    if sigma is None:
+        return stages.stencil(Laplacian, (), strength[..., None])
+    return blended([blur_stage(sigma, int(3 * widest + 0.5))], stages.scale_shift(0, -strength))
+
+
+def _check_border(border: Any) -> None:
+    if not isinstance(border, str) or border not in BORDERS:
+        raise ArgumentError(f"border is {border!r}; expected one of {', '.join(BORDERS)}")
+
+
+def _outside(border: str, fill: float, spec: Spec) -> float:
+    """The fill as a plan's key, in which all NaN must be one object."""
+    fill_pattern(fill, arithmetic_type(spec.dtype))
+    return 0.0 if border != "constant" else math.nan if math.isnan(fill) else float(fill)
+
+
+def _filter(stage: Stage, src: Batch, dtype: Any, out: Any, picks: bool = False) -> Any:
+    """A filter that only `picks` among the values keeps them exact, and may give bool."""
     wanted = None if dtype is None else as_dtype(dtype)
-    if (wanted or src.spec.dtype).name == "bool":
+    if (wanted or src.spec.dtype).name == "bool" and not picks:
         raise ArgumentTypeError("bool cannot hold a weighted mean; pass dtype='float32'")
     dst = result(src, out, dtype=wanted)
-    run_chain(src if out is None else copy_if_overlapping(src, dst), dst, [stage])
+    run_chain(src if out is None else copy_if_overlapping(src, dst), dst, [stage], picks)
     return dst.value
 
 
@@ -149,6 +238,9 @@ def sample_calls(allocator: MetaAllocator) -> None:
     gaussian_blur(last, 1, layout="NDHWC")
     gaussian_blur(ragged, 2)
     gaussian_blur(x, 4)
+    median_filter(x, 3)
+    median_filter(ragged, 15)
+    sharpen(x)
     low_resolution(x, 0.5)
     low_resolution(allocator.array((1300, 1300, 1312), "uint8"), 0.5, dtype="float16")
     spec = as_batch(x, "NCDHW").spec

@@ -14,7 +14,7 @@ from rpp3d.pipeline.answers import AnswerSource, locate, nowhere
 from rpp3d.pipeline.draw import Draw
 from rpp3d.pipeline.volumes import reframing
 from rpp3d.program.drawn import IDENTITY, DrawnBatch, GridInfo, Move, StepParams, folded
-from rpp3d.program.ops import Frame, Op, ResampleOp, StageOp
+from rpp3d.program.ops import Frame, Op, ResampleOp
 from rpp3d.seeds import Keys
 from rpp3d.transforms.rng import ConstantRng, StepRng, counters, example_rng, uniforms
 from rpp3d.transforms.step import Step
@@ -139,7 +139,7 @@ class Sampler:
         def params(index: int, node: Node, grid: GridInfo, drawn: DrawnBatch) -> StepParams:
             given = draw.steps[index][1]
             if not (given or node.is_certain) or (
-                isinstance(node.op, StageOp) and not channels.get(index)
+                node.op and node.op.draws_by_channel and not channels.get(index)
             ):
                 return {}
             any_grid = grid._replace(

@@ -35,7 +35,7 @@ def _holds_code(name: str) -> str:
 
 
 def to_plain(value: Any) -> Any:
-    if isinstance(value, Uniform):
+    if isinstance(value, Uniform) and not value.log:
         return [value.low, value.high]
     if getattr(value, "_holds_code", False):
         name = type(value).__name__
@@ -64,8 +64,6 @@ def read_steps(tables: Any, depth: int = 0) -> list[Any]:
         raise ArgumentTypeError(
             "steps must be a list of tables; in TOML, begin each with [[steps]]"
         )
-    if depth > _MAX_DEPTH:
-        raise ArgumentError(f"steps are nested more than {_MAX_DEPTH} deep")
     if len(tables) > MAX_STEPS:
         raise ArgumentError(f"there are {len(tables)} steps; the limit is {MAX_STEPS}")
     steps = []
@@ -76,6 +74,8 @@ def read_steps(tables: Any, depth: int = 0) -> list[Any]:
 
 
 def _read(table: Any, base: type, depth: int) -> Any:
+    if depth > _MAX_DEPTH:
+        raise ArgumentError(f"steps are nested more than {_MAX_DEPTH} deep")
     known: dict[str, Any] = {
         name: kind
         for name, kind in _TYPES.items()
@@ -102,16 +102,24 @@ def _read(table: Any, base: type, depth: int) -> Any:
                 raise ArgumentError(f"the key {field.name!r} is missing")
         for key, value in values.items():
             with within(key):
-                values[key] = read_steps(value, depth + 1) if key == "steps" else _value(value)
+                if key == "steps":
+                    values[key] = read_steps(value, depth + 1)
+                elif key == "step":
+                    values[key] = _read(value, Step, depth + 1)
+                else:
+                    values[key] = _value(value, depth)
     return known[name](**values)
 
 
-def _value(value: Any, nested: bool = False) -> Any:
-    if not isinstance(value, Mapping):
-        return value
-    if "type" in value:
-        return _read(value, Distribution, 0)
-    return value if nested else {key: _value(item, True) for key, item in value.items()}
+def _value(value: Any, depth: int, levels: int = 2) -> Any:
+    """Finds distributions, also within so many `levels` of lists and mappings."""
+    if isinstance(value, Mapping) and "type" in value:
+        return _read(value, Distribution, depth + (levels < 2))
+    if levels and isinstance(value, Mapping):
+        return {key: _value(item, depth, levels - 1) for key, item in value.items()}
+    if levels and isinstance(value, list):
+        return [_value(item, depth, levels - 1) for item in value]
+    return value
 
 
 def read_toml(file: BinaryIO) -> dict[str, Any]:

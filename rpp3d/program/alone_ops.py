@@ -1,7 +1,8 @@
 """The resamples that one map for all volumes cannot express. Each is a group of its own."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,10 @@ from rpp3d.arrays.results import Blueprint, allocate
 from rpp3d.errors import ArgumentError, within
 from rpp3d.geometry.parameters import Floats, Ints
 from rpp3d.kernels.elements import FLOAT32, fill_pattern
+from rpp3d.kernels.scratch import uploaded
 from rpp3d.kernels.warp.taps import Taps, resample_by_taps, single_taps
 from rpp3d.kernels.warp.uniform_field import smoothed, uniform_field
-from rpp3d.kernels.warp.warp import Warp
+from rpp3d.kernels.warp.warp import Warp, shifted_by
 from rpp3d.program.buffers import result_like
 from rpp3d.program.drawn import StepParams
 from rpp3d.program.group import Group, warp_args
@@ -39,12 +41,6 @@ class AloneOp(ResampleOp):
     def fill_of(self, role: Role) -> float:
         return float(role.fill(self.fill))
 
-    def _params(self, state: State) -> StepParams:
-        """What was drawn for the samples of one call, which is nothing if it applies to none."""
-        rows, params = state.block.by_call()[state.call], state.block.drawn.params[self.index]
-        own = {name: values[rows] for name, values in params.items()}
-        return own if own and own["on"].any() else {}
-
 
 class AloneGroup(Group):
     """The group whose map is one AloneOp."""
@@ -66,7 +62,9 @@ class AloneGroup(Group):
                     planner.write(key, [], result, lambda *_: None)
             follows = planner.context.options.coordinates or VECTORS in planner.roles.values()
             if follows and not op.is_invertible:
-                raise ArgumentError("points, boxes and vectors cannot follow it; use RandomElastic")
+                raise ArgumentError(
+                    "points, boxes and vectors cannot follow it, as they can RandomElastic"
+                )
         plan_positions(self.spatial_map, planner)
 
 
@@ -88,7 +86,7 @@ class TapsOp(AloneOp):
         shapes = np.broadcast_to(slot.spec.shape[:, 1:], (slot.spec.count, 3))
 
         def launch(src: Batch, dst: Batch, state: State) -> None:
-            params, tables = self._params(state), []
+            params, tables = state.params(self.index), []
             for n, shape in enumerate(shapes):
                 if params and params["on"][n]:
                     tables.append(self.taps(key, {k: v[n] for k, v in params.items()}, shape))
@@ -141,7 +139,7 @@ class WarpOp(AloneOp):
         def run(state: State) -> None:
             args = warp_args(spatial_map, state.block)[state.call]
             args, matrices = args._replace(exact=args.exact & (not room)), args.matrices
-            shifts = room and self._displacements(room, self._params(state), matrices)
+            shifts = room and self._displacements(room, state.params(self.index), matrices)
             for key, (plain, displaced) in warps.items():
                 src, dst = state.batches[key], allocate(results[key])
                 if shifts and displaced:
@@ -165,3 +163,34 @@ class WarpOp(AloneOp):
         uniform_field(noise := allocate(room), keys, matrices[:, :, :3] * factors[:, None, None])
         pairs = zip(filters, factors, strict=True)
         return smoothed(noise, [weights if factor else np.ones(1) for weights, factor in pairs])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SectionShiftOp(AloneOp):
+    """Shifts each section along `axis` within itself, by its row of the parameter "shift"."""
+
+    axis: int
+
+    @property
+    def is_invertible(self) -> bool:
+        return False
+
+    def plan_volumes(self, planner: Planner, results: Mapping[str, Blueprint]) -> None:
+        for key, result in results.items():
+            slot, strides = planner.slots[key], np.array([[4, 0, 0, 0]])
+            strides[0, 1 + self.axis] = 12  # a field of displacements that is the same in a section
+            field = replace(slot.spec, dtype=FLOAT32, strides=strides)
+            fill = fill_pattern(self.fill_of(slot.role), result.spec.dtype)
+            warp = Warp(slot.spec, result.spec, "nearest", self.border, fill, field=field)
+            launch = functools.partial(self._launch, warp)
+            planner.write(key, [f"copy (by sections): {self.name}"], result, launch)
+
+    def _launch(self, warp: Warp, src: Batch, dst: Batch, state: State) -> None:
+        params, count = state.params(self.index), dst.spec.count
+        table = np.zeros((count, dst.spec.shape[:, 1 + self.axis].max(), 3), np.float32)
+        if params:
+            shifts = params["shift"][:, : table.shape[1]] * params["on"][:, None, None]
+            table[:, :, np.arange(3) != self.axis] = shifts
+        args = shifted_by(0, count)._replace(field=np.arange(count) * table[0].nbytes)
+        buffers = src, dst, dst, uploaded(dst.spec, table.tobytes())
+        warp(buffers, warp.planes.located(src, dst), args)

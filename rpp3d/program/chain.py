@@ -16,7 +16,7 @@ from rpp3d.geometry.parameters import Floats, Ints
 from rpp3d.kernels.copy.aligned import run_aligned
 from rpp3d.kernels.copy.gather import gather
 from rpp3d.kernels.copy.transpose import is_worth_tiling, transposition
-from rpp3d.kernels.elements import arithmetic_type
+from rpp3d.kernels.elements import arithmetic_type, exact_type
 from rpp3d.kernels.memory_order import memory_order
 from rpp3d.kernels.planes import Planes
 from rpp3d.kernels.pointwise.stages import Stage
@@ -53,7 +53,7 @@ class Chain:
 
     def __init__(self, dst: Spec, src: Spec, form: ChainForm) -> None:
         self.form, self._schedule = form, form.schedule
-        real = arithmetic_type(src.dtype, dst.dtype)
+        real = (exact_type if form.is_exact else arithmetic_type)(src.dtype, dst.dtype)
         self.copies_first, self._into_result = _needs_copy(src, dst, form), None
         if self.copies_first:
             # The result itself can hold the copy, if that loses nothing.
@@ -140,7 +140,9 @@ class Chain:
         values: ChainValues,
         *warp: WarpArgs,
         mask: Batch | None = None,
+        channels: Ints | None = None,
     ) -> None:
+        """For samples of one plane, `channels` are the numbers that stages know those by."""
         if not self._is_loaded:
             self._load()
         if self.copies_first:
@@ -163,6 +165,8 @@ class Chain:
             columns["lane.p"] = planes.by_lane(parameters)
             if mirror is not None:
                 columns["lane.mirror"] = mirror
+            if channels is not None:
+                columns["lane.channel"] = channels
             if table is not None:
                 lanes = table[number].reshape(len(FIELDS), -1, planes.lanes)
                 columns["lane.on"], columns["lane.measure"] = lanes[ON], lanes[MEASURE]
@@ -199,22 +203,24 @@ def _needs_copy(src: Spec, dst: Spec, form: ChainForm) -> bool:
     return not suits_stencils(src) if form.schedule.head_is_stencil else c_order_pays(src, dst)
 
 
-def run_chain(src: Batch, dst: Batch, stages: Sequence[Stage]) -> None:
+def run_chain(src: Batch, dst: Batch, stages: Sequence[Stage], is_exact: bool = False) -> None:
     """dst = stages(src), for batches of one shape, with any dtypes, strides and alignment.
 
     They do not overlap, unless they are one view and no stage is a stencil.
     """
-    run_aligned(src, dst, functools.partial(_run, stages))
+    run_aligned(src, dst, functools.partial(_run, stages, is_exact))
 
 
-def _run(stages: Sequence[Stage], src: Batch, dst: Batch) -> None:
+def _run(stages: Sequence[Stage], is_exact: bool, src: Batch, dst: Batch) -> None:
     kinds, target = tuple([stage.kind for stage in stages]), dst
     if any(kind.stencil for kind in kinds):
         target = dst if suits_stencils(dst.spec) else empty_like(dst)
     elif (order := memory_order(dst.spec)) != SPATIAL and not any(k.position for k in kinds):
         src, dst = src.reorder(order), (target := dst.reorder(order))
     by_channel = any(getattr(v, "shape", ())[1:2] > (1,) for stage in stages for v in stage.values)
-    chain = plan_chain(target.spec, src.spec, ChainForm(kinds, by_channel=by_channel))
+    chain = plan_chain(
+        target.spec, src.spec, ChainForm(kinds, by_channel=by_channel, is_exact=is_exact)
+    )
     chain(src, target, chain.bind(list(enumerate(stages)))[0])
     if target is not dst:
         gather(target, dst)

@@ -12,6 +12,8 @@ from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.kernels.copy.transpose import is_worth_tiling
 from rpp3d.kernels.elements import ctype
 from rpp3d.kernels.filter.blur import FUSED_RADII, Blur
+from rpp3d.kernels.filter.low_resolution import LowResolution
+from rpp3d.kernels.filter.neighbours import Median
 from rpp3d.kernels.memory_order import memory_order
 from rpp3d.kernels.passes import Epilogue, PlaneKernel
 from rpp3d.kernels.planes import Planes
@@ -155,10 +157,12 @@ def stencil_order(dst: Spec, form: ChainForm) -> str:
     """The axes as a lone stencil sees them, with no short one where it needs a long one."""
     if len(form.kinds) != 1 or not form.schedule.head_is_stencil:
         return SPATIAL
+    planner, *settings = form.kinds[0].stencil
+    if planner not in (Blur, LowResolution, Median):  # whose values are all by axis
+        return SPATIAL
     depth, height, width = dst.shape[:, 1:].max(axis=0)
     if not is_gpu(dst.allocator):  # whose loops run along W
         return "DWH" if 0 < width < 16 and height >= 8 * width else SPATIAL
     # A GPU's blur in one pass steps along D, and pays for a margin at both ends.
-    planner, *settings = form.kinds[0].stencil
     is_thin = 1 < depth <= 8 and height >= 64
     return "HDW" if is_thin and planner is Blur and settings[0] <= max(FUSED_RADII) else SPATIAL

@@ -9,8 +9,8 @@ from rpp3d.program.group import Group
 from rpp3d.program.maps import SpatialMap
 from rpp3d.program.ops import Op, ResampleOp, StageOp
 
-_MAX_STAGES = 62  # each has a bit in a signed word
-_MAX_PARAMETERS = 128  # so that a job with several lanes fits in a GPU's shared memory
+MAX_STAGES = 62  # each has a bit in a signed word
+MAX_PARAMETERS = 128  # so that a job with several lanes fits in a GPU's shared memory
 
 Fusion = tuple[Group | Op, ...]
 
@@ -77,7 +77,7 @@ def _has_room(group: Group, op: StageOp) -> bool:
     if any(kind.begins_chain for kind in op.kinds):
         return False
     kinds = [kind for own in (*group.stage_ops, op) for kind in own.kinds]
-    if len(kinds) > _MAX_STAGES or sum(kind.parameters for kind in kinds) > _MAX_PARAMETERS:
+    if len(kinds) > MAX_STAGES or sum(kind.parameters for kind in kinds) > MAX_PARAMETERS:
         return False
     return not (group.late_flips and any(kind.position or kind.stencil for kind in op.kinds))
 

@@ -15,7 +15,7 @@ from rpp3d.kernels.elements import fill_pattern
 from rpp3d.kernels.labels.lookup import masker, region_finder
 from rpp3d.kernels.warp.warp import Warp, resized
 from rpp3d.program.buffers import result_like
-from rpp3d.program.ops import Op, Value, keys_with, roles_of
+from rpp3d.program.ops import Op, Value, keys_with, named_label, roles_of
 from rpp3d.program.planner import Pass, Planner, Slot, State
 from rpp3d.program.roles import IMAGE, LABEL, Role
 
@@ -93,8 +93,7 @@ class MaskOp(Op):
         return True
 
     def inputs(self, roles: Mapping[str, Role]) -> list[str]:
-        if roles.get(self.label) is not LABEL:
-            raise ArgumentError(f"the batch has no label named {self.label!r}")
+        named_label(self.label, roles)
         return keys_with(IMAGE, roles)
 
     def plan(self, planner: Planner) -> None:
@@ -123,8 +122,11 @@ class ScalesOp(Op):
     """Resizes every finished label by nearest to each of some scales, finest first."""
 
     scales: tuple[tuple[float, ...], ...]
+    keys: tuple[str, ...] | None = None
 
     def inputs(self, roles: Mapping[str, Role]) -> list[str]:
+        if self.keys:
+            return [named_label(key, roles) for key in self.keys]
         if not (labels := keys_with(LABEL, roles)):
             raise ArgumentError(f"{self.name} needs a label, and the batch has none")
         return labels

@@ -14,7 +14,7 @@ from rpp3d.program.drawn import DrawBlock
 from rpp3d.program.explain import chain_words
 from rpp3d.program.ops import StageOp
 from rpp3d.program.planner import Planner, State
-from rpp3d.program.roles import IMAGE, Role
+from rpp3d.program.roles import Role
 from rpp3d.program.schedule import ChainForm
 
 
@@ -51,10 +51,7 @@ class MaskedOp(StageOp):
                 f"the mask {self.mask!r} has {mask.shape[0, 0]} channels, and {key!r} has {count}; "
                 "it needs one, or as many"
             )
-        later = planner.outline.fused[planner.position + 1 :]
-        is_last = not any(item.recomputes(key) for item in later)
-        dtype = slot.final if is_last else IMAGE.resampled_dtype(slot.spec.dtype, 0)
-        result = result_like(slot.spec, dtype)
+        result = result_like(slot.spec, planner.working_dtype(key))
         if result.spec.is_empty:
             planner.write(key, [], result, lambda *_: None)
             return

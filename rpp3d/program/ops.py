@@ -15,7 +15,7 @@ from rpp3d.geometry.parameters import Flags, Ints
 from rpp3d.kernels.pointwise.stages import Kind, Stage
 from rpp3d.program.drawn import GridInfo, Move, StepParams
 from rpp3d.program.planner import Planner
-from rpp3d.program.roles import IMAGE, Fill, Role
+from rpp3d.program.roles import IMAGE, LABEL, Fill, Role
 
 Swaps = Mapping[str, Any]  # from an axis's letter to the pairs that a flip along it exchanges
 
@@ -46,6 +46,16 @@ class Op:
         """Whether `invert` can undo all that it does to the places of voxels."""
         return True
 
+    @property
+    def draws_by_channel(self) -> bool:
+        """Whether its step must be told how many channels its `inputs` have."""
+        return False
+
+    @property
+    def mixes_samples(self) -> bool:
+        """Whether a sample's result depends on the others of its batch."""
+        return False
+
     def inputs(self, roles: Mapping[str, Role]) -> list[str]:
         """The keys that it works on, of those that there are."""
         return list(roles)
@@ -72,6 +82,12 @@ class Op:
     def plan(self, planner: Planner) -> None:
         """Adds its passes to a Program, if it is one of the ops that run alone."""
         raise NotImplementedError
+
+
+def named_label(key: str, roles: Mapping[str, Role]) -> str:
+    if roles.get(key) is not LABEL:
+        raise ArgumentError(f"the batch has no label named {key!r}")
+    return key
 
 
 def roles_of(values: Mapping[str, Any]) -> dict[str, Role]:
@@ -147,6 +163,10 @@ class StageOp(Op):
     def is_local(self) -> bool:
         return not any(kind.is_barrier or kind.position for kind in self.kinds)
 
+    @property
+    def draws_by_channel(self) -> bool:
+        return True
+
     def inputs(self, roles: Mapping[str, Role]) -> list[str]:
         """The images, in the order in which its parameters count their channels."""
         images = keys_with(IMAGE, roles)
@@ -161,16 +181,16 @@ class StageOp(Op):
         return self.keys is None or key in self.keys
 
 
-# For each StageOp, by its index: the images that it works on, in order, and their channels.
+# By the index of each op that draws by channel: its inputs, in order, and their channels.
 StageInputs = dict[int, dict[str, int]]
 
 
 def follow(ops: Sequence[Op], values: Mapping[str, Value]) -> tuple[StageInputs, dict[str, Value]]:
-    """What the StageOps find on the way, and the volumes after all ops."""
+    """What those ops find on the way, and the volumes after all ops."""
     found, values = {}, dict(values)
     for op in ops:
         with within(op.name):
-            if isinstance(op, StageOp):
+            if op.draws_by_channel:
                 found[op.index] = {key: values[key].channels for key in op.inputs(roles_of(values))}
             values |= op.outputs(values)
     return found, values

@@ -17,7 +17,7 @@ from rpp3d.kernels.labels.lookup import relabeller
 from rpp3d.kernels.labels.search import lost_value
 from rpp3d.program.buffers import result_like
 from rpp3d.program.chain import plan_chain
-from rpp3d.program.drawn import DrawBlock, Outline
+from rpp3d.program.drawn import DrawBlock, Outline, StepParams
 from rpp3d.program.options import ProgramOptions
 from rpp3d.program.roles import IMAGE, LABEL, Role
 from rpp3d.program.schedule import ChainForm
@@ -60,6 +60,13 @@ class State:
     ) -> None:
         self.batches, self.block, self.call, self.others = batches, block, call, others
         self.scales: dict[str, list[Batch]] = {}
+
+    def params(self, index: int) -> StepParams:
+        """What a step drew for the samples of this call, which is nothing if it applies to none."""
+        drawn, count = self.block.drawn, self.block.drawn.samples // self.block.calls
+        rows = slice(self.call * count, (self.call + 1) * count)
+        own = {name: values[rows] for name, values in drawn.params[index].items()}
+        return own if own and own["on"].any() else {}
 
 
 class Pass(NamedTuple):
@@ -113,6 +120,12 @@ class Planner:
         if not self.context.options.goes_on:
             self.convert_to_final()
         return Program(self.passes, None, self.slots)
+
+    def working_dtype(self, key: str) -> DType:
+        """The dtype for an image's new values: its final one, unless a later op reads them."""
+        slot, later = self.slots[key], self.outline.fused[self.position + 1 :]
+        goes_on = self.context.options.goes_on or any(op.recomputes(key) for op in later)
+        return IMAGE.resampled_dtype(slot.spec.dtype, 0) if goes_on else slot.final
 
     def after_call(self, slots: Mapping[str, Slot]) -> Program:
         """The Program of the ops after the present one, for the volumes that a call has left."""

@@ -33,7 +33,8 @@ class Runner:
     """The ops of a pipeline, with the fusions and Programs that they have led to.
 
     Whether a crop pads depends on the size of a sample, and padding can end a map. So that no
-    result depends on its batch mates, samples that need different fusions run one by one.
+    result depends on its batch mates, samples that need different fusions run one by one,
+    unless an op mixes them anyway.
     """
 
     def __init__(self, ops: Sequence[Op], options: ProgramOptions) -> None:
@@ -41,6 +42,7 @@ class Runner:
         spatial = [op for op in ops if isinstance(op, ResampleOp)]
         self._always_outside = frozenset(op.index for op in spatial if op.reads_outside is True)
         self._crops = [op for op in spatial if callable(op.reads_outside)]
+        self._mixes = any(op.mixes_samples for op in ops)
         self._fusions: dict[tuple[bool, ...], tuple[Fusion, list[int | None]]] = {}
 
     def _fused(self, pads: tuple[bool, ...]) -> tuple[Fusion, list[int | None]]:
@@ -67,7 +69,7 @@ class Runner:
         self, drawn: DrawnBatch, pads: list[list[bool]], view: Callable[[Fusion], Any]
     ) -> bool:
         """Whether each sample's own fusion looks like that of the batch."""
-        if all(len(own) == 1 for own in pads):
+        if self._mixes or all(len(own) == 1 for own in pads):
             return True
         by_sample = set(zip(*(own * (drawn.samples // len(own)) for own in pads), strict=True))
         common = view(self._fused(tuple(map(any, pads)))[0])

@@ -55,7 +55,8 @@ class PassSchedule:
         def enter(row: int, start: int, end: int) -> None:
             table[row, ACTIVE], table[row, ON] = 1, drawn & (1 << end) - (1 << max(start, 0))
             if end < len(kinds) and kinds[end].statistics:
-                table[row, MEASURE], table[row, SLOT] = 1 + kinds[end].nonzero, end
+                table[row, MEASURE] = 3 if kinds[end].magnitudes else 1 + kinds[end].nonzero
+                table[row, SLOT] = end
 
         for row, end in enumerate(self.probes):
             if drawn >> end & 1:
@@ -90,6 +91,7 @@ class ChainForm(NamedTuple):
     first_channel: int = 0
     on_cpu: bool = False
     mask: Spec | None = None  # the first stage's statistics are taken where this is above 0
+    is_exact: bool = False  # whether wide integers are worked on in float64
 
     @property
     def schedule(self) -> PassSchedule:

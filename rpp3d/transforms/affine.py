@@ -28,8 +28,10 @@ from rpp3d.transforms.fields import (
     each,
     flag,
     is_sequence,
+    letter_count,
     letters,
     mirror_axes,
+    one_of,
     one_or_each,
     optional,
     swaps,
@@ -38,7 +40,7 @@ from rpp3d.transforms.fields import (
 )
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
-from rpp3d.transforms.step import Spatial
+from rpp3d.transforms.step import Occasional, Spatial
 
 _SIGNS = np.array([1.0, -1.0])
 
@@ -123,6 +125,33 @@ class RandomRot90(Spatial):
         return ResampleOp(move=self._move, frame=Frame.STAYS, swaps_axes=True)
 
 
+class RandomTranspose(Occasional):
+    """Puts `axes` in a random order. All orders are equally likely, also the one that they have.
+
+    >>> x = np.array([[[1, 2], [3, 4]]])
+    >>> pipe = rpp3d.Pipeline([RandomTranspose("HW")], seed=0)
+    >>> sorted({tuple(pipe(x).ravel().tolist()) for _ in range(20)})
+    [(1, 2, 3, 4), (1, 3, 2, 4)]
+    """
+
+    axes: str = setting(letter_count(2, 3), default=SPATIAL)
+
+    def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
+        order, axes = np.tile(np.arange(3), (rng.count, 1)), [*map(SPATIAL.index, self.axes)]
+        order[:, axes] = np.take(axes, rng.uniform(len(axes)).argsort(1))
+        return {"order": order}
+
+    def _check_replayed(self, params: StepParams, grid: GridInfo) -> None:
+        if (np.sort(params["order"]) != np.arange(3)).any():
+            raise ArgumentError("the draw's order must hold 0, 1 and 2 for each sample")
+
+    def _move(self, params: StepParams, grid: GridInfo) -> Move:
+        return turning_move(np.eye(3, dtype=np.int64)[params["order"]].swapaxes(1, 2), grid)
+
+    def _lower(self) -> ResampleOp:
+        return ResampleOp(move=self._move, frame=Frame.STAYS, swaps_axes=True)
+
+
 def _turn_parts() -> Floats:
     """A turn about an axis is linear in its 1, cosine and sine. (27, 9): R from their products."""
     parts = np.zeros((3, 3, 3, 3))
@@ -136,11 +165,24 @@ def _turn_parts() -> Floats:
 _TURN_PARTS = _turn_parts()
 
 
-def _rotation(degrees: Floats) -> Floats:
+def rotation(degrees: Floats) -> Floats:
+    """(N,3,3) matrices R_W · R_H · R_D, from (N,3) angles about D, H and W."""
     angles, terms = np.radians(degrees), np.ones((len(degrees), 3, 3))
     terms[:, :, 1], terms[:, :, 2] = np.cos(angles), np.sin(angles)
     products = terms[:, 0, :, None, None] * terms[:, 1, None, :, None] * terms[:, 2, None, None]
     return (products.reshape(-1, 1, 27) @ _TURN_PARTS).reshape(-1, 3, 3)
+
+
+class _DegreesReader(RandomByAxisReader):
+    def __call__(self, value: Any, argument: str) -> Any:
+        return (one_of(["uniform"]) if type(value) is str else super().__call__)(value, argument)
+
+
+def _uniform_degrees(rng: StepRng) -> Floats:
+    """Angles under which all rotations are equally likely. The middle one has an even sine."""
+    degrees = 360 * rng.uniform(3) - 180
+    degrees[:, 1] = np.degrees(np.arcsin(degrees[:, 1] / 180))
+    return degrees
 
 
 class RandomAffine(Bordered):
@@ -148,14 +190,15 @@ class RandomAffine(Bordered):
 
     R = R_W · R_H · R_D turns by `degrees` about each axis. As this is the map from output to
     input, a `scale` above 1 shrinks objects. With the batch's spacing it acts on millimetres,
-    unless `use_spacing` is false; `shift` is always in voxels.
+    unless `use_spacing` is false; `shift` is always in voxels. With `degrees="uniform"`, all
+    rotations are equally likely.
 
     The step applies with probability `p`, and within that turns with `p_rotate` and scales with
     `p_scale`. Where it only shifts or does nothing, `size` is cut at n // 2 − size // 2. Nothing
     moves along an axis of one voxel, so a slice turns only within its plane.
     """
 
-    degrees: RandomByAxis = setting(RandomByAxisReader(FINITE), default=0)
+    degrees: RandomByAxis | str = setting(_DegreesReader(FINITE), default=0)
     scale: RandomByAxis = setting(RandomByAxisReader(POSITIVE), default=1)
     shear: RandomByAxis = setting(RandomByAxisReader(FINITE), default=0)
     shift: RandomByAxis = setting(RandomByAxisReader(FINITE), default=0)
@@ -185,8 +228,10 @@ class RandomAffine(Bordered):
         if self.p < 1:
             chances = chances & applies
         scales = chances[:, 2:] if len(self.scale_axes) == 3 else chances[:, 2:] & self._scaled_axes
+        is_uniform = type(self.degrees) is str
+        degrees = _uniform_degrees(rng) if is_uniform else sample_axes(self.degrees, rng, 0.0, True)
         params = {
-            "degrees": np.where(chances[:, 1:2], sample_axes(self.degrees, rng, 0.0, True), 0.0),
+            "degrees": np.where(chances[:, 1:2], degrees, 0.0),
             "scale": np.where(scales, sample_axes(self.scale, rng, 1.0, False), 1.0),
         }
         for name, parameter in (("shear", self.shear), ("shift", self.shift)):
@@ -209,7 +254,7 @@ class RandomAffine(Bordered):
         if not np.count_nonzero(changed):
             matrix = axis_map(None, offset if shift is None else offset + shift)
             return Move(matrix, size, grid.spacing, shift is None)
-        linear = _rotation(degrees)
+        linear = rotation(degrees)
         if shear is not None:  # each axis gains that much of the next, and W of D
             shearing = np.tile(np.eye(3), (len(linear), 1, 1))
             shearing[:, [0, 1, 2], [1, 2, 0]] = shear

@@ -10,9 +10,9 @@ import numpy as np
 
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.layouts import SPATIAL
-from rpp3d.geometry.parameters import Floats
+from rpp3d.geometry.parameters import Floats, Ints
 from rpp3d.program.domains import FINITE, NOT_NEGATIVE, Domain
-from rpp3d.transforms.fields import Numbers, each, is_sequence, keyed, optional
+from rpp3d.transforms.fields import Numbers, each, flag, is_sequence, keyed, optional, whole
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import Settings, setting
 
@@ -33,16 +33,28 @@ class Distribution(Settings, abc.ABC, internal=True):
 
 
 class Uniform(Distribution):
-    """Evenly from `low` to `high`. A pair `(low, high)` means the same."""
+    """Evenly from `low` to `high`. A pair `(low, high)` means the same.
+
+    With `log`, it is the logarithm that lies evenly, so 1 to 2 is as likely as 4 to 8.
+    """
 
     low: float = setting(FINITE)
     high: float = setting(FINITE)
+    log: bool = setting(flag, default=False, kw_only=True)
+
+    def _check(self) -> None:
+        super()._check()
+        if self.log and self.low <= 0:
+            raise ArgumentError(f"low is {self.low}; with log it must be positive")
 
     @functools.cached_property
     def _width_and_start(self) -> tuple[Floats, Floats]:
         return np.array(self.high - self.low), np.array(self.low)
 
     def _sample(self, rng: StepRng, shape: tuple[int, ...]) -> Floats:
+        if self.log:
+            exponents = rng.uniform(*shape) * (np.log(self.high) - np.log(self.low))
+            return np.asarray(np.minimum(self.low * np.exp(exponents), self.high))
         width, start = self._width_and_start
         return rng.uniform(*shape) * width + start
 
@@ -93,10 +105,19 @@ class Normal(Distribution):
         )
 
 
-class Choice(Distribution):
-    """One of `values`, all equally likely unless they have `weights`."""
+def _chosen_value(value: Any, argument: str) -> Any:
+    if isinstance(value, Choice):
+        raise ArgumentError(f"{argument} is a Choice itself; list its values with the others")
+    return RandomReader(FINITE)(value, argument)
 
-    values: Sequence[float] = setting(each(FINITE))
+
+class Choice(Distribution):
+    """One of `values`, all equally likely unless they have `weights`.
+
+    A value may itself be a range or a distribution: `Choice([(-5, -1), (1, 5)])` avoids 0.
+    """
+
+    values: Sequence[Any] = setting(each(_chosen_value))
     weights: Sequence[float] | None = setting(optional(each(NOT_NEGATIVE)), default=None)
 
     def _check(self) -> None:
@@ -104,10 +125,14 @@ class Choice(Distribution):
 
     def _sample(self, rng: StepRng, shape: tuple[int, ...]) -> Floats:
         chosen = choose(rng.uniform(*shape), self.weights, len(self.values))
-        return np.asarray(np.take(self.values, chosen))
+        values = np.asarray(np.take([v if type(v) is float else 0.0 for v in self.values], chosen))
+        for number, value in enumerate(self.values):
+            if type(value) is not float:
+                values = np.where(chosen == number, value._sample(rng, shape), values)
+        return values
 
     def _bounds(self) -> tuple[float, float]:
-        return min(self.values), max(self.values)
+        return min(map(lowest, self.values)), max(map(highest, self.values))
 
 
 def check_weights(weights: Sequence[float] | None, count: int) -> None:
@@ -165,6 +190,31 @@ class RandomByAxisReader(RandomReader):
         return (keyed(SPATIAL, one) if isinstance(value, Mapping) else one)(value, argument)
 
 
+class RandomWholeReader(RandomReader):
+    """Reads a whole number, or a random parameter that stands for some."""
+
+    def __init__(self, low: int, high: int) -> None:
+        super().__init__(Domain(f"from {low} to {high}", low, high))
+
+    def __call__(self, value: Any, argument: str) -> Any:
+        one = whole(int(self.domain.low), int(self.domain.high))
+        if not (is_sequence(value) or isinstance(value, Distribution)):
+            return one(value, argument)
+        read = super().__call__(value, argument)
+        if type(read) is Uniform and not read.log and (read.low % 1 or read.high % 1):
+            raise ArgumentError(f"{argument} is {value!r}; the ends must be whole numbers")
+        return read
+
+
+def sample_whole(parameter: Any, rng: StepRng, *shape: int) -> Ints:
+    """(N, *shape) whole numbers. All within a range are equally likely, and others are rounded."""
+    if type(parameter) is Uniform and not parameter.log:
+        low = int(parameter.low)
+        return low + rng.integers(int(parameter.high) + 1 - low, *shape)
+    own = float(parameter) if type(parameter) is int else parameter
+    return np.rint(sample(own, rng, *shape)).astype(np.int64)
+
+
 def sample(parameter: Any, rng: StepRng, *shape: int) -> Floats:
     """(N, *shape) values."""
     if type(parameter) is float:
@@ -187,4 +237,10 @@ def sample_axes(
 def highest(parameter: Any) -> float:
     if isinstance(parameter, dict):
         return max(map(highest, parameter.values()), default=0.0)
-    return float(parameter if type(parameter) is float else parameter._bounds()[1])
+    return float(parameter._bounds()[1] if isinstance(parameter, Distribution) else parameter)
+
+
+def lowest(parameter: Any) -> float:
+    if isinstance(parameter, dict):
+        return min(map(lowest, parameter.values()), default=np.inf)
+    return float(parameter._bounds()[0] if isinstance(parameter, Distribution) else parameter)

@@ -13,7 +13,7 @@ from rpp3d.errors import ArgumentError, ArgumentTypeError, unknown
 from rpp3d.geometry.anatomy import ANATOMICAL, anatomical_names
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import integer, integers
-from rpp3d.program.domains import EXTENDED
+from rpp3d.program.domains import EXTENDED, FINITE
 from rpp3d.program.roles import IMAGE, LABEL, MAP, MINIMUM, ROLES, Fill
 
 Reader = Callable[[Any, str], Any]
@@ -130,6 +130,18 @@ def letters(value: Any, argument: str) -> str:
     return chosen
 
 
+def letter_count(fewest: int, most: int) -> Reader:
+    """Reads so many of the letters D, H and W."""
+    count = str(most) if fewest == most else f"{fewest} to {most}"
+
+    def read(value: Any, argument: str) -> str:
+        if not fewest <= len(chosen := letters(value, argument)) <= most:
+            raise ArgumentError(f"{argument} is {value!r}; expected {count} of the letters D, H, W")
+        return chosen
+
+    return read
+
+
 def keyed(names: Iterable[str], reader: Reader) -> Reader:
     known = tuple(names)
 
@@ -154,6 +166,13 @@ def pair(value: Any, argument: str) -> tuple[int, ...]:
     if not is_sequence(value) or len(value) != 2:
         raise ArgumentError(f"{argument} is {value!r}; expected a pair of integers")
     return tuple(each(label_value)(value, argument))
+
+
+def ascending_pair(value: Any, argument: str) -> tuple[float, ...]:
+    ends = tuple(each(FINITE)(value, argument))
+    if len(ends) != 2 or ends[0] > ends[1]:
+        raise ArgumentError(f"{argument} is {value!r}; expected a lower and a higher end")
+    return ends
 
 
 def _disjoint_pairs(value: Any, argument: str) -> tuple[tuple[int, int], ...]:

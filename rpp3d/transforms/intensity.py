@@ -9,7 +9,7 @@ import numpy as np
 
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.parameters import Ints
-from rpp3d.kernels.pointwise import stages
+from rpp3d.kernels.pointwise import artefact_stages, stages
 from rpp3d.kernels.pointwise.stages import Stage
 from rpp3d.program.domains import (
     CLIP_BOUND,
@@ -23,15 +23,13 @@ from rpp3d.program.domains import (
 from rpp3d.program.drawn import GridInfo, StepParams
 from rpp3d.program.masked_op import MaskedOp
 from rpp3d.program.ops import StageOp
+from rpp3d.transforms.cutout import Cutout as Cutout  # released pickles look for it here
 from rpp3d.transforms.distributions import (
     Random,
-    RandomByAxis,
-    RandomByAxisReader,
     RandomReader,
     sample,
-    sample_axes,
 )
-from rpp3d.transforms.fields import Numbers, each, flag, one_or_each, optional, text, whole
+from rpp3d.transforms.fields import Numbers, each, flag, one_or_each, optional, text
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
 from rpp3d.transforms.step import GivenStatistics, Intensity
@@ -46,11 +44,10 @@ class _ByChannel(Intensity, internal=True):
     @abc.abstractmethod
     def _given(self) -> dict[str, ByChannel]: ...
 
-    def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
+    def _check_grid(self, grid: GridInfo) -> None:
         for name, value in self._given.items():
             if type(value) is tuple and len(value) != grid.channels:
                 raise ArgumentError(f"{name} has {len(value)} values, for {grid.channels} channels")
-        return super()._draw(rng, grid)
 
     def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
         largest = FINITE.high  # keeps a recorded draw within JSON's numbers
@@ -111,15 +108,7 @@ def _percentiles(value: Any, argument: str) -> tuple[float, ...]:
     return pair
 
 
-class OnRange(Intensity, internal=True):
-    """A step whose stage may read percentiles, which are taken before anything else in its pass."""
-
-    def _lower(self) -> StageOp:
-        op = super()._lower()
-        return replace(op, commutes_with_flip=not op.kinds[0].begins_chain)
-
-
-class Rescale(_ByChannel, OnRange):
+class Rescale(_ByChannel):
     """Maps two `percentiles` of each channel of each sample to `low` and `high`, along a line.
 
     If those percentiles are a and b, x becomes low + (x − a) / (b − a) · (high − low).
@@ -192,12 +181,17 @@ class Shift(Intensity):
 
 
 class Contrast(Intensity):
-    """As `rpp3d.contrast`."""
+    """Scales the distances from the mean by `factor`, and with `clip` stays within the old range.
+
+    >>> rpp3d.Pipeline([Contrast(2, clip=False)])(np.array([[[1.0, 2, 3]]])).tolist()
+    [[[0.0, 2.0, 4.0]]]
+    """
 
     factor: Random = setting(RandomReader(FINITE))
+    clip: bool = setting(flag, default=True, kw_only=True)
 
     def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
-        return [stages.contrast(params["factor"])]
+        return [stages.contrast(params["factor"], self.clip)]
 
 
 class Gamma(Intensity):
@@ -212,11 +206,13 @@ class Gamma(Intensity):
         return [curve, stages.RESTORE_STATISTICS] if self.keep_stats else [curve]
 
 
-class _Noise(Intensity, internal=True):
-    std: Random = setting(RandomReader(NOISE_STD))
-
+class _Seeded(Intensity, internal=True):
     def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
         return {"seed": rng.integers(2**53, 1), **super()._parameters(rng, columns, grid)}
+
+
+class _Noise(_Seeded, internal=True):
+    std: Random = setting(RandomReader(NOISE_STD))
 
 
 class GaussianNoise(_Noise):
@@ -236,6 +232,25 @@ class RicianNoise(_Noise):
         return [stages.rician_noise(params["seed"][:, 0].view(np.uint64), params["std"])]
 
 
+class PoissonNoise(_Seeded):
+    """Replaces x by a Poisson count with the mean `rate` · x, divided by `rate`.
+
+    So a higher `rate` means less noise. Values of 0 or less stay as they are. If it is `additive`,
+    a count with the mean `rate` is added to x instead.
+
+    >>> y = rpp3d.Pipeline([PoissonNoise(4)], seed=0)(np.ones((32, 32, 32)))
+    >>> round(float(y.mean()), 1), round(float(y.std()), 1), bool((y * 4 % 1 == 0).all())
+    (1.0, 0.5, True)
+    """
+
+    rate: Random = setting(RandomReader(NOT_NEGATIVE), default=1)
+    additive: bool = setting(flag, default=False, kw_only=True)
+
+    def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
+        seeds = params["seed"][:, 0].view(np.uint64)
+        return [artefact_stages.poisson_noise(seeds, params["rate"], self.additive)]
+
+
 class BiasField(Intensity):
     """Multiplies by e to a cubic of the coordinates, which run from −1 to 1.
 
@@ -252,27 +267,3 @@ class BiasField(Intensity):
 
     def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
         return [stages.bias_field(shape, params["coefficients"])]
-
-
-class Cutout(Intensity):
-    """Sets `count` boxes inside the volume to `fill`. Each side is drawn from `size`, in voxels.
-
-    An axis that a mapping leaves out is covered whole.
-    """
-
-    size: RandomByAxis = setting(RandomByAxisReader(NOT_NEGATIVE))
-    count: int = setting(whole(1, 16), default=1)
-    fill: Random = setting(RandomReader(FINITE), default=0, kw_only=True)
-
-    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
-        shape = grid.shape[:, None, None]
-        size = sample_axes(self.size, rng, np.inf, True, columns, self.count)
-        sides = np.minimum(np.rint(size), shape).astype(np.int64)
-        start = rng.integers(shape - sides + 1, columns, self.count, 3)
-        return {"start": start, "size": sides, "fill": sample(self.fill, rng, columns)}
-
-    def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
-        start, size = params["start"], params["size"]
-        return [
-            stages.cutout(start[:, :, k], size[:, :, k], params["fill"]) for k in range(self.count)
-        ]

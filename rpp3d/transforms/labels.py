@@ -1,4 +1,4 @@
-"""Steps on labels. None is random."""
+"""The steps on labels that are not random."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,10 @@ from rpp3d.errors import ArgumentError
 from rpp3d.program.domains import FINITE, FRACTION
 from rpp3d.program.label_ops import MaskOp, RegionsOp, RemapOp, ScalesOp
 from rpp3d.transforms.fields import (
+    distinct_keys,
     each,
+    is_sequence,
+    label_value,
     optional,
     pair,
     region,
@@ -31,23 +34,54 @@ def _mapping(value: Any, argument: str) -> tuple[tuple[int, int], ...]:
     return pairs
 
 
-class RemapLabels(Step):
+class _OnLabels(Step, internal=True):
+    """Acts on the labels that `keys` names, or else on all."""
+
+    keys: Sequence[str] | None = setting(optional(distinct_keys), default=None, kw_only=True)
+
+    @property
+    def _keys(self) -> tuple[str, ...] | None:
+        return tuple(self.keys) if self.keys else None
+
+
+class RemapLabels(_OnLabels):
     """Replaces labels by `mapping`, or by (old, new) pairs, all at once. Others stay."""
 
     mapping: Mapping[int, int] | Sequence[Sequence[int]] = setting(_mapping)
 
     def _lower(self) -> RemapOp:
         pairs: Any = self.mapping
-        return RemapOp(mapping=dict(pairs))
+        return RemapOp(mapping=dict(pairs), keys=self._keys)
 
 
-class Regions(Step):
+class Regions(_OnLabels):
     """Turns labels into bool channels, one for each region. A region is a label or several."""
 
     regions: Sequence[Any] = setting(each(region, 1024))
 
     def _lower(self) -> RegionsOp:
-        return RegionsOp(regions=tuple(self.regions))
+        return RegionsOp(regions=tuple(self.regions), keys=self._keys)
+
+
+def _classes(value: Any, argument: str) -> Any:
+    return (each(label_value, 1024) if is_sequence(value) else whole(1, 1024))(value, argument)
+
+
+class OneHot(_OnLabels):
+    """Turns labels into a bool channel for each of `classes`: a list, or how many there are from 0.
+
+    A voxel with another label is in no channel.
+
+    >>> rpp3d.Pipeline([OneHot([1, 2])])({"label": np.array([[[0, 1, 2]]])})["label"][:, 0, 0]
+    array([[False,  True, False],
+           [False, False,  True]])
+    """
+
+    classes: int | Sequence[int] = setting(_classes)
+
+    def _lower(self) -> RegionsOp:
+        labels = range(self.classes) if isinstance(self.classes, int) else self.classes
+        return RegionsOp(regions=tuple((label,) for label in labels), keys=self._keys)
 
 
 class MaskImage(Step):
@@ -61,7 +95,7 @@ class MaskImage(Step):
         return MaskOp(label=self.key, channels=tuple(self.channels or ()), fill=self.fill)
 
 
-class DeepSupervision(Step):
+class DeepSupervision(_OnLabels):
     """Adds `label_scales`: the label resized by nearest to each of `scales`, finest first.
 
     A scale is a number, or three for D, H and W. This must be the last step.
@@ -72,4 +106,4 @@ class DeepSupervision(Step):
 
     def _lower(self) -> ScalesOp:
         scales: Any = self.scales
-        return ScalesOp(scales=scales)
+        return ScalesOp(scales=scales, keys=self._keys)

@@ -11,6 +11,7 @@ from rpp3d.seeds import Keys, mix
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _SPARE_BITS, _UNIT = np.array(11, np.uint64), np.array(2.0**-53)
+_SPACING = 1 << 24
 _CACHED_NUMBERS = 1 << 14  # so many are made at a time, which then stay in the processor's cache
 
 
@@ -67,6 +68,20 @@ class StepRng:
     def integers(self, limit: NDArray[np.int64] | int, *shape: int) -> NDArray[np.int64]:
         """From 0 up to but not including `limit`."""
         return (self.uniform(*shape) * limit).astype(np.int64)
+
+
+class SpacedRng(StepRng):
+    """Gives each call numbers of its own, however many the calls before it took.
+
+    That is for values by section, of which a sample draws as many as its largest batch mate needs.
+    """
+
+    def __init__(self, rng: StepRng) -> None:
+        self._rng, self.count = rng, rng.count
+
+    def uniform(self, *shape: int) -> Floats:
+        self._rng._taken += -self._rng._taken % _SPACING
+        return self._rng.uniform(*shape)
 
 
 def example_rng(count: int) -> StepRng:

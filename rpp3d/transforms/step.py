@@ -79,7 +79,7 @@ class Step(Settings, internal=True):
         """Refuses recorded values that the step could never run with."""
         domains = self._domains()
         for name, values in params.items():
-            if values.dtype.kind == "f":
+            if values.dtype.kind == "f" or name in domains:
                 domain = domains.get(name, FINITE)
                 if (wrong := values[(values < domain.low) | (values > domain.high)]).size:
                     raise ArgumentError(
@@ -93,7 +93,18 @@ class Spatial(Step, internal=True):
     _is_by_sample = True
 
 
-class Intensity(Step, abc.ABC, internal=True):
+class Occasional(Step, internal=True):
+    """A step that applies to a sample with probability `p`."""
+
+    p: float = setting(PROBABILITY, default=1, kw_only=True)
+    _is_by_sample = True
+
+    @property
+    def _chance(self) -> float:
+        return self.p
+
+
+class Intensity(Occasional, abc.ABC, internal=True):
     """Applies to a sample with probability `p`, and then to each channel with `p_channel`.
 
     Its parameters are drawn once for a sample, or with `per_channel` for each channel. All that
@@ -101,25 +112,27 @@ class Intensity(Step, abc.ABC, internal=True):
     that `keys` names, whose channels then count in that order, or else on all.
     """
 
-    p: float = setting(PROBABILITY, default=1, kw_only=True)
     p_channel: float = setting(PROBABILITY, default=1, kw_only=True)
     per_channel: bool = setting(flag, default=False, kw_only=True)
     keys: Sequence[str] | None = setting(optional(distinct_keys), default=None, kw_only=True)
-    _is_by_sample = True
 
     @property
-    def _chance(self) -> float:
-        return self.p
+    def _channel_chance(self) -> float:
+        return self.p_channel
 
     @property
     def _is_random(self) -> bool:
         self._parameters(rng := example_rng(1), 1, _ONE_VOXEL)
-        return min(self.p, self.p_channel) < 1 or rng.is_used
+        return min(self._chance, self._channel_chance) < 1 or rng.is_used
+
+    def _check_grid(self, grid: GridInfo) -> None:
+        """Refuses a batch whose sizes or channels do not suit the step."""
 
     def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
+        self._check_grid(grid)
         params = self._parameters(rng, grid.channels if self.per_channel else 1, grid)
-        if self.p_channel < 1:
-            params["channels"] = rng.uniform(grid.channels) < self.p_channel
+        if (chance := self._channel_chance) < 1:
+            params["channels"] = rng.uniform(grid.channels) < chance
         return params
 
     @functools.cached_property
@@ -142,6 +155,7 @@ class Intensity(Step, abc.ABC, internal=True):
             kinds=kinds,
             stages=self._stages,
             keys=tuple(self.keys) if self.keys else None,
-            counts_channels=self.per_channel or self.p_channel < 1,
-            takes_all_channels=self.p_channel == 1,
+            counts_channels=self.per_channel or self._channel_chance < 1,
+            takes_all_channels=self._channel_chance == 1,
+            commutes_with_flip=all(kind.commutes_with_flip for kind in kinds),
         )

@@ -15,7 +15,7 @@ from rpp3d.kernels.passes import Epilogue, no_stages
 from rpp3d.kernels.pointwise import stages
 from rpp3d.program.chain import plan_chain
 
-from support import needs
+from support import artefacts, needs
 from support.contract import Contract, Op
 from support.data import assert_same_bits, in_layout
 from support.targets import BFLOAT16
@@ -28,6 +28,7 @@ MODES = {
     "wrap": "wrap",
 }
 SIGMA = np.array([[1, 0.5, 1.2], [0, 1, 0.7], [0.8, 0, 0]])
+SIZE = np.array([[3, 3, 3], [2, 1, 5], [4, 3, 2]])
 SCALE = np.array([[0.5, 0.75, 0.6], [1, 0.3, 0.9], [0.01, 1, 0.5]])
 
 
@@ -68,6 +69,27 @@ class TestContract(Contract):
             lambda x, n: np.stack([coarsened(volume, SCALE[n]) for volume in x]),
             lambda x, **options: rpp3d.low_resolution(x, 2 * SCALE, **options),
             tolerance=2e-5,
+        ),
+        Op(
+            "median_filter",
+            lambda x, rows, **options: rpp3d.median_filter(x, SIZE[rows], **options),
+            lambda x, n: scipy.ndimage.median_filter(x, (1, *SIZE[n])),
+            lambda x, **options: rpp3d.median_filter(x, 8 * SIZE, **options),
+            tolerance=0,
+        ),
+        Op(
+            "sharpen",
+            lambda x, rows, **options: rpp3d.sharpen(x, SCALE[rows, :2], **options),
+            lambda x, n: np.stack(list(map(artefacts.sharpen, x, SCALE[n]))),
+            lambda x, **options: rpp3d.sharpen(x, np.nan, **options),
+            tolerance=1e-4,
+        ),
+        Op(
+            "unsharp",
+            lambda x, rows, **options: rpp3d.sharpen(x, 2, sigma=SIGMA[rows], **options),
+            lambda x, n: np.stack([artefacts.sharpen(volume, 2, SIGMA[n]) for volume in x]),
+            lambda x, **options: rpp3d.sharpen(x, sigma=-1, **options),
+            tolerance=1e-4,
         ),
     )
 

@@ -74,6 +74,10 @@ class Array:
     def __setitem__(self, index, other):
         self.host[index] = other.host
 
+    def __imul__(self, other):
+        self.host *= other.host
+        return self
+
     def set(self, host, stream):
         assert host.flags.c_contiguous and (host.shape, host.dtype) == (self.shape, self.dtype)
         self.host[...] = host
@@ -145,6 +149,10 @@ def install():
     cupy = sys.modules["cupy"] = types.ModuleType("cupy")
     cupy.ndarray, cupy.empty = Array, empty
     cupy.asarray, cupy.asnumpy = asarray, lambda array: array.host.copy()
+    cupy.fft = types.SimpleNamespace(
+        rfftn=lambda array, *rest: asarray(np.fft.rfftn(array.host, *rest)),
+        irfftn=lambda array, *rest: asarray(np.fft.irfftn(array.host, *rest)),
+    )
     cupy.cuda = types.SimpleNamespace(
         runtime=types.SimpleNamespace(
             is_hip=True,

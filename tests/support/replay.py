@@ -1,5 +1,6 @@
 """Runs a draw's steps one after another, in float64 with NumPy and SciPy."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -8,7 +9,7 @@ import scipy.spatial.transform
 
 from rpp3d import transforms as T
 
-from support import formulas
+from support import artefacts, formulas
 from support.formulas import column
 
 MODES = {"constant": "grid-constant", "edge": "nearest", "reflect": "mirror", "wrap": "grid-wrap"}
@@ -48,13 +49,46 @@ def bias(volume, coefficients):
     return volume * np.exp(sum(terms))
 
 
-def cut(x, v):
-    x = x.copy()
-    for c, plane in enumerate(x):
-        row = c % len(v["start"])
-        for start, size in zip(v["start"][row], v["size"][row], strict=True):
-            plane[tuple(map(slice, start, start + size))] = v["fill"][row]
-    return x
+def by_channel(function, x, v):
+    """Calls `function(volume, its own values)`."""
+    own = [{k: a[c % len(a)] for k, a in v.items() if a.ndim} for c in range(len(x))]
+    return np.stack([function(*pair) for pair in zip(x, own, strict=True)])
+
+
+def local(step, v, x, first_channel):
+    y = x
+    for n, part in enumerate(getattr(step.step, "steps", [step.step])):
+        own = {k.partition("_")[2]: a for k, a in v.items() if k.startswith(f"{n}_")}
+        y = intensity(part, own, y, first_channel)
+    return x + (y - x) * by_channel(lambda p, own: artefacts.window(p.shape, own), x, v)
+
+
+def of_one_volume(step, x, v):
+    match step:
+        case T.Cutout():
+            return artefacts.cutout(x, v, step)
+        case T.Spike():
+            return artefacts.spike(x, v)
+        case T.Ghosting():
+            return artefacts.ghosting(x, v, step.restore)
+        case T.Motion():
+            return artefacts.motion(x, v, "DHW".index(step.axis))
+        case T.Gibbs():
+            return artefacts.gibbs(x, v["alpha"])
+        case T.MissingWedge():
+            return artefacts.missing_wedge(x, v["angle"], step.axes)
+        case T.Median():
+            return scipy.ndimage.median_filter(x, v["size"])
+        case T.Sharpen():
+            return artefacts.sharpen(x, v["strength"], v.get("sigma"))
+        case T.HistogramShift():
+            return artefacts.curve(x, v)
+        case T.SliceDefects():
+            return artefacts.defects(x, v, step)
+        case T.LowResolution():
+            x = scipy.ndimage.gaussian_filter(x, v.get("sigma", 0), mode="nearest", truncate=3)
+            return coarsened(x, v["scale"])
+    raise NotImplementedError(step)
 
 
 def intensity(step, v, x, first_channel):
@@ -72,6 +106,9 @@ def intensity(step, v, x, first_channel):
             return x * column(v["factor"])
         case T.Shift():
             return x + column(v["offset"])
+        case T.Contrast(clip=False):
+            mean = x.mean(**formulas.VOLUME)
+            return (x - mean) * column(v["factor"]) + mean
         case T.Contrast():
             return formulas.contrast(x, v["factor"])
         case T.Gamma():
@@ -85,12 +122,11 @@ def intensity(step, v, x, first_channel):
             return each_channel(
                 x, lambda p, s: scipy.ndimage.gaussian_filter(p, s, **options), v["sigma"]
             )
-        case T.LowResolution():
-            return each_channel(x, coarsened, v["scale"])
         case T.BiasField():
             return each_channel(x, bias, v["coefficients"])
-        case T.Cutout():
-            return cut(x, v)
+        case T.Local():
+            return local(step, v, x, first_channel)
+    return by_channel(functools.partial(of_one_volume, step), x, v)
 
 
 def box(x, start, size, border, fill):
@@ -121,6 +157,13 @@ def spatial(step, v, x, role="image"):
             return np.flip(x, tuple(1 + np.flatnonzero(v["flags"])))
         case T.RandomRot90():
             return np.rot90(x, v["k"], [1 + "DHW".index(a) for a in step.plane[v["plane"]]])
+        case T.RandomTranspose():
+            return x.transpose(0, *1 + v["order"])
+        case T.SliceShift():
+            sections = np.split(x, shape[axis := "DHW".index(step.axis)], 1 + axis)
+            starts = zip(sections, np.insert(v["shift"], axis, 0, 1), strict=False)
+            moved = [box(own, start, own.shape[1:], step.border, fill) for own, start in starts]
+            return np.concatenate(moved, 1 + axis)
         case T.RandomCrop():
             return box(x, v["start"], step.size, step.border, fill)
         case T.CenterCrop():

@@ -15,10 +15,11 @@ from rpp3d.kernels.pointwise.stages import Position, Stage, Statistic, on_range,
 from rpp3d.program.domains import FINITE, GAMMA_EXPONENT
 from rpp3d.program.drawn import GridInfo, StepParams
 from rpp3d.program.ops import StageOp
+from rpp3d.transforms.curves import HistogramShift
 from rpp3d.transforms.distributions import Random, RandomReader, highest, sample
 from rpp3d.transforms.fields import each, flag, optional, whole
 from rpp3d.transforms.filters import GaussianBlur
-from rpp3d.transforms.intensity import GaussianNoise, OnRange
+from rpp3d.transforms.intensity import GaussianNoise
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
 from rpp3d.transforms.step import Intensity
@@ -27,7 +28,7 @@ Bounds = tuple[float, float]
 UNBOUNDED = -math.inf, math.inf
 
 
-class _Measuring(OnRange, abc.ABC, internal=True):
+class _Measuring(Intensity, abc.ABC, internal=True):
     """Measures all channels of an image together, unless it is `channel_wise`."""
 
     channel_wise: bool = setting(flag, default=False, kw_only=True)
@@ -125,24 +126,11 @@ class AdjustContrast(_Measuring):
         return [curve, stages.RESTORE_STATISTICS] if self.retain_stats else [curve]
 
 
-class RandHistogramShift(_Measuring):
-    """Sends the range through a rising curve, whose number of corners lies within `points`."""
+class RandHistogramShift(HistogramShift):
+    """Spreads its curve over the range of all channels together."""
 
-    points: tuple[int, int] = setting(each(whole(3, 64)))
-
-    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
-        fewest, most = self.points
-        pieces = fewest - 1 + rng.integers(most - fewest + 1, 1)
-        heights = [0.0 * pieces]
-        for corner, share in enumerate(rng.uniform(most - 1).T[:, :, None], 1):
-            drawn = heights[-1] + share * ((corner + 1) / pieces - heights[-1])
-            heights.append(np.where(corner < pieces, drawn, 1.0))
-        return {"pieces": pieces, "heights": np.stack(heights, -1)}
-
-    def _of_channel(self, params: StepParams) -> list[Stage]:
-        rises = np.moveaxis(np.diff(params["heights"]), -1, 0)
-        name = f"piecewise_linear<{len(rises)}>"
-        return [stage(name, params["pieces"], *rises, statistics=Statistic.OF_INPUT)]
+    def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
+        return list(map(stages.pooled, super()._stages(params, shape)))
 
 
 class RandGaussianNoise(GaussianNoise):

@@ -44,6 +44,8 @@ class Blur:
     If it is `integrated`, a tap weighs what the Gaussian has over its whole voxel.
     """
 
+    follows_flips = True
+
     def __init__(
         self,
         src: Spec,

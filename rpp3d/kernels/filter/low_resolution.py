@@ -22,6 +22,7 @@ class LowResolution:
     """
 
     sweeps: tuple[str, ...] = ()
+    follows_flips = True
 
     def __init__(self, src: Spec, dst: Spec, epilogue: Epilogue) -> None:
         family, members = "low_resolution", bundle_size(src, dst)

@@ -28,14 +28,23 @@ class Walk(NamedTuple):
 
 
 class Pointwise:
-    """The stages alone, as a `PlaneKernel`. Unless it is to `write`, it only measures."""
+    """The stages alone, as a `PlaneKernel`. Unless it is to `write`, it only measures.
+
+    If it `blends`, the stages give the share of a second source. See pointwise.hip.
+    """
 
     sweeps: tuple[str, ...] = ()
 
     def __init__(
-        self, src: Spec, dst: Spec, epilogue: Epilogue, walk: Walk, write: bool = True
+        self,
+        src: Spec,
+        dst: Spec,
+        epilogue: Epilogue,
+        walk: Walk,
+        write: bool = True,
+        blends: bool = False,
     ) -> None:
-        self._launch, self.blocks = _plan(src, dst, epilogue, walk, write)
+        self._launch, self.blocks = _plan(src, dst, epilogue, walk, write, blends)
         self.planes, self.launches = walk.planes, [self._launch]
 
     def __call__(self, buffers: tuple[Batch, ...], columns: Columns) -> None:
@@ -64,7 +73,9 @@ def choose_walk(
     return Walk(Planes(dst, lanes), voxels, (steps[0], steps[1]), coordinates)
 
 
-def _plan(src: Spec, dst: Spec, epilogue: Epilogue, walk: Walk, write: bool) -> tuple[Launch, Ints]:
+def _plan(
+    src: Spec, dst: Spec, epilogue: Epilogue, walk: Walk, write: bool, blends: bool
+) -> tuple[Launch, Ints]:
     """The launch, and its blocks by job."""
     chain, moments = epilogue.macros, epilogue.moments
     planes, lanes = walk.planes, walk.planes.lanes
@@ -89,6 +100,7 @@ def _plan(src: Spec, dst: Spec, epilogue: Epilogue, walk: Walk, write: bool) -> 
         COORDINATES=walk.coordinates,
         PACKED=packed,
         GATHERED=gathered,
+        BLENDS=blends,
         WIDE=max(walk.voxels.max(), *(np.subtract(*s.span[::-1]).max() for s in (src, dst)))
         >= 2**31,
         **chain,

@@ -39,6 +39,7 @@ class Kind(NamedTuple):
     parameters: int
     statistics: Statistic = Statistic.NONE
     nonzero: bool = False  # whether zeros are left out of those statistics
+    magnitudes: bool = False  # whether those statistics are of absolute values
     position: Position = Position.NONE
     # For a stage that reads neighbours, and so has a kernel of its own: its class and settings.
     stencil: tuple[Any, ...] = ()
@@ -50,6 +51,11 @@ class Kind(NamedTuple):
     def begins_chain(self) -> bool:
         """Whether nothing may come before the stage, as it measures its input where that lies."""
         return bool(self.percentiles)
+
+    @property
+    def commutes_with_flip(self) -> bool:
+        """Whether a later flip may be made before it, if it then counts from the far end."""
+        return not self.begins_chain and (not self.stencil or self.stencil[0].follows_flips)
 
     @property
     def is_barrier(self) -> bool:
@@ -67,8 +73,20 @@ def stage(function: str, *values: Values, **traits: Any) -> Stage:
     return Stage(Kind(function, len(values), **traits), values)
 
 
+def stacked_values(of_stage: Stage) -> NDArray[Any]:
+    """The parameters of a stage that is no stencil, as one array that broadcasts to (N, C, K)."""
+    count, channels = np.broadcast_shapes((1, 1), *map(np.shape, of_stage.values))
+    stacked = np.empty((count, channels, len(of_stage.values)))
+    for column, value in zip(stacked.transpose(2, 0, 1), of_stage.values, strict=True):
+        column[...] = value
+    return stacked
+
+
 def stencil(planner: Any, settings: tuple[Any, ...], *values: NDArray[Any]) -> Stage:
-    """A `PlaneKernel` as a stage. Its values broadcast to (N, C, 3), for D, H and W."""
+    """A `PlaneKernel` as a stage. Its values broadcast to (N, C, K), often for D, H and W.
+
+    Its class says whether it `follows_flips`, which it learns of by a lane's `mirror`.
+    """
     return Stage(Kind("", 0, stencil=(planner, *settings)), values)
 
 
@@ -113,8 +131,16 @@ def pooled(of_channel: Stage) -> Stage:
     return Stage(of_channel.kind._replace(pooled=True), of_channel.values)
 
 
-def contrast(factor: Values) -> Stage:
-    return stage("contrast", factor, statistics=Statistic.OF_INPUT)
+def contrast(factor: Values, clips: bool = True) -> Stage:
+    return stage("contrast", factor, clips, statistics=Statistic.OF_INPUT)
+
+
+def piecewise_linear(pieces: Values, heights: NDArray[Any]) -> Stage:
+    """A curve over the range. `heights` has those of its corners along its last axis."""
+    rises = np.moveaxis(np.diff(heights, prepend=0), -1, 0)
+    return stage(
+        f"piecewise_linear<{len(rises) - 1}>", pieces, *rises, statistics=Statistic.OF_INPUT
+    )
 
 
 def gamma(exponent: Values, invert: Values) -> Stage:
@@ -123,11 +149,11 @@ def gamma(exponent: Values, invert: Values) -> Stage:
 
 def gaussian_noise(seeds: Keys, std: Values, mean: Values) -> Stage:
     """`seeds` is (N,)."""
-    return stage("gaussian_noise", *_seed_pieces(seeds), std, mean, position=Position.NUMBER)
+    return stage("gaussian_noise", *seed_pieces(seeds), std, mean, position=Position.NUMBER)
 
 
 def rician_noise(seeds: Keys, std: Values) -> Stage:
-    return stage("rician_noise", *_seed_pieces(seeds), std, position=Position.NUMBER)
+    return stage("rician_noise", *seed_pieces(seeds), std, position=Position.NUMBER)
 
 
 BIAS_TERMS = 20
@@ -141,21 +167,55 @@ def bias_field(shape: Ints, coefficients: NDArray[Any]) -> Stage:
     )
 
 
-def cutout(start: NDArray[Any], size: NDArray[Any], fill: Values) -> Stage:
-    """`start` and `size` have D, H and W along their last axis."""
-    return stage(
-        "cutout",
-        *np.moveaxis(start, -1, 0),
-        *np.moveaxis(size, -1, 0),
-        fill,
-        position=Position.COORDINATES,
-    )
+def _boxes(start: NDArray[Any], size: NDArray[Any]) -> NDArray[Any]:
+    return np.concatenate([start, size], -1).reshape(*start.shape[:2], -1).transpose(2, 0, 1)
+
+
+def cutout(start: NDArray[Any], size: NDArray[Any], fill: Values, inverts: bool = False) -> Stage:
+    """`start` and `size` are (N, C, boxes, 3). If it `inverts`, all but the boxes is filled."""
+    values = fill, inverts, *_boxes(start, size)
+    return stage(f"cutout<{start.shape[2]}>", *values, position=Position.COORDINATES)
+
+
+def cutout_noise(
+    start: NDArray[Any],
+    size: NDArray[Any],
+    seeds: Keys,
+    inverts: bool,
+    ends: Sequence[float] | None = None,
+) -> Stage:
+    """As `cutout`, with noise between two `ends`, or else over the range of the input."""
+    values = *seed_pieces(seeds), *(ends or (np.nan, np.nan)), inverts, *_boxes(start, size)
+    traits = {"statistics": Statistic(ends is None), "position": Position.COORDINATES}
+    return stage(f"cutout_noise<{start.shape[2]}>", *values, **traits)
+
+
+def window(shape: Ints, centre: NDArray[Any], sigma: NDArray[Any], height: Values) -> Stage:
+    """A Gaussian that is scaled to run from 0 to `height` within the volume.
+
+    `centre` and `sigma` are (N, C, 3), in voxels. It is averaged over each voxel, which adds a
+    twelfth to its variance.
+    """
+    last, bend = shape[:, None] - 1, -0.5 / (sigma * sigma + 1 / 12)
+    peak = np.rint(centre).clip(0, last)
+    slope, far = 2 * bend * (peak - centre), np.where(2 * centre < last, last, 0) - peak
+    lowest = (far * (far * bend + slope)).sum(axis=2)  # the logarithm at the furthest corner
+    scale = height / np.maximum(-np.expm1(lowest), 1e-3)  # so that a flat one stays flat
+    by_axis = np.concatenate([peak, bend, slope], 2).transpose(2, 0, 1)
+    return stage("window", *by_axis, scale, height - scale, position=Position.COORDINATES)
+
+
+def under_window(window: Stage, inner: Stage) -> Stage:
+    """A stage that is no stencil, blended in under a window."""
+    values, function = (*window.values, *inner.values), f"under_window<{inner.kind.function}>"
+    traits = {"function": function, "parameters": len(values), "position": Position.COORDINATES}
+    return Stage(inner.kind._replace(**traits), values)  # type: ignore[arg-type]
 
 
 _PIECE_SHIFTS, _PIECE_MASK = np.array([0, 22, 44], np.uint64)[:, None, None], np.uint64(2**22 - 1)
 
 
-def _seed_pieces(seeds: Keys) -> Keys:
+def seed_pieces(seeds: Keys) -> Keys:
     """Three numbers that float32 holds exactly."""
     return mix(seeds)[:, None] >> _PIECE_SHIFTS & _PIECE_MASK
 
@@ -171,5 +231,6 @@ def chain_macros(kinds: Sequence[Kind], real: str, included: int = -1) -> dict[s
         "REAL": real,
         "CHAIN": " ".join(calls),
         "PARAMETERS": max(first, 1),
+        "MAGNITUDES": int(any(kind.magnitudes for kind in kinds)),
         "SLOTS": 0 if all(kind.stencil for kind in kinds) else len(kinds),
     }

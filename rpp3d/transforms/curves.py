@@ -1,0 +1,72 @@
+"""The step that sends an image's values through a random curve."""
+
+import functools
+
+import numpy as np
+
+from rpp3d.geometry.parameters import Floats, Ints
+from rpp3d.kernels.pointwise import stages
+from rpp3d.kernels.pointwise.stages import Stage
+from rpp3d.program.domains import PROBABILITY, Domain
+from rpp3d.program.drawn import GridInfo, StepParams
+from rpp3d.transforms.distributions import Random, RandomWholeReader, highest, sample_whole
+from rpp3d.transforms.fields import flag
+from rpp3d.transforms.rng import StepRng
+from rpp3d.transforms.settings import setting
+from rpp3d.transforms.step import Intensity
+
+
+class HistogramShift(Intensity):
+    """Sends each channel's range through a rising curve of straight pieces, whose ends stay.
+
+    The curve has `points` corners, evenly spread over the range. From the lowest on, each is moved
+    to anywhere between the new height of the one before it and the old height of the next. With
+    `bezier`, they lie on a cubic Bézier curve with two random control points instead. With
+    probability `p_invert` the curve is turned round, so that it falls.
+
+    >>> y = rpp3d.Pipeline([HistogramShift()], seed=0)(np.arange(50.0).reshape(1, 1, 50)).ravel()
+    >>> round(float(y[0])), round(float(y[-1])), bool((np.diff(y) >= 0).all())
+    (0, 49, True)
+    """
+
+    points: Random = setting(RandomWholeReader(3, 64), default=10)
+    bezier: bool = setting(flag, default=False, kw_only=True)
+    p_invert: float = setting(PROBABILITY, default=0, kw_only=True)
+
+    @functools.cached_property
+    def _corners(self) -> Ints:
+        return np.arange(round(highest(self.points)))
+
+    def _domains(self) -> dict[str, Domain]:
+        return {"pieces": Domain(f"from 1 to {self._corners[-1]}", 1, self._corners[-1])}
+
+    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
+        pieces = sample_whole(self.points, rng, columns) - 1
+        even = np.minimum(self._corners / pieces[..., None], 1)
+        if self.bezier:
+            heights = _bezier_heights(even, rng.uniform(2, columns, 2))
+        else:
+            heights, shares = even.copy(), rng.uniform(len(self._corners) - 1, columns)
+            for k in self._corners[1:-1]:
+                drawn = heights[..., k - 1] + shares[:, k - 1] * (
+                    even[..., k + 1] - heights[..., k - 1]
+                )
+                heights[..., k] = np.where(k < pieces, drawn, 1)
+        if self.p_invert:
+            heights = np.where(rng.uniform(columns, 1) < self.p_invert, 1 - heights, heights)
+        return {"pieces": pieces, "heights": heights}
+
+    def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
+        return [stages.piecewise_linear(params["pieces"], params["heights"])]
+
+
+def _bezier_heights(across: Floats, controls: Floats) -> Floats:
+    """The curve from (0, 0) to (1, 1) at some places. `controls` is (N, x and y, columns, 2)."""
+
+    def at(t: Floats, inner: Floats) -> Floats:
+        return 3 * t * (1 - t) * ((1 - t) * inner[..., :1] + t * inner[..., 1:]) + t**3
+
+    t = np.full(across.shape, 0.5)
+    for halving in range(2, 22):  # the curve never turns back along x
+        t += np.where(at(t, controls[:, 0]) < across, 0.5**halving, -(0.5**halving))
+    return np.where(across % 1 == 0, across, at(t, controls[:, 1]))
