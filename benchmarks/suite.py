@@ -17,7 +17,7 @@ from .harness import TOO_LARGE, Case, report
 
 # A module of the first kind has a function `cases(gpu)`, and one of the second `report(gpu)`.
 _IN_THE_TABLE = (
-    "flips layouts boxes windows intensity resampling filters pipelines loader rpp_calls"
+    "flips layouts boxes windows intensity resampling filters steps pipelines loader rpp_calls"
 )
 _APART = "monai_recipes cliffs startup"
 GROUPS = f"{_IN_THE_TABLE} {_APART}".split()

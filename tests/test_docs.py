@@ -126,7 +126,15 @@ def test_the_reference_has_every_public_name_and_its_signature(module):
 
 
 @pytest.mark.parametrize(
-    "module", ["rpp3d", "rpp3d.data", "rpp3d.io", "rpp3d.transforms", "rpp3d.integrations.monai"]
+    "module",
+    [
+        "rpp3d",
+        "rpp3d.data",
+        "rpp3d.io",
+        "rpp3d.presets",
+        "rpp3d.transforms",
+        "rpp3d.integrations.monai",
+    ],
 )
 def test_the_examples_of_help_run(module, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

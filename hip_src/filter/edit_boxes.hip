@@ -81,6 +81,16 @@ DEVICE f64 sum_over_block(f64 own) {
   return sums[0];
 }
 
+// Calls visit(number, value) for this thread's share of a box.
+template <class Where, class Visit> DEVICE void each_value(u32 count, const Where& address_of, const Visit& visit) {
+  constexpr int IN_FLIGHT = 8;
+  for (u32 first = THREAD; first < count; first += IN_FLIGHT * THREADS) {
+    Real x[IN_FLIGHT];
+    UNROLL for (int k = 0; k < IN_FLIGHT; ++k) x[k] = load<Real>(address_of(first + k * THREADS < count ? first + k * THREADS : first));
+    UNROLL for (int k = 0; k < IN_FLIGHT; ++k) if (first + k * THREADS < count) visit(first + k * THREADS, x[k]);
+  }
+}
+
 DEVICE void edit_box(const Launch& launch, const Job& job, const Box& box) {
   const u32 count = box.size[0] * box.size[1] * box.size[2];
   const Address corner = launch.buffer[0] + job.plane + sizeof(Real) * (box.start[0] * job.stride[0] + box.start[1] * job.stride[1] + box.start[2]);
@@ -89,23 +99,15 @@ DEVICE void edit_box(const Launch& launch, const Job& job, const Box& box) {
     return corner + sizeof(Real) * (cell.at[0] * job.stride[0] + cell.at[1] * job.stride[1] + cell.at[2]);
   };
   const auto spare_at = [&](u32 number) { return launch.buffer[2] + job.spare + sizeof(Real) * (u64)number; };
-  const auto each_value = [&](const auto& visit) {
-    constexpr int IN_FLIGHT = 8;
-    for (u32 first = THREAD; first < count; first += IN_FLIGHT * THREADS) {
-      Real x[IN_FLIGHT];
-      UNROLL for (int k = 0; k < IN_FLIGHT; ++k) x[k] = first + k * THREADS < count ? load<Real>(address_of(first + k * THREADS)) : 0;
-      UNROLL for (int k = 0; k < IN_FLIGHT; ++k) if (first + k * THREADS < count) visit(first + k * THREADS, x[k]);
-    }
-  };
   Real fill = box.value;
   if (box.edit == FLATTEN) {
     f64 sum = 0;
-    each_value([&](u32, Real x) { sum += x; });
+    each_value(count, address_of, [&](u32, Real x) { sum += x; });
     const Real mean = sum_over_block(sum) / most(count, 1u), scale = box.value;
     fill = mean + box.lift;
-    if (scale != 0) return each_value([&](u32 number, Real x) { store(address_of(number), fill + (x - mean) * scale); });
+    if (scale != 0) return each_value(count, address_of, [&](u32 number, Real x) { store(address_of(number), fill + (x - mean) * scale); });
   } else if (box.edit != FILL) {
-    each_value([&](u32 number, Real x) { store(spare_at(number), x); });
+    each_value(count, address_of, [&](u32 number, Real x) { store(spare_at(number), x); });
     barrier();
   }
   for (u32 number = THREAD; number < count; number += THREADS) {

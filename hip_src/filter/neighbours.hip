@@ -44,9 +44,13 @@ DEVICE Cells cells_at(const Cell* at) { return *at; }
 DEVICE bool is_any(bool flag) { return flag; }
 #endif
 
-// The sizes of the neighbourhood, and the steps from cell to cell along D and H.
+// The sizes of the neighbourhood, and the steps from cell to cell along D and H. Cells are named by
+// their numbers: ROCm 6.3's compiler aborts on the vectors that it makes of pointers to shared memory.
 struct Window {
+  const Cell* cells;
   i32 size[3], slice, row;
+
+  DEVICE Cells at(i32 number) const { return cells_at(cells + number); }
 };
 
 #if MEDIAN
@@ -58,8 +62,8 @@ DEVICE void put_in_order(Cells& low, Cells& high) {
 
 // Of more than half of the values, neither the lowest nor the highest can be the median. So those
 // two are dropped and one more is taken in, until one is left.
-DEVICE Cells median_of_27(const Cell* first, const Window& window) {
-  const auto value = [&](int k) { return cells_at(first + k / 9 * window.slice + k / 3 % 3 * window.row + k % 3); };
+DEVICE Cells median_of_27(i32 first, const Window& window) {
+  const auto value = [&](int k) { return window.at(first + k / 9 * window.slice + k / 3 % 3 * window.row + k % 3); };
   Cells held[15];
   UNROLL for (int k = 0; k < 15; ++k) held[k] = value(k);
   UNROLL for (int count = 15; count >= 3; --count) {
@@ -72,20 +76,21 @@ DEVICE Cells median_of_27(const Cell* first, const Window& window) {
   return held[1];
 }
 
+template <class Visit> DEVICE void each_value(i32 first, const Window& window, const Visit& visit) {
+  ROLLED for (i32 d = 0; d < window.size[0]; ++d)
+    ROLLED for (i32 h = 0; h < window.size[1]; ++h)
+      for (i32 w = 0; w < window.size[2]; ++w) visit(window.at(first + d * window.slice + h * window.row + w));
+}
+
 // Halves a range that holds the median. Each new end is one of the values, so few rounds are needed.
-DEVICE Cells median_by_halving(const Cell* first, const Window& window) {
-  const auto each_value = [&](const auto& visit) {
-    ROLLED for (i32 d = 0; d < window.size[0]; ++d)
-      ROLLED for (i32 h = 0; h < window.size[1]; ++h)
-        for (i32 w = 0; w < window.size[2]; ++w) visit(cells_at(first + d * window.slice + h * window.row + w));
-  };
+DEVICE Cells median_by_halving(i32 first, const Window& window) {
   const Cells zero = {}, rank = zero + window.size[0] * window.size[1] * window.size[2] / 2;
-  Cells low = cells_at(first), high = low;
-  each_value([&](Cells x) { low = least(low, x), high = most(high, x); });
+  Cells low = window.at(first), high = low;
+  each_value(first, window, [&](Cells x) { low = least(low, x), high = most(high, x); });
   while (is_any(low != high)) {
     const Cells middle = (low >> 1) + (high >> 1) + (low & high & 1);
     Cells count = zero, below = low, above = high;
-    each_value([&](Cells x) {
+    each_value(first, window, [&](Cells x) {
       const auto is_above = x > middle;
       count = is_above ? count : count + 1;
       below = is_above ? below : most(below, x), above = is_above ? least(above, x) : above;
@@ -95,17 +100,17 @@ DEVICE Cells median_by_halving(const Cell* first, const Window& window) {
   return low;
 }
 
-DEVICE Cells filtered(const Job&, const Cell* first, const Window& window) {
+DEVICE Cells filtered(const Job&, i32 first, const Window& window) {
   const bool is_27 = window.size[0] == 3 && window.size[1] == 3 && window.size[2] == 3;
   return is_27 ? median_of_27(first, window) : median_by_halving(first, window);
 }
 
 #else
 
-DEVICE Cells filtered(const Job& job, const Cell* first, const Window& window) {
-  const Cell* middle = first + window.slice + window.row + 1;
-  const Cells x = cells_at(middle);
-  const auto bend = [&](i32 step) { return (x - cells_at(middle - step)) + (x - cells_at(middle + step)); };
+DEVICE Cells filtered(const Job& job, i32 first, const Window& window) {
+  const i32 middle = first + window.slice + window.row + 1;
+  const Cells x = window.at(middle);
+  const auto bend = [&](i32 step) { return (x - window.at(middle - step)) + (x - window.at(middle + step)); };
   return x + job.sigma[0] * (bend(window.slice) + bend(window.row) + bend(1));
 }
 
@@ -118,7 +123,7 @@ DEVICE void make_box(const Shared& shared, const Job& job, const Box& box, Tally
   BLOCK_SHARED Offset offsets[3][MAX_SIDE];  // of the voxels that the cells hold
   BLOCK_SHARED bool is_fill[3][MAX_SIDE];
   const i32 start[3] = {box.d, box.h, box.w}, made[3] = {box.depth, box.height, box.width};
-  Window window;
+  Window window = {cells};
   i32 sides[3];
   UNROLL for (int a = 0; a < 3; ++a) {
     const i32 size = window.size[a] = job.extent[a];
@@ -152,7 +157,7 @@ DEVICE void make_box(const Shared& shared, const Job& job, const Box& box, Tally
   for (i32 d = 0; d < box.depth; ++d)
     for (i32 h = 0; h < box.height; ++h) {
       for (i32 w = 0; w < box.width; w += VECTOR) {
-        const Cells found = filtered(job, cells + d * window.slice + h * window.row + w, window);
+        const Cells found = filtered(job, d * window.slice + h * window.row + w, window);
         for (int k = 0; k < VECTOR; ++k) x[w + k] = from_cell(found[k]);
       }
       put_run(box, tally, x, box.width, box.d + d, box.h + h);
@@ -175,7 +180,7 @@ DEVICE void make_box(const Shared& shared, const Job& job, const Box& box, Tally
   const Seat seat(shared);
   if (seat.column >= box.width || seat.row >= box.height) return;
   ROLLED for (i32 d = 0; d < box.depth; ++d) {
-    Real x[1] = {from_cell(filtered(job, cells + d * window.slice + seat.row * window.row + seat.column, window))};
+    Real x[1] = {from_cell(filtered(job, d * window.slice + seat.row * window.row + seat.column, window))};
     put_values<false>(box, tally, x, 1, box.d + d, box.h + seat.row, box.w + seat.column);
   }
 #endif

@@ -38,7 +38,7 @@ DEVICE void visit_row(const Launch& launch, const Shared& shared, const Job& job
     if (!is_within(job.mask, value)) continue;
     const u32 first = row * width + begin;
     if (shared.phase == LINK) {
-      for (i32 k = 0; k < end - begin; ++k) store(parents + 4ull * (first + k), first);
+      ROLLED for (i32 k = 0; k < end - begin; ++k) store(parents + 4ull * (first + k), first);
       store<u32>(sizes + 4ull * first, 0);
     } else if (shared.phase == UNITE) {
       ROLLED for (i32 k = 0; k < 4; ++k) {  // the four rows before this one that touch it
@@ -46,7 +46,7 @@ DEVICE void visit_row(const Launch& launch, const Shared& shared, const Job& job
         if (near_d < 0 || (u32)near_h >= plane.height) continue;
         const Address near = row_address(launch, job.mask, near_d, near_h);
         bool touched = false;
-        for (i32 w = most(begin - 1, 0); w < least(end + 1, width); ++w) {
+        ROLLED for (i32 w = most(begin - 1, 0); w < least(end + 1, width); ++w) {
           const bool touches = widen(value_at(near, w)) == widen(value);
           if (touches && !touched) unite(parents, first, (near_d * plane.height + near_h) * width + w);
           touched = touches;
@@ -58,14 +58,17 @@ DEVICE void visit_row(const Launch& launch, const Shared& shared, const Job& job
     } else if (shared.phase == PICK) {
       if (root == first && load<u32>(sizes + 4ull * root) < job.too_large) raise_to<u64>(picked, (u64)hash(Key{job.key[0], job.key[1]}, root) << 32 | (root + 1));
     } else if ((u32)load<u64>(picked) == root + 1) {
-      for (i32 w = begin; w < end; ++w) store(own + w * plane.stride[2], SRC{});
+      ROLLED for (i32 w = begin; w < end; ++w) store(own + w * plane.stride[2], SRC{});
     }
   }
 }
 
 DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 block) {
   const u32 begin = block * shared.block_rows, end = least<u32>(begin + shared.block_rows, (u32)job.mask.plane.voxels / job.mask.plane.width);
-  for (u32 row = begin + THREAD; row < end; row += THREADS) visit_row(launch, shared, job, row);
+  ROLLED for (u32 row = begin + THREAD; row < end; row += THREADS) {
+    visit_row(launch, shared, job, row);
+    if (!RPP3D_CPU) break;  // a GPU has a thread for each row, and a loop would cost registers
+  }
 }
 
 #include "common/entry.h"

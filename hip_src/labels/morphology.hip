@@ -59,7 +59,7 @@ DEVICE u32 moved(const Launch& launch, const Job& job, int set, const Word& word
       u64 bits = with_margins(launch, job, set, {word.d + d - before, word.h + h - before, word.number}, erodes);
       if (!bits) continue;
       const i32 first = (side - (i32)square_root(room + 0.5f)) / 2, length = side - 2 * first;
-      for (i32 done = 1; done < length; done *= 2) bits |= bits >> least(done, length - done);
+      ROLLED for (i32 done = 1; done < length; done *= 2) bits |= bits >> least(done, length - done);
       found |= (u32)(bits >> (REACH + first - before));
     }
   return (erodes ? ~found : found) & real_bits(job, word.number);
@@ -110,9 +110,10 @@ DEVICE void visit_word(const Launch& launch, const Shared& shared, const Job& jo
 
 DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 block) {
   const u32 begin = block * shared.block_words, end = (u32)least<i64>((i64)begin + shared.block_words, job.words);
-  for (u32 k = begin + THREAD; k < end; k += THREADS) {
+  ROLLED for (u32 k = begin + THREAD; k < end; k += THREADS) {
     const u32 row = k / job.row_words;
     visit_word(launch, shared, job, {(i32)(row / job.mask.plane.height), (i32)(row % job.mask.plane.height), (i32)(k % job.row_words)});
+    if (!RPP3D_CPU) break;  // a GPU has a thread for each word, and a loop would cost registers
   }
 }
 

@@ -1,7 +1,7 @@
 // A chain of pointwise stages, which any kernel can apply to its results before it stores them.
 //
 //   REAL        the type of the arithmetic
-//   CHAIN       STAGE(number, function, first parameter, statistics it reads: 0, 1 or 2) for each
+//   CHAIN       STAGE(number, function, first parameter, statistics it reads: 0 to 3) for each
 //   PARAMETERS  of all stages
 //   SLOTS       statistics that are kept for each plane: one for each stage number; 0 if all are stencils
 //   MEASURE     whether the kernel can also take the Moments of its results
@@ -52,12 +52,12 @@ DEVICE Voxel voxel_at(const Lane& lane, const i32* size, i32 d, i32 h, i32 w) {
 // `where(k)` is the Voxel of x[k].
 template <int SIZE, class Where>
 DEVICE void apply_chain(const Launch& launch, const Lane& lane, Real (&x)[SIZE], int count, const Where& where) {
-#define STAGE(number, function, first, reads)                              \
-  if (lane.on >> number & 1) {                                             \
-    Stage stage = {lane.p + first, lane.channel, {}, {}};                  \
-    if (reads > 0) stage.in = statistics_of(launch, lane, number);         \
-    if (reads > 1) stage.before = statistics_of(launch, lane, number - 1); \
-    EACH_VALUE x[k] = function(x[k], stage, where(k));                     \
+#define STAGE(number, function, first, reads)                                                 \
+  if (lane.on >> number & 1) {                                                                \
+    Stage stage = {lane.p + first, lane.channel, {}, {}};                                     \
+    if (reads > 0) stage.in = statistics_of(launch, lane, number);                            \
+    if (reads > 1) stage.other = statistics_of(launch, lane, number + (reads == 2 ? -1 : 1)); \
+    EACH_VALUE x[k] = function(x[k], stage, where(k));                                        \
   }
   CHAIN
 #undef STAGE

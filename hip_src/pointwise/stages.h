@@ -24,8 +24,8 @@ struct Voxel {
 struct Stage {
   const Real* p;
   u32 channel;
-  Statistics<Real> in;      // of this stage's input
-  Statistics<Real> before;  // of the previous stage's input
+  Statistics<Real> in;     // of this stage's input
+  Statistics<Real> other;  // of the previous stage's input, or in the next stage's slot
 
   // From 64 well-mixed bits that are split over three parameters.
   DEVICE Key key(u32 stream) const {
@@ -53,6 +53,21 @@ DEVICE Real rescale(Real x, const Stage& s, const Voxel&) {
   return (s.p[3] != 0) & (x == 0) ? x : s.p[2] != 0 ? least(most(y, s.p[0]), s.p[1]) : y;
 }
 
+// Maps percentiles to landmarks, along straight pieces. The parameters say whether it clips and
+// spares zeros, and then come the landmarks. The percentiles fill this stage's slot and the next.
+template <int LANDMARKS> DEVICE Real to_landmarks(Real x, const Stage& s, const Voxel&) {
+  struct Slot { Real at[8]; };
+  const Slot slots[2] = {bit_cast<Slot>(s.in), bit_cast<Slot>(s.other)};
+  Real y = s.p[2];
+  UNROLL for (int k = 1; k < LANDMARKS; ++k) {
+    const Real start = slots[(k - 1) / 8].at[(k - 1) % 8], width = slots[k / 8].at[k % 8] - start;
+    Real along = width == 0 ? x >= start : (x - start) * (1 / width);
+    along = (k > 1) | (s.p[0] != 0) ? most<Real>(along, 0) : along;
+    y += ((k < LANDMARKS - 1) | (s.p[0] != 0) ? least<Real>(along, 1) : along) * (s.p[2 + k] - s.p[1 + k]);
+  }
+  return (s.p[1] != 0) & (x == 0) ? x : y;
+}
+
 DEVICE Real contrast(Real x, const Stage& s, const Voxel&) {
   const Real y = (x - s.in.mean) * s.p[0] + s.in.mean;
   return s.p[1] != 0 ? least(most(y, s.in.low), s.in.high) : y;
@@ -66,15 +81,15 @@ DEVICE Real gamma_curve(Real x, const Stage& s, const Voxel&) {
 // A curve of s.p[0] straight pieces over the plane's range. The other parameters are its
 // first height and their rises.
 template <int PIECES> DEVICE Real piecewise_linear(Real x, const Stage& s, const Voxel&) {
-  const Real along = s.in.range > 0 ? (x - s.in.low) / s.in.range * s.p[0] : 0;
+  const Real along = (x - s.in.low) * (s.p[0] / (s.in.range > 0 ? s.in.range : 1));
   Real height = s.p[1];
   UNROLL for (int k = 0; k < PIECES; ++k) height += least<Real>(most<Real>(along - k, 0), 1) * s.p[2 + k];
   return height * s.in.range + s.in.low;
 }
 
 DEVICE Real restore_statistics(Real x, const Stage& s, const Voxel&) {
-  Real scale = s.before.std * least<Real>(s.in.per_std, 1e7);
-  return ((x - s.in.mean) - s.in.mean_rest) * scale + s.before.mean;
+  Real scale = s.other.std * least<Real>(s.in.per_std, 1e7);
+  return ((x - s.in.mean) - s.in.mean_rest) * scale + s.other.mean;
 }
 
 DEVICE Real gaussian_noise(Real x, const Stage& s, const Voxel& voxel) {
@@ -143,7 +158,7 @@ DEVICE Real window(Real, const Stage& s, const Voxel& voxel) {
 
 // Another stage, whose parameters follow those of the window, blended in under that.
 template <Real INNER(Real, const Stage&, const Voxel&)> DEVICE Real under_window(Real x, const Stage& s, const Voxel& voxel) {
-  return x + window(x, s, voxel) * (INNER(x, {s.p + WINDOW_PARAMETERS, s.channel, s.in, s.before}, voxel) - x);
+  return x + window(x, s, voxel) * (INNER(x, {s.p + WINDOW_PARAMETERS, s.channel, s.in, s.other}, voxel) - x);
 }
 
 // What the stages that are traced from users' functions call, beside maths.h. See tracing.py.

@@ -51,7 +51,8 @@ def preview(
     backend = recipe.choose_backend(backend)
     sample = recipe.to_device(sample, backend)
     ops = [node.op for node in flatten(pipe.steps) if isinstance(node.op, StageOp)]
-    normalizes = any(kind.function in ("standardize", "rescale") for op in ops for kind in op.kinds)
+    scaling = ("standardize", "rescale", "to_landmarks")
+    normalizes = any(kind.function.startswith(scaling) for op in ops for kind in op.kinds)
     for copy in range(copies):
         made, _ = recipe.make_copy(pipe, sample, case.name, copy, backend)
         shown = grey_window(made["image"].data[channel]) if normalizes else shared

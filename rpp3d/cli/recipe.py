@@ -1,6 +1,7 @@
 """The pipeline that a command was given, and how it is run on one case."""
 
 import functools
+import inspect
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,10 @@ def choose_pipeline(
         pipeline = Pipeline.load(file)
     elif patch_size is None:
         pipeline = getattr(presets, preset)()
+    elif "patch_size" not in inspect.signature(getattr(presets, preset)).parameters:
+        raise ArgumentError(
+            f"--patch-size is for a preset that cuts patches, and {preset} does not"
+        )
     else:
         with within("--patch-size"):
             pipeline = getattr(presets, preset)(patch_size)

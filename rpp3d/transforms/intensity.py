@@ -102,10 +102,10 @@ class Normalize(_ByChannel):
 
 
 def _percentiles(value: Any, argument: str) -> tuple[float, ...]:
-    pair = tuple(each(Domain("from 0 to 100", 0, 100))(value, argument))
-    if len(pair) != 2 or pair[0] >= pair[1]:
+    given = tuple(each(Domain("from 0 to 100", 0, 100), stages.MAX_LANDMARKS)(value, argument))
+    if len(given) < 2 or (np.diff(given) <= 0).any():
         raise ArgumentError(f"{argument} is {value!r}; expected a lower and a higher percentile")
-    return pair
+    return given
 
 
 class Rescale(_ByChannel):
@@ -116,6 +116,9 @@ class Rescale(_ByChannel):
     not measured and stay zero. Percentiles that are equal count as 1 apart, so a constant channel
     gives `low`. `low` and `high` are not random: a list has one for each channel.
 
+    With `landmarks`, up to 16 percentiles are each mapped to their own, along straight pieces. That
+    is Nyúl's histogram standardization, whose outer pieces go on unless it is to `clip`.
+
     >>> rpp3d.Pipeline([Rescale(percentiles=(0, 50))])(np.array([[[2, 3, 4, 9, 9]]])).tolist()
     [[[0.0, 0.5, 1.0, 1.0, 1.0]]]
     """
@@ -125,15 +128,25 @@ class Rescale(_ByChannel):
     percentiles: Sequence[float] = setting(_percentiles, default=(0, 100), kw_only=True)
     clip: bool = setting(flag, default=True, kw_only=True)
     nonzero: bool = setting(flag, default=False, kw_only=True)
+    landmarks: Sequence[float] | None = setting(optional(each(FINITE)), default=None, kw_only=True)
 
     def _check(self) -> None:
         _check_order(self.low, self.high)
+        if len(self.percentiles) != (len(self.landmarks) if self.landmarks else 2):
+            raise ArgumentError(
+                f"percentiles is {self.percentiles}; expected a lower and a higher percentile, or "
+                "one for each of landmarks"
+            )
+        if self.landmarks and (self.low, self.high) != (0, 1):
+            raise ArgumentError("landmarks take the place of low and high; leave those out")
 
     @property
     def _given(self) -> dict[str, ByChannel]:
         return {"low": self.low, "high": self.high}
 
     def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
+        if self.landmarks:
+            return stages.to_landmarks(self.percentiles, self.landmarks, self.clip, self.nonzero)
         low, high = params["low"], params["high"]
         return [stages.rescale(low, high, self.percentiles, self.clip, self.nonzero)]
 

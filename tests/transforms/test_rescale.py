@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+import scipy.interpolate
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -189,3 +190,26 @@ def test_bad_arguments():
         Pipeline([T.Normalize(mask="brain")])(batch)
     with pytest.raises(ArgumentError, match="has 2 channels, and 'image' has 3"):
         Pipeline([T.Normalize(mask="label")])(batch)
+
+
+@pytest.mark.parametrize("clip", [True, False])
+@pytest.mark.parametrize(
+    "percentiles", [(1, *range(10, 91, 10), 99), (0, 60, 100), range(5, 85, 5)]
+)
+def test_percentiles_go_to_landmarks(target, percentiles, clip):
+    x = np.random.default_rng(0).gamma(2, 50, (3, 2, 9, 10, 11)).astype("f4")
+    landmarks = np.linspace(0, 10, len(percentiles)) ** 2
+    step = T.Rescale(percentiles=percentiles, landmarks=landmarks, clip=clip, p_channel=0.7)
+    pipe = Pipeline([step, T.Contrast(1)], seed=0)
+    got = target.get(pipe.apply(draw := pipe.draw(x), target.put(x)))
+    for n, c in np.ndindex(3, 2):
+        expected, knots = x[n, c], np.percentile(x[n, c], percentiles)
+        if draw.steps[0][1]["channels"][n, c]:
+            curve = scipy.interpolate.make_interp_spline(knots, landmarks, 1)
+            expected = curve(expected.clip(knots[0], knots[-1]) if clip else expected)
+        np.testing.assert_allclose(got[n, c], expected, atol=1e-4 * np.ptp(expected))
+
+
+def test_equal_percentiles_make_a_step_between_their_landmarks():
+    step = T.Rescale(percentiles=(0, 25, 50, 100), landmarks=(1, 2, 3, 7))
+    assert Pipeline([step])(np.array([[[5, 5, 5, 7, 9]]])).tolist() == [[[3, 3, 3, 5, 7]]]

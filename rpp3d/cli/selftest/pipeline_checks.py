@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 import rpp3d
 from rpp3d import transforms as T
@@ -11,6 +12,7 @@ from rpp3d.arrays.batch import as_batch
 from rpp3d.cli.devices import Transfer
 from rpp3d.cli.selftest import references
 from rpp3d.cli.selftest.check import RAGGED, SHAPE, Check, Outcome, data, op_check
+from rpp3d.cli.selftest.references import Array
 from rpp3d.errors import ArgumentError
 from rpp3d.kernels.warp.taps import Taps, resample_by_taps
 from rpp3d.kernels.warp.uniform_field import uniform_field
@@ -101,6 +103,28 @@ def _uniform_field(device: Transfer) -> Outcome:
     return rpp3d.percentile(field, (0, 25, 50, 100)), np.tile((-1, -0.5, 0, 1), (1, 3, 1))
 
 
+def _without_even_frequencies(x: Array) -> Array:
+    return np.asarray(x - np.roll(x, x.shape[-1] // 2, -1)) / 2
+
+
+def _median(size: int, x: Array) -> Array:
+    padded = np.pad(x, [(0, 0)] * 2 + [(size // 2, size // 2)] * 3, "symmetric")
+    boxes = sliding_window_view(padded, (1, 1, size, size, size))
+    return np.asarray(np.median(boxes.reshape(*x.shape, -1), -1))
+
+
+def _on_label(step: Any, device: Transfer) -> Outcome:
+    """A block has lost a voxel at its centre, and a speck lies apart from it."""
+    label = np.zeros((2, 1, *RAGGED[2:]), np.int16)
+    label[..., 2:9, 3:16, 20:35] = 300
+    expected = label.copy()
+    if isinstance(step, T.DropComponent):
+        label[..., 0, 0, 0] = label[..., 1, 1, 1] = 300
+    else:
+        label[..., 5, 9, 31] = 0
+    return rpp3d.Pipeline([step])({"label": device.put(label)})["label"], expected
+
+
 def pipeline_checks() -> list[Check]:
     return [
         Check("RemapLabels", _remap),
@@ -122,4 +146,28 @@ def pipeline_checks() -> list[Check]:
         Check("points", _points, 1e-5),
         Check("a resample by tables", _by_tables, 1e-6),
         Check("a field of noise", _uniform_field, 0.02),
+        op_check(
+            "Ghosting",
+            rpp3d.Pipeline([T.Ghosting(1, 16, axes="W")]),
+            _without_even_frequencies,
+            1e-5,
+        ),
+        *[
+            op_check(
+                f"Median of {n}³",
+                rpp3d.Pipeline([T.Median(n)]),
+                functools.partial(_median, n),
+                0,
+                RAGGED,
+            )
+            for n in (3, 5)
+        ],
+        op_check(
+            "Cutout with the mean",
+            rpp3d.Pipeline([T.Cutout(99, fill="mean")]),
+            lambda x: x.mean((2, 3, 4), keepdims=True) + 0 * x,
+            1e-6,
+        ),
+        Check("RandomMorphology", functools.partial(_on_label, T.RandomMorphology(1, "close"))),
+        Check("DropComponent", functools.partial(_on_label, T.DropComponent(0.01))),
     ]

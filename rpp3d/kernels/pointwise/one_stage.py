@@ -9,6 +9,7 @@ from rpp3d.geometry.dtypes import DType
 from rpp3d.geometry.parameters import Flags, Floats, Ints
 from rpp3d.kernels.elements import arithmetic_type, ctype, exact_type
 from rpp3d.kernels.passes import Epilogue
+from rpp3d.kernels.pointwise import artefact_stages, stages
 from rpp3d.kernels.pointwise.pointwise import Pointwise, choose_walk
 from rpp3d.kernels.pointwise.stages import Kind, Position, chain_macros, scale_shift
 
@@ -54,3 +55,17 @@ def _plan(dst: Spec, src: Spec, kind: Kind, real: DType, blends: bool) -> Pointw
 def sample_calls(allocator: MetaAllocator) -> None:
     x, y = (as_batch(allocator.array((2, 1, 8, 8, 8), "float32"), "NCDHW") for _ in range(2))
     blend(x, x, y, scale_shift(0, 1).kind, np.zeros((1, 1, 2)))
+    seeds, boxes, numbers = np.ones(1, np.uint64), np.ones((1, 1, 2, 3)), np.ones((1, 1))
+    window = stages.window(shape := x.spec.shape[:, 1:], boxes[:, :, 0], boxes[:, :, 0], 1)
+    rare = [
+        stages.under_window(window, stages.gamma(1, False)),
+        stages.cutout_noise(boxes, boxes, seeds, False),
+        stages.piecewise_linear(1, np.ones(10)),
+        *stages.to_landmarks(range(11), range(11), False, False),
+        artefact_stages.poisson_noise(seeds, numbers, False),
+        artefact_stages.spikes(shape, boxes[..., 0], boxes),
+        artefact_stages.spectrum_mask(shape[0], boxes[0, 0], 1, 1),
+        artefact_stages.paint_label(seeds, np.ones((2, 2)), boxes[0]),
+    ]
+    epilogue = Epilogue(chain_macros([own.kind for own in rare], "f32"), moments=0)
+    Pointwise(x.spec, y.spec, epilogue, choose_walk(x.spec, y.spec, True, True)).launches[0].load()

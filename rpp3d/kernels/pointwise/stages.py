@@ -22,6 +22,7 @@ class Statistic(enum.IntEnum):
     NONE = 0
     OF_INPUT = 1
     AND_OF_STAGE_BEFORE = 2
+    AND_IN_NEXT_SLOT = 3
 
 
 class Position(enum.IntEnum):
@@ -44,7 +45,7 @@ class Kind(NamedTuple):
     # For a stage that reads neighbours, and so has a kernel of its own: its class and settings.
     stencil: tuple[Any, ...] = ()
     pooled: bool = False  # whether its statistics are those of all channels of an image together
-    # Two that stand for the lowest and the highest value. The stage then gets no other statistics.
+    # These take the place of the stage's statistics, so two stand for the lowest and highest value.
     percentiles: tuple[float, ...] = ()
 
     @property
@@ -124,6 +125,21 @@ def rescale(
     low: Values, high: Values, percentiles: Sequence[float], clip: bool, nonzero: bool
 ) -> Stage:
     return on_range("rescale", percentiles, low, high, clip, nonzero, nonzero=nonzero)
+
+
+MAX_LANDMARKS = 16
+
+
+def to_landmarks(
+    percentiles: Sequence[float], landmarks: Sequence[float], clip: bool, nonzero: bool
+) -> list[Stage]:
+    """The second stage changes nothing, and lends its slot to the percentiles."""
+    traits = {"statistics": Statistic.AND_IN_NEXT_SLOT, "percentiles": tuple(percentiles)}
+    function = f"to_landmarks<{len(landmarks)}>"
+    return [
+        stage(function, clip, nonzero, *landmarks, nonzero=nonzero, **traits),
+        scale_shift(1, 0),
+    ]
 
 
 def pooled(of_channel: Stage) -> Stage:

@@ -14,7 +14,7 @@ from rpp3d.kernels.elements import ctype
 from rpp3d.kernels.labels.search import plane_rows
 from rpp3d.kernels.memory_order import memory_order
 from rpp3d.kernels.planes import Planes
-from rpp3d.kernels.pointwise.stages import Kind
+from rpp3d.kernels.pointwise.stages import Kind, Statistic
 from rpp3d.kernels.reduce.statistics import slot_bytes
 from rpp3d.kernels.scratch import scratch
 
@@ -82,15 +82,25 @@ class PercentileProbe:
     """A `PlaneKernel` that gives a chain's first stage its percentiles, in place of statistics."""
 
     def __init__(self, src: Spec, real: DType, kind: Kind, slots: int) -> None:
-        size, self._percentiles = slot_bytes(real), kind.percentiles
-        self._find = Percentiles(
-            src, real, slots * size, size // real.size, kind.nonzero, kind.pooled
-        )
-        self.planes, self.launches = Planes(src), self._find.launches
+        size, wanted = slot_bytes(real), kind.percentiles
+        room = 2 * size if kind.statistics is Statistic.AND_IN_NEXT_SLOT else size
+        # Each pair is followed by zeros up to the end of the room, where the next then writes.
+        self._pairs = [(*wanted, wanted[-1])[k : k + 2] for k in range(0, len(wanted), 2)]
+        self._offsets = range(0, 2 * real.size * len(self._pairs), 2 * real.size)
+        self._finders = [
+            Percentiles(
+                src, real, slots * size, (room - at) // real.size, kind.nonzero, kind.pooled
+            )
+            for at in self._offsets
+        ]
+        self.planes, self.launches = Planes(src), self._finders[0].launches
         self.blocks = np.zeros(len(self.planes.sample), np.int64)
-        count = self._find.sweeps
+        count = self._finders[0].sweeps
         words = (f"takes percentiles, digit {n + 1} of {count}" for n in range(count))
-        self.sweeps = tuple(words) if count > 1 else ("takes percentiles",)
+        self.sweeps = (tuple(words) if count > 1 else ("takes percentiles",)) * len(self._pairs)
 
     def __call__(self, buffers: tuple[Batch, ...], columns: Columns) -> None:
-        self._find(buffers[0], buffers[2], self._percentiles, columns.get("lane.measure"))
+        slots = buffers[2]
+        for find, pair, offset in zip(self._finders, self._pairs, self._offsets, strict=True):
+            dst = Batch(slots.spec, slots.base + offset, None, slots.value)
+            find(buffers[0], dst, pair, columns.get("lane.measure"))
