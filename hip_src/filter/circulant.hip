@@ -26,19 +26,16 @@ struct Job {
 // An odd pitch spreads both a row and a column over all of a GPU's banks.
 constexpr int PITCH = LINES + (RPP3D_CPU ? 8 : 1);
 
-// Calls visit(index along the line, line) for this thread's share of a tile, in the order of memory.
-// A GPU's thread also gets the number of the call.
+#if !RPP3D_CPU
+// Calls visit(index along the line, line, number of the call) for this thread's share of a tile.
+// Threads follow each other as their voxels do in memory.
 template <class Visit> DEVICE void each_cell(const Job& job, const Visit& visit) {
-#if RPP3D_CPU
-  if (job.step == 1) for (i32 line = 0; line < LINES; ++line) for (i32 i = 0; i < ALONG; ++i) visit(i, line);
-  else for (i32 i = 0; i < ALONG; ++i) for (i32 line = 0; line < LINES; ++line) visit(i, line);
-#else
   const bool is_row = job.step == 1;
   const i32 i = is_row ? THREAD % ALONG : THREAD / LINES, line = is_row ? THREAD / ALONG : THREAD % LINES;
   UNROLL for (int k = 0; k < ALONG * LINES / MAX_THREADS; ++k)
     visit(is_row ? i : i + k * (MAX_THREADS / LINES), is_row ? line + k * (MAX_THREADS / ALONG) : line, k);
-#endif
 }
+#endif
 
 DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 block) {
   alignas(16) BLOCK_SHARED Real taps[2 * ALONG];  // by the distance from a voxel of the tile to a result, plus ALONG
@@ -61,10 +58,21 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 
   constexpr int VECTOR = 32 / sizeof(Real);
   typedef Real Vector __attribute__((vector_size(32)));
   Vector sums[ALONG][LINES / VECTOR] = {};
+  // Calls visit(index along the line, line, its offset), with a loop that vectorises where it can.
+  const auto each_cell = [&](i32 count, const auto& visit) {
+    const i64 item = sizeof(Real), start = starts[0];
+    if (starts[LINES - 1] - start == (LINES - 1) * item && lines == LINES) {
+      for (i64 i = 0; i < count; ++i) for (i64 line = 0; line < LINES; ++line) visit(i, line, start + i * step + line * item);
+    } else {
+      for (i64 line = 0; line < lines; ++line) for (i64 i = 0, own = starts[line]; i < count; ++i) visit(i, line, own + i * step);
+    }
+  };
+  if (lines < LINES) for (auto& row : tile) for (Real& x : row) x = 0;
   for (i32 begin = 0; begin < job.size; begin += ALONG) {
     const i32 count = least(ALONG, job.size - begin);
+    const Address from = src + begin * step;
     load_taps(begin);
-    each_cell(job, [&](i32 i, i32 line) { tile[i][line] = load<Real>(src + starts[line] + (begin + least(i, count - 1)) * step); });
+    each_cell(count, [&](i64 i, i64 line, i64 offset) { tile[i][line] = load<Real>(from + offset); });
     for (i32 row = 0; row < results; row += ROWS)
       for (i32 column = 0; column * VECTOR < lines; ++column) {
         Vector sum[ROWS], x;
@@ -76,10 +84,9 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 
         UNROLL for (int r = 0; r < ROWS; ++r) sums[row + r][column] = sum[r];
       }
   }
-  each_cell(job, [&](i32 i, i32 line) {
-    const Address at = dst + starts[line] + i * step;
-    if (i < results && line < lines) store(at, sums[i][line / VECTOR][line % VECTOR] + (shared.adds ? load<Real>(at) : 0));
-  });
+  const auto sum_at = [&](i64 i, i64 line) { return ((const Real*)sums[i])[line]; };
+  if (shared.adds) each_cell(results, [&](i64 i, i64 line, i64 offset) { store(dst + offset, load<Real>(dst + offset) + sum_at(i, line)); });
+  else each_cell(results, [&](i64 i, i64 line, i64 offset) { store(dst + offset, sum_at(i, line)); });
 #else
   // A thread makes ROWS results in each of a few lines. Its taps for ROWS voxels are one short run.
   constexpr int ACROSS = MAX_THREADS * ROWS / ALONG, OWN = LINES / ACROSS, CELLS = ALONG * LINES / MAX_THREADS;

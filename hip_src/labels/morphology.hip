@@ -52,7 +52,7 @@ DEVICE u64 with_margins(const Launch& launch, const Job& job, int set, const Wor
 DEVICE u32 moved(const Launch& launch, const Job& job, int set, const Word& word, i32 side, bool erodes) {
   const i32 diameter = side - 1, before = diameter / 2;
   u32 found = 0;
-  ROLLED for (i32 d = 0; d < side; ++d)
+  ROLLED for (i32 d = 0; d < side && ~found; ++d)
     ROLLED for (i32 h = 0; h < side; ++h) {
       const i32 room = diameter * diameter - (2 * d - diameter) * (2 * d - diameter) - (2 * h - diameter) * (2 * h - diameter);
       if (room < (diameter & 1)) continue;

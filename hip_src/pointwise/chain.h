@@ -49,9 +49,18 @@ DEVICE Voxel voxel_at(const Lane& lane, const i32* size, i32 d, i32 h, i32 w) {
 #define EACH_VALUE UNROLL for (int k = 0; k < SIZE; ++k)
 #endif
 
-// `where(k)` is the Voxel of x[k].
+// `given(k)` is the Voxel of x[k].
 template <int SIZE, class Where>
-DEVICE void apply_chain(const Launch& launch, const Lane& lane, Real (&x)[SIZE], int count, const Where& where) {
+DEVICE void apply_chain(const Launch& launch, const Lane& lane, Real (&x)[SIZE], int count, const Where& given) {
+#if RPP3D_CPU
+  // A run lies along W. Written as a line, its voxels keep the stages' loops simple enough to vectorise.
+  const Voxel start = given(0), next = given(1);
+  const auto where = [=](int k) -> Voxel {
+    return {{start.at[0], start.at[1], start.at[2] + k * (next.at[2] - start.at[2])}, start.flat + k * (next.flat - start.flat)};
+  };
+#else
+  const Where& where = given;
+#endif
 #define STAGE(number, function, first, reads)                                                 \
   if (lane.on >> number & 1) {                                                                \
     Stage stage = {lane.p + first, lane.channel, {}, {}};                                     \

@@ -3,7 +3,7 @@
 #pragma once
 
 // The rows of a tile are too short for the processor to see them coming.
-constexpr i64 CACHE_LINE = 64, ROWS_AHEAD = 2;
+constexpr i64 CACHE_LINE = 64, ROWS_AHEAD = 2, SLICES_AHEAD = 3;
 DEVICE void prefetch(Address one_end, Address other_end) {
   const Address low = least(one_end, other_end), bytes = least<Address>(most(one_end, other_end) - low, RUN * CACHE_LINE);
   for (Address k = 0; k < bytes + CACHE_LINE; k += CACHE_LINE) __builtin_prefetch((const void*)(low + k));
@@ -149,9 +149,15 @@ template <class T> ONCE void interpolate_inner(const Job& job, Address box, cons
     SRC pairs[4][2 * RUN];
     const Address rows[4] = {box, box + high, box + deep, box + deep + high};
     if (wide == sizeof(SRC)) {
-      for (int k = begin; k < end; ++k) UNROLL for (int r = 0; r < 4; ++r) {
-        const Pair pair = load<Pair>(rows[r] + s.offset[k]);
-        COPY_BYTES(pairs[r] + 2 * k, &pair, sizeof pair);
+      // A turned row crosses cache lines in no order that the processor can guess.
+      Address ahead = box;
+      for (int a = 0; a < 3; ++a) ahead += whole(bounded(SLICES_AHEAD * job.matrix[a][0] + 0.5)) * job.src_stride[a];
+      for (int k = begin; k < end; ++k) {
+        __builtin_prefetch((const void*)(ahead + s.offset[k]), 0, 2);
+        UNROLL for (int r = 0; r < 4; ++r) {
+          const Pair pair = load<Pair>(rows[r] + s.offset[k]);
+          COPY_BYTES(pairs[r] + 2 * k, &pair, sizeof pair);
+        }
       }
     } else {
       for (int k = begin; k < end; ++k) UNROLL for (int j = 0; j < 8; ++j) pairs[j / 2][2 * k + j % 2] = load<SRC>(rows[j / 2] + s.offset[k] + j % 2 * wide);

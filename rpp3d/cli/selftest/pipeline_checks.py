@@ -104,7 +104,7 @@ def _uniform_field(device: Transfer) -> Outcome:
 
 
 def _without_even_frequencies(x: Array) -> Array:
-    return np.asarray(x - np.roll(x, x.shape[-1] // 2, -1)) / 2
+    return np.asarray((x - np.roll(x, x.shape[-1] // 2, -1)) / 2)
 
 
 def _median(size: int, x: Array) -> Array:

@@ -12,7 +12,7 @@ STAGE_CELLS = 1024
 _STAGE_VOXEL_BYTES = 32
 # Of a chain, if a full stage, a block's moments and the job are to fit 48 KB of shared memory.
 _MOST_PARAMETERS = 32
-_CPU_TILE_BITS = (3, 5, 8)  # a row is one RUN of chain.h
+_CPU_TILE_BITS = (5, 4, 8)  # a row is one RUN of chain.h
 _MEASURED_TILE_BYTES = 8192  # keeps a block's moments under 1% of its results
 # The longer a thread's line, the more voxels share its sums of a spline, or a stage's terms.
 _ELASTIC_STEPS, _COORDINATE_STEPS = 128, 32
