@@ -3,12 +3,21 @@
 from typing import Any
 
 from rpp3d.errors import ArgumentError, ArgumentTypeError
-from rpp3d.integrations.monai import aimed_crops, crops, intensity, labels, spatial, utility
+from rpp3d.integrations.monai import (
+    aimed_crops,
+    corruptions,
+    crops,
+    intensity,
+    labels,
+    spatial,
+    utility,
+)
 from rpp3d.integrations.monai.converted import ConvertedPipeline, Intake
 from rpp3d.integrations.monai.table import Recipe
 from rpp3d.optional import need
 
-ENTRY_MODULES = aimed_crops, crops, intensity, labels, spatial, utility  # which fill the table
+# Importing these fills the table.
+ENTRY_MODULES = aimed_crops, corruptions, crops, intensity, labels, spatial, utility
 
 
 def convert(compose: Any, *, seed: int | None = None) -> ConvertedPipeline:

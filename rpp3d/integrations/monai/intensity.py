@@ -14,7 +14,7 @@ from rpp3d.transforms.own import Pointwise
 from rpp3d.transforms.step import Step
 
 
-def _common(transform: Any, own: Any, recipe: Recipe, *flags: str) -> dict[str, Any]:
+def common_arguments(transform: Any, own: Any, recipe: Recipe, *flags: str) -> dict[str, Any]:
     """The `keys` and the chance of a step, and the flags that it names as MONAI does."""
     keys = recipe.images(transform, dtype := getattr(own, "dtype", None))
     is_float = dtype is None or "float" in dtype_name(dtype)
@@ -26,8 +26,9 @@ def _common(transform: Any, own: Any, recipe: Recipe, *flags: str) -> dict[str, 
 
 
 def _by_channel(transform: Any, own: Any, recipe: Recipe) -> dict[str, Any]:
-    """As `_common`, for a transform whose `channel_wise` draws a value for each channel."""
-    common, is_wanted = _common(transform, own, recipe), bool(getattr(own, "channel_wise", False))
+    """The common arguments of a transform whose `channel_wise` draws a value for each channel."""
+    common = common_arguments(transform, own, recipe)
+    is_wanted = bool(getattr(own, "channel_wise", False))
     recipe.require(len(common["keys"]) < 2 or not is_wanted, "channel_wise", True, "use one key")
     return common | {"per_channel": is_wanted}
 
@@ -35,7 +36,7 @@ def _by_channel(transform: Any, own: Any, recipe: Recipe) -> dict[str, Any]:
 @entry("NormalizeIntensityd")
 def _normalize(transform: Any, recipe: Recipe) -> list[Step]:
     own = transform.normalizer
-    common = _common(transform, own, recipe, "nonzero")
+    common = common_arguments(transform, own, recipe, "nonzero")
     for name in ("subtrahend", "divisor"):
         is_plain = getattr(own, name) is None or np.ndim(getattr(own, name)) == own.channel_wise
         if not is_plain:
@@ -51,8 +52,9 @@ def _normalize(transform: Any, recipe: Recipe) -> list[Step]:
 def _scale(transform: Any, recipe: Recipe) -> list[Step]:
     own = transform.scaler
     if own.minv is None and own.maxv is None:
-        return [Brightness(1 + (own.factor or 0), **_common(transform, own, recipe))]
-    common, if_constant = _common(transform, own, recipe, "channel_wise"), (_or(own.minv, 1), 0)
+        return [Brightness(1 + (own.factor or 0), **common_arguments(transform, own, recipe))]
+    common = common_arguments(transform, own, recipe, "channel_wise")
+    if_constant = _or(own.minv, 1), 0
     return [
         steps.ScaleIntensity((0, 100), _ends(own.minv, own.maxv), UNBOUNDED, if_constant, **common)
     ]
@@ -73,7 +75,7 @@ def _bounds(low: Any, high: Any, clips: bool) -> Bounds:
 @entry("ScaleIntensityRanged")
 def _scale_range(transform: Any, recipe: Recipe) -> list[Step]:
     own = transform.scaler
-    common, ends = _common(transform, own, recipe), (own.b_min, own.b_max)
+    common, ends = common_arguments(transform, own, recipe), (own.b_min, own.b_max)
     if own.a_min == own.a_max:
         return [Shift(_or(own.b_min, 0) - own.a_min, **common)]
     given = own.a_min, own.a_max
@@ -89,14 +91,16 @@ def _scale_percentiles(transform: Any, recipe: Recipe) -> list[Step]:
             raise ArgumentError("relative needs both b_min and b_max")
         low, high = (low + (high - low) * share / 100 for share in percentiles)
     values = percentiles, _ends(low, high), _bounds(low, high, own.clip), (0, _or(low, 0))
-    return [steps.ScaleIntensity(*values, **_common(transform, own, recipe, "channel_wise"))]
+    return [
+        steps.ScaleIntensity(*values, **common_arguments(transform, own, recipe, "channel_wise"))
+    ]
 
 
 @entry("ClipIntensityPercentilesd")
 def _clip_percentiles(transform: Any, recipe: Recipe) -> list[Step]:
     own = transform.scaler
     recipe.require(own.sharpness_factor is None, "sharpness_factor", own.sharpness_factor)
-    common = _common(transform, own, recipe, "channel_wise")
+    common = common_arguments(transform, own, recipe, "channel_wise")
     return [steps.ClipIntensityPercentiles((_or(own.lower, 0), _or(own.upper, 100)), **common)]
 
 
@@ -108,7 +112,7 @@ def _keep_beyond(x: Any, threshold: float, sign: float, cval: float) -> Any:
 def _threshold(transform: Any, recipe: Recipe) -> list[Step]:
     own = transform.filter
     values = {"threshold": own.threshold, "sign": 1 if own.above else -1, "cval": own.cval}
-    return [Pointwise(_keep_beyond, **values, **_common(transform, own, recipe))]
+    return [Pointwise(_keep_beyond, **values, **common_arguments(transform, own, recipe))]
 
 
 @entry("ShiftIntensityd", "RandShiftIntensityd")
@@ -125,7 +129,7 @@ def _factor(own: Any) -> Any:
 
 @entry("StdShiftIntensityd", "RandStdShiftIntensityd")
 def _shift_by_std(transform: Any, recipe: Recipe) -> list[Step]:
-    common = _common(transform, transform.shifter, recipe, "nonzero", "channel_wise")
+    common = common_arguments(transform, transform.shifter, recipe, "nonzero", "channel_wise")
     return [steps.StdShiftIntensity(_factor(transform.shifter), **common)]
 
 
@@ -147,20 +151,22 @@ def _scale_about_mean(transform: Any, recipe: Recipe) -> list[Step]:
 @entry("AdjustContrastd", "RandAdjustContrastd")
 def _contrast(transform: Any, recipe: Recipe) -> list[Step]:
     own = transform.adjuster
-    common = _common(transform, own, recipe, "invert_image", "retain_stats")
+    common = common_arguments(transform, own, recipe, "invert_image", "retain_stats")
     return [steps.AdjustContrast(own.gamma, **common)]
 
 
 @entry("RandHistogramShiftd")
 def _histogram_shift(transform: Any, recipe: Recipe) -> list[Step]:
     own = transform.shifter
-    return [steps.RandHistogramShift(own.num_control_points, **_common(transform, own, recipe))]
+    return [
+        steps.RandHistogramShift(own.num_control_points, **common_arguments(transform, own, recipe))
+    ]
 
 
 @entry("RandGaussianNoised")
 def _noise(transform: Any, recipe: Recipe) -> list[Step]:
     own = transform.rand_gaussian_noise
-    common = _common(transform, own, recipe)
+    common = common_arguments(transform, own, recipe)
     kind = steps.RandGaussianNoise if len(common["keys"]) > 1 else GaussianNoise
     return [kind((0, own.std) if own.sample_std else own.std, mean=own.mean, **common)]
 
@@ -182,7 +188,7 @@ def _smoothing(transform: Any, own: Any, recipe: Recipe, sigmas: Any) -> list[St
     if len(sigmas) != 3:
         raise ArgumentError(f"sigma is {sigmas!r}; expected one number, or three")
     sigma = dict(zip("DHW", sigmas, strict=True))
-    return [steps.GaussianSmooth(sigma, **_common(transform, own, recipe))]
+    return [steps.GaussianSmooth(sigma, **common_arguments(transform, own, recipe))]
 
 
 @entry("GaussianSmoothd")
@@ -204,5 +210,5 @@ def _random_smooth(transform: Any, recipe: Recipe) -> list[Step]:
 @entry("RandBiasFieldd")
 def _bias_field(transform: Any, recipe: Recipe) -> list[Step]:
     own = transform.rand_bias_field
-    common = _common(transform, own, recipe)
+    common = common_arguments(transform, own, recipe)
     return [steps.RandBiasField(own.degree, sorted(own.coeff_range), **common)]

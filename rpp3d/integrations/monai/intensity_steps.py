@@ -156,10 +156,13 @@ class GaussianSmooth(GaussianBlur):
         radius: np.ndarray = np.floor(np.maximum(4 * np.float32(sigma).astype(float), 0.5) + 0.5)
         return radius
 
+    def _smoothing(self, sigma: np.ndarray, widest: float) -> Stage:
+        radius = np.minimum(self._radius(sigma), 2.0**62)  # an edited draw may hold any sigma
+        settings = int(self._radius(widest)), "constant", 0.0, True
+        return stencil(blur.Blur, settings, sigma, radius.astype(np.int64))
+
     def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
-        ((_, values),) = super()._stages(params, shape)
-        settings = int(self._radius(highest(self.sigma))), "constant", 0.0, True
-        return [stencil(blur.Blur, settings, *map(np.asarray, values))]
+        return [self._smoothing(params["sigma"], highest(self.sigma))]
 
 
 class RandBiasField(Intensity):

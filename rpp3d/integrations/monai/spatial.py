@@ -9,7 +9,7 @@ import numpy as np
 from rpp3d.errors import ArgumentError
 from rpp3d.integrations.monai import affine_steps as affine
 from rpp3d.integrations.monai.table import Recipe, entry
-from rpp3d.integrations.monai.turn_steps import Flip, Orientation, Rotate90
+from rpp3d.integrations.monai.turn_steps import Flip, Orientation, Rotate90, Transpose
 from rpp3d.integrations.monai.zoom_steps import CORNERS, Resize, Zoom
 from rpp3d.optional import need
 from rpp3d.program.domains import FINITE
@@ -140,6 +140,18 @@ def _random_rotate90(transform: Any, recipe: Recipe) -> list[Step]:
     recipe.moves(transform)
     counts = range(1, transform.max_k + 1)
     return [Rotate90(counts, transform.spatial_axes, prob=transform.prob)]
+
+
+@entry("Transposed")
+def _transpose(transform: Any, recipe: Recipe) -> list[Step]:
+    recipe.moves(transform)
+    given = transform.transform.indices
+    order = [index + 4 * (index < 0) for index in given or ()]
+    holds = order[:1] == [0] and sorted(order) == [0, 1, 2, 3]
+    recipe.require(
+        holds, "indices", given, "expected 0 for the channels, then 1, 2 and 3 in any order"
+    )
+    return [Transpose([index - 1 for index in order[1:]])] if holds else []
 
 
 @entry("Rotated")

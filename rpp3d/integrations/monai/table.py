@@ -12,6 +12,16 @@ from rpp3d.transforms.step import Step
 
 Entry = Callable[[Any, "Recipe"], Sequence[Step]]
 ENTRIES: dict[str, Entry] = {}
+_OF_BATCHES = "it takes a whole batch, where the other transforms take a sample; add rpp3d's {}"
+_OF_SPECTRA = "it sets a bin of the image's own spectrum; rpp3d's Spike adds a wave instead"
+# For the transforms that one of rpp3d's steps resembles, but does not equal.
+_HINTS = {
+    "MixUpd": _OF_BATCHES.format("MixUp"),
+    "CutMixd": _OF_BATCHES.format("CutMix"),
+    "CutOutd": _OF_BATCHES.format("Cutout"),
+    "KSpaceSpikeNoised": _OF_SPECTRA,
+    "RandKSpaceSpikeNoised": _OF_SPECTRA,
+}
 
 
 def entry(*names: str) -> Callable[[Entry], Entry]:
@@ -62,7 +72,8 @@ class Recipe:
                 raise ArgumentError("it is not one of MONAI's own transforms")
             if kind.__name__ not in ENTRIES:
                 hint = f"; use {kind.__name__}d" * (f"{kind.__name__}d" in ENTRIES)
-                raise ArgumentError(f"it has no equivalent{hint}")
+                reason = f", as {_HINTS[kind.__name__]}" if kind.__name__ in _HINTS else ""
+                raise ArgumentError(f"it has no equivalent{reason}{hint}")
             steps = list(ENTRIES[kind.__name__](transform, self))
             self.has_steps |= bool(steps)
             return steps

@@ -11,7 +11,7 @@ from rpp3d.geometry.parameters import Floats, Ints
 from rpp3d.integrations.monai.base_steps import Occasional, as_given
 from rpp3d.optional import need
 from rpp3d.program.drawn import IDENTITY, GridInfo, Move, StepParams, axis_map, turning_move
-from rpp3d.program.ops import ResampleOp
+from rpp3d.program.ops import Frame, ResampleOp
 from rpp3d.transforms.fields import each, whole
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
@@ -74,6 +74,18 @@ class Rotate90(Occasional):
 
     def _lower(self) -> ResampleOp:
         return ResampleOp(move=self._move, swaps_axes=True)
+
+
+class Transpose(Spatial):
+    """Makes each axis from the one that `axes` names. As in MONAI, the affine does not follow."""
+
+    axes: Sequence[int] = setting(each(whole(0, 2)))
+
+    def _move(self, params: StepParams, grid: GridInfo) -> Move:
+        return turning_move(_EYE[None, :, list(self.axes)], grid)._replace(spacing=grid.spacing)
+
+    def _lower(self) -> ResampleOp:
+        return ResampleOp(move=self._move, frame=Frame.STAYS, swaps_axes=True)
 
 
 class Orientation(Spatial):

@@ -79,7 +79,7 @@ def _load(transform: Any, recipe: Recipe) -> list[Step]:
         recipe.refuse("as_closest_canonical must be the same for all keys")
     recipe.loads = first_steps
     recipe.volumes += [key for key in transform.keys if key not in recipe.volumes]
-    return _casts(dict.fromkeys(transform.keys, loader.dtype), recipe)
+    return casts(dict.fromkeys(transform.keys, loader.dtype), recipe)
 
 
 def _check_file_channels(channel_dim: Any, recipe: Recipe) -> None:
@@ -99,7 +99,7 @@ def _channel_first(transform: Any, recipe: Recipe) -> list[Step]:
     return []
 
 
-def _casts(dtypes: dict[str, Any], recipe: Recipe) -> list[Step]:
+def casts(dtypes: dict[str, Any], recipe: Recipe) -> list[Step]:
     """A cast takes effect on the result. Only one that cuts fractions off is a step."""
     truncated = []
     for key, dtype in dtypes.items():
@@ -117,7 +117,7 @@ def _converting(transform: Any, recipe: Recipe, dtypes: Any) -> list[Step]:
     recipe.device = getattr(transform.converter, "device", None) or recipe.device
     wanted = {k: v for k, v in zip(transform.keys, dtypes, strict=True) if v is not None}
     may_be_missing = transform.allow_missing_keys
-    return _casts({k: v for k, v in wanted.items() if recipe.has(k, may_be_missing)}, recipe)
+    return casts({k: v for k, v in wanted.items() if recipe.has(k, may_be_missing)}, recipe)
 
 
 @entry("CastToTyped", "EnsureTyped")
