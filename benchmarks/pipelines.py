@@ -127,7 +127,14 @@ def search(device: str, classes: int) -> Case:
         assert all(pipe({"label": label})["label"].all() for _ in range(20))
 
     name = f"search for foreground, {classes} classes, 2×{LOADED}³ i16"
-    return Case(name, lambda: pipe({"label": label}), check, 2 * label.nbytes)
+    if label.is_cuda:
+        return Case(name, lambda: pipe({"label": label}), check, 2 * label.nbytes)
+
+    def by_numpy() -> list:
+        return [np.argwhere(own == np.unique(own)[-1])[0] for own in label.numpy()]
+
+    target, peers = ("× faster than NumPy", 5), {"NumPy": by_numpy}
+    return Case(name, lambda: pipe({"label": label}), check, 2 * label.nbytes, target, peers)
 
 
 def cases(gpu: bool) -> Iterator[Case]:

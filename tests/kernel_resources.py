@@ -56,10 +56,11 @@ def _batch(allocator, channels, dtype="f4", count=2):
 
 
 def usual_kernels():
-    """The catalogue, nnU-Net's recipe, and the stages and maps that it lacks."""
+    """The catalogue, nnU-Net's recipes, and the stages and maps that they lack."""
     allocator = MetaAllocator(gpu=True)
     batch = _batch(allocator, 4)
     rpp3d.presets.nnunet(16, crop="center")(batch)
+    rpp3d.presets.nnunet_da5(16, crop="center")(_batch(allocator, 1))
     steps = [T.RandomElastic(1), T.RicianNoise(1), T.BiasField(), T.Cutout(2)]
     steps.append(T.Pointwise(lambda x, a: np.where(x > a, np.tanh(x) ** a, x % 2), a=(1, 2)))
     rpp3d.Pipeline(steps)(batch["image"])
@@ -71,7 +72,6 @@ def usual_kernels():
 def _monai_launches(spec):
     """What only converted transforms use, planned without importing MONAI."""
     counts = {"scale_range": 6, "clip_to_range": 0, "scale_about_mean": 3, "shift_by_std": 2}
-    counts["piecewise_linear<9>"] = 10
     kinds = [Kind(name, count, Statistic.OF_INPUT) for name, count in counts.items()]
     kinds.append(Kind("shared_noise", 6, position=Position.NUMBER))
     kinds.append(Kind("", 0, stencil=(Blur, 2, "constant", 0.0, True)))

@@ -92,7 +92,8 @@ def documented(text):
     """Each `name(parameters)` in a text block, where indented lines continue one."""
     lines = re.sub(r"\n +", " ", "".join(blocks(text, "text"))).splitlines()
     pairs = (line.removesuffix(")").split("(", 1) for line in lines)
-    return {name: inspect.signature(eval(f"lambda {given}: 0")) for name, given in pairs}
+    scope = {"Normal": rpp3d.transforms.Normal, "Uniform": rpp3d.transforms.Uniform}
+    return {name: inspect.signature(eval(f"lambda {given}: 0", scope)) for name, given in pairs}
 
 
 def signature(function):

@@ -47,3 +47,23 @@ def test_from_files_to_a_saved_prediction(example, tmp_path, monkeypatch):
     got, image = nibabel.load("prediction.nii.gz"), nibabel.load("images/a.nii.gz")
     assert (got.shape, got.get_data_dtype()) == (image.shape, np.uint8)
     assert (got.affine == image.affine).all()
+
+
+def test_the_gallery_has_a_different_picture_for_each_step(example, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    label = (
+        np.random.default_rng(0)
+        .integers(0, 9, (7, 7, 7), "u1")
+        .repeat(8, 0)
+        .repeat(8, 1)
+        .repeat(8, 2)
+    )
+    rpp3d.io.write("label.nii", rpp3d.Volume(label))
+    rpp3d.io.write("image.nii", rpp3d.Volume(label + np.indices(label.shape, "f4").sum(0) / 50))
+    monkeypatch.setattr("sys.argv", ["gallery", "image.nii", "label.nii", "gallery.png"])
+    (gallery := example("gallery")).main()
+    sheet = np.array(needs.module("PIL.Image").open("gallery.png"))
+    tiles = (
+        sheet.reshape(3, -1, 8, gallery.SIDE)[:, gallery.HEADER :].swapaxes(1, 2).reshape(24, -1)
+    )
+    assert len(np.unique(tiles, axis=0)) == 24

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from rpp3d.errors import ArgumentError, unknown
+from rpp3d.errors import ArgumentError, unknown, warn
 from rpp3d.geometry.dtypes import as_dtype
 from rpp3d.pipeline.answers import AnswerSource, from_batch, from_locations, nowhere
 from rpp3d.pipeline.coordinates import Coordinates
@@ -49,6 +49,11 @@ class Engine:
         calls = [op for op in self.ops if isinstance(op, SampleCallOp)]
         pairs = (pair for roles in (given, *(op.adds for op in calls)) for pair in roles.items())
         self.coordinates = Coordinates({key: role for key, role in pairs if role and role.width})
+        if names["label"] is None and (mixing := [op for op in self.ops if op.mixes_samples]):
+            warn(
+                f"{mixing[0].name} leaves 'label' as it is, since it is no volume; mix it by the "
+                "draw's share and order"
+            )
         self.sampler = Sampler(self.nodes)
         # This also refuses keys that no batch could have.
         values = {key: Value(role, 1, key) for key, role in self.roles.items() if role}

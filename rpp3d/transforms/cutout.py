@@ -39,7 +39,7 @@ def _fill(value: Any, argument: str) -> Any:
 
 
 class Cutout(Intensity):
-    """Fills `count` boxes inside the volume. Each side is drawn from `size`, in voxels.
+    """Fills `count` boxes inside the volume. Each side is drawn from `size`, and rounded.
 
     An axis that a mapping leaves out is covered whole. `fill` is a value, or one of these:
 

@@ -144,7 +144,7 @@ class Gibbs(Intensity):
     """Rings at edges, as an MRI does whose k-space is cut off.
 
     It keeps the frequencies within (1 − `alpha`) · n / √2 of the centre, where n is the longest
-    side. This calls the FFT of the array's own framework, on the array's device.
+    side, and always the mean. This calls the FFT of the array's own framework, on its device.
 
     >>> rpp3d.Pipeline([Gibbs(1)])(np.array([[[3.0, 0, 0]]])).round(4).tolist()
     [[[1.0, 1.0, 1.0]]]

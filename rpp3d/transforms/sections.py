@@ -13,13 +13,19 @@ from rpp3d.program.domains import FINITE, PROBABILITY, Domain
 from rpp3d.program.drawn import IDENTITY, GridInfo, Move, StepParams
 from rpp3d.program.ops import Frame
 from rpp3d.program.roles import Fill
-from rpp3d.transforms.distributions import Normal, Random, RandomReader, sample
+from rpp3d.transforms.distributions import (
+    Normal,
+    Random,
+    RandomReader,
+    RandomWholeReader,
+    sample,
+    sample_whole,
+)
 from rpp3d.transforms.fields import letter_count, numeric_fills, one_of, whole
 from rpp3d.transforms.rng import SpacedRng, StepRng
 from rpp3d.transforms.settings import setting
 from rpp3d.transforms.step import Intensity, Occasional
 
-_SHIFT = Domain("from −1e6 to 1e6", -1e6, 1e6)
 _EDITS = np.array([Edit.FILL, Edit.FLATTEN, Edit.TEAR, -1])  # by the number of a defect
 
 
@@ -36,7 +42,7 @@ class SliceShift(Occasional):
     """Misaligns the sections along `axis`, in all volumes alike.
 
     With probability `p_slip` a section is moved on its own, and with `p_shift` together with all
-    later ones. `shift` is drawn for both axes within it, and rounded to whole voxels. As in
+    later ones. `shift` is drawn for both axes within it, in whole voxels. As in
     RandomAffine, a positive shift moves the content towards lower indices.
 
     >>> x = np.array([[[1, 2, 3]], [[4, 5, 6]]])
@@ -44,7 +50,7 @@ class SliceShift(Occasional):
     [[[2, 3, 0]], [[6, 0, 0]]]
     """
 
-    shift: Random = setting(RandomReader(_SHIFT), default=Normal(0, 4))
+    shift: Random = setting(RandomWholeReader(-(10**6), 10**6), default=Normal(0, 4))
     p_slip: float = setting(PROBABILITY, default=0.05, kw_only=True)
     p_shift: float = setting(PROBABILITY, default=0.05, kw_only=True)
     axis: str = setting(letter_count(1, 1), default="D", kw_only=True)
@@ -59,11 +65,10 @@ class SliceShift(Occasional):
 
     def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
         rng, count = SpacedRng(rng), _sections(grid, self.axis)
-        luck, steps = rng.uniform(count, 1), np.rint(sample(self.shift, rng, count, 2))
+        luck, steps = rng.uniform(count, 1), sample_whole(self.shift, rng, count, 2)
         slips, stays = luck < self.p_slip, luck >= 1 - self.p_shift
         is_free = np.delete(grid.shape, SPATIAL.index(self.axis), 1)[:, None] > 1
-        shift = (np.cumsum(steps * stays, 1) + steps * (slips & ~stays)) * is_free
-        return {"shift": shift.astype(np.int64)}
+        return {"shift": (np.cumsum(steps * stays, 1) + steps * (slips & ~stays)) * is_free}
 
     def _move(self, params: StepParams, grid: GridInfo) -> Move:
         return Move(IDENTITY, grid.shape, grid.spacing)

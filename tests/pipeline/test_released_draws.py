@@ -59,6 +59,25 @@ STEPS = {
     "Resize": T.Resize((4, 9, 6), interpolation="cubic"),
     "RicianNoise": T.RicianNoise((0.1, 1), **SOME),
     "Shift": T.Shift(T.Choice((1, 2, 4), (1, 2, 1)), **SOME),
+    "CutMix": T.CutMix(0.7, p=0.8),
+    "DropComponent": T.DropComponent(0.1, classes=[1, 2], p_mask=0.8),
+    "Ghosting": T.Ghosting((0.2, 1), (2, 4), **SOME),
+    "Gibbs": T.Gibbs(**SOME),
+    "HistogramShift": T.HistogramShift((4, 6), p_invert=0.5, **SOME),
+    "LabelsToImage": T.LabelsToImage(tissues=[{"labels": 1, "mean": (2, 3)}]),
+    "Local": T.Local(T.Shift((1, 2)), **SOME),
+    "Median": T.Median((2, 4), **SOME),
+    "MissingWedge": T.MissingWedge(**SOME),
+    "MixUp": T.MixUp(0.7, p=0.8),
+    "Motion": T.Motion(shift=(-1, 1), **SOME),
+    "OneHot": T.OneHot(3),
+    "PoissonNoise": T.PoissonNoise((2, 20), **SOME),
+    "RandomMorphology": T.RandomMorphology((1, 2), classes=[1, 2], p_mask=0.8),
+    "RandomTranspose": T.RandomTranspose("HW", p=0.8),
+    "Sharpen": T.Sharpen((0.1, 1), **SOME),
+    "SliceDefects": T.SliceDefects(0.2, 0.3, 0.2, contrast=(0, 1), tear=2, **SOME),
+    "SliceShift": T.SliceShift((-2, 2), p_slip=0.3, p_shift=0.3),
+    "Spike": T.Spike(count=(1, 2), **SOME),
 }
 RECIPES = {name: [step] for name, step in STEPS.items()} | {
     "components": [T.RandomCrop(3, 1, components=2)],
@@ -68,6 +87,12 @@ RECIPES = {name: [step] for name, step in STEPS.items()} | {
     "nnunet, flat": presets.nnunet((2, 7, 7), crop="center", regions=[(1, 2), 2]).steps,
     "unet3d": presets.unet3d(4).steps,
     "brats": presets.brats(4).steps,
+    "nnunet_da5": presets.nnunet_da5(5).steps,
+    "mri": presets.mri(voxel_size=8).steps,
+    "synthseg": presets.synthseg(5).steps,
+    "em": presets.em(4).steps,
+    "cutouts": [T.Cutout((2, 4), (1, 3), fill=fill) for fill in ("mean", "noise", "shuffle")],
+    "uniform": [T.RandomAffine("uniform"), T.HistogramShift(bezier=True)],
 }
 ROUTES = ["ids", "no ids", "loader"]
 

@@ -56,6 +56,8 @@ OTHERS = st.sampled_from(
         T.GaussianBlur((0.5, 1), p=0.6, p_channel=0.7),
         T.Compose([T.LowResolution((0.5, 1)), T.BiasField()], p=0.6),
         T.Join("image", "copy"),
+        T.OneOf([T.Ghosting(), T.Median((2, 3)), T.Local(T.Shift(1)), T.SliceDefects(0.3, 0.3)]),
+        T.Compose([T.SliceShift(p_slip=0.5), T.RandomMorphology(1), T.DropComponent()], p=0.7),
         T.Apply(lambda sample, rng: {"image": sample["image"] + rng.random()}, p=0.6),
     ]
 )
@@ -153,6 +155,10 @@ def test_explain_lists_the_launches(launches, steps, shapes, has_scales, dtype):
         [T.Normalize()],
         [T.GaussianBlur(1)],
         [T.GaussianBlur(3), T.Gamma(2, keep_stats=True)],
+        [T.Motion(), T.Shift(1)],
+        [T.Ghosting(), T.Median()],
+        [T.Sharpen(sigma=1)],
+        [T.MixUp(), T.LabelsToImage(), T.SliceShift()],
     ],
     ids=lambda steps: type(steps[0]).__name__,
 )

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
-from scipy import ndimage
+from scipy import ndimage, signal
 
 import rpp3d
 from rpp3d import Descriptor, Pipeline, Window, rpp
@@ -18,6 +18,7 @@ from rpp3d.kernels.warp import axis_order
 
 from support import formulas, fuzz, targets, warp_reference
 from support.fuzz import EXAMPLES
+from support.replay import replay
 
 BORDERS = tuple(warp_reference.MODES)
 TRIALS = {}
@@ -319,6 +320,64 @@ def fused_chain(t):
     got = t.attempt(lambda: run(True))
     if t.is_tame:
         fuzz.assert_near(got, run(False))
+
+
+@trial
+def median(t):
+    x, size, border = t.batch(), t.pick((3, 3, 3), (2, 1, 4), (5, 3, 7)), t.pick(*BORDERS)
+    widths, fill = [(0, 0), *((n // 2, (n - 1) // 2) for n in size)], {"constant_values": 7}
+
+    def reference(sample, n):
+        padded = np.pad(sample, widths, border, **(fill if border == "constant" else {}))
+        boxes = np.lib.stride_tricks.sliding_window_view(padded, (1, *size))
+        return np.sort(boxes.reshape(*sample.shape, -1))[..., np.prod(size) // 2]
+
+    t.check(
+        lambda **options: rpp3d.median_filter(x, size, border=border, fill=7, **options), reference
+    )
+
+
+@trial
+def artefacts(t):
+    x, some = t.batch(channels=2), {"p": 0.8, "p_channel": 0.7, "per_channel": True}
+    step = t.pick(
+        T.Ghosting(count=(1, 9), **some),
+        T.Spike(count=2, **some),
+        T.Sharpen(0.1, **some),
+        T.Sharpen(sigma=(0, 2), **some),
+        T.Gibbs(**some),
+        T.Cutout((0, 9), 3, fill="mean", **some),
+        T.SliceDefects(0.3, 0.3, axis=t.pick(*"DHW"), **some),
+        T.SliceShift((-9, 9), p_slip=0.4, axis=t.pick(*"DHW"), border=t.pick(*BORDERS)),
+    )
+    pipe, ids = (
+        Pipeline([step], seed=0, layout=t.layout),
+        {"ids": range(len(t.samples)), "epoch": 0},
+    )
+
+    def reference(sample, n):
+        own = Pipeline([step], seed=0).draw([sample], ids=[n], epoch=0)
+        return replay(pipe, own, [sample])[0]
+
+    t.check(lambda layout: pipe(x, **ids), reference, takes_out=False)
+
+
+@trial
+def masks(t):
+    x, radius = t.batch(channels=1), t.pick(1, 2.5, 15)
+    steps = [T.DropComponent(0), T.RandomMorphology(radius, "dilate")]
+    side = int(2 * radius + 1)
+    ball = ((2 * np.indices([side] * 3) - (side - 1)) ** 2).sum(0) <= (side - 1) ** 2
+
+    def run(layout):
+        label = Pipeline(steps, layout=layout)({"label": x})["label"]
+        return Pipeline([T.Pointwise(lambda v: v > 0)], layout=layout)(label)
+
+    def reference(sample, n):
+        padded = np.pad(sample[0] > 0, ((side - 1) // 2, side // 2)).astype(float)
+        return (signal.correlate(padded, ball, "valid")[None] > 0.5) + 0.0
+
+    t.check(run, reference, takes_out=False)
 
 
 @pytest.mark.parametrize("name", ["numpy", "hip-standin"] if EXAMPLES else ["numpy"])

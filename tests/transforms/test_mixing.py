@@ -107,3 +107,8 @@ def test_what_cannot_be_mixed_is_refused():
         )
     with pytest.raises(rpp3d.Error, match="MixUp cannot be undone"):
         (pipe := Pipeline([T.MixUp()])).invert(pipe.draw(x), x)
+
+
+def test_a_class_that_stays_unmixed_gets_a_warning():
+    with pytest.warns(UserWarning, match="MixUp leaves 'label' as it is"):
+        Pipeline([T.MixUp()], roles={"label": None})

@@ -18,7 +18,7 @@ from rpp3d.kernels.passes import Epilogue
 
 MAX_SIZE = 15
 # The box that a block would like to make, and the bytes that it may have with its margins.
-_GPU_BOX, _GPU_BYTES = (8, 8, 32), 31 << 10
+_GPU_BOX, _GPU_BYTES = (8, 8, 32), 30 << 10
 _CPU_BOX, _CPU_BYTES = (8, 16, 128), 256 << 10
 
 
