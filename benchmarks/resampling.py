@@ -114,6 +114,25 @@ def resize_case(x: torch.Tensor, side: int) -> Case:
     return Case(name, ours, check, x.nbytes + ours().nbytes, peers={"torch": peer})
 
 
+def argmax_case(logits: torch.Tensor, shape: tuple[int, int, int]) -> Case:
+    """The logits are noise, which is the worst case: classes meet at nearly every voxel."""
+
+    def ours() -> torch.Tensor:
+        return rpp3d.resize(logits, shape, argmax=True)
+
+    def peer() -> torch.Tensor:
+        return functional.interpolate(logits, shape, mode="trilinear").argmax(1, keepdim=True)
+
+    def check() -> None:
+        assert (ours() != peer()).float().mean() < 1e-4
+
+    old, new = ("×".join(map(str, sizes)) for sizes in (logits.shape[1:], shape))
+    moved, target = logits.nbytes + ours().nbytes, ("× faster than torch", 3.0)
+    return Case(
+        f"logits {old} f32 to classes at {new}", ours, check, moved, target, {"torch": peer}
+    )
+
+
 def describe(x: torch.Tensor) -> str:
     return f"{len(x)}×{x.shape[1]}×{x.shape[2]}³ f32"
 
@@ -127,3 +146,5 @@ def cases(gpu: bool, source: int = 192, side: int = 128) -> Iterator[Case]:
         yield label_case(x, side, labels)
     yield whole_case(x, side)
     yield resize_case(x, side)
+    size, shape = ((150, 130, 130), (300, 512, 512)) if gpu else ((24, 65, 65), (48, 256, 256))
+    yield argmax_case(random_tensor((1, 26, *size), torch.float32, x.device.type), shape)

@@ -12,6 +12,7 @@
 //   SCALED         whether the matrix is a resize's diagonal, to be applied in float32 as torch does
 //   FILL_BY_PLANE  whether each plane's fill is a key of lowest.h in buffer 5
 //   TIES           whether tables in buffer 5 say which voxel is nearest to a position half-way
+//   ARGMAX         whether the result is instead the number of the highest channel (warp_argmax.h)
 #include "common/border.h"
 #include "common/lowest.h"
 #include "pointwise/chain.h"
@@ -49,6 +50,10 @@ struct Job {
 #if DISPLACED
   i64 field, field_stride[4];
 #endif
+#if ARGMAX
+  i64 class_stride, order;
+  i32 classes;
+#endif
   Lane lane[LANES];  // last, where Python copies them to
 };
 
@@ -66,7 +71,9 @@ DEVICE Triple tile_origin(const Shared& shared, const Job& job, u32 block) {
 #if ELASTIC
 #include "warp/warp_spline.h"
 #endif
-#if RPP3D_CPU
+#if ARGMAX
+#include "warp/warp_argmax.h"
+#elif RPP3D_CPU
 #include "warp/warp_cpu.h"
 #else
 #include "warp/warp_gpu.h"

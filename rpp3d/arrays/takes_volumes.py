@@ -45,7 +45,8 @@ def takes_volumes(rule: Rule | None = None, moves_only: bool = False) -> Callabl
                 bound = inspect.signature(op).bind(x, *arguments, **options)
                 is_label = (x if isinstance(x, Volume) else x[0]).is_label
                 can_vote = "interpolation" in bound.signature.parameters
-                if is_label and can_vote and not bound.arguments.get("antialias"):
+                mixes = bound.arguments.get("antialias") or bound.arguments.get("argmax")
+                if is_label and can_vote and not mixes:
                     bound.arguments.setdefault("interpolation", "label")
                 bound.apply_defaults()
                 keeps = moves_only or bound.arguments.get("interpolation") in ("label", "nearest")
@@ -73,5 +74,6 @@ def _call(
         result = results if isinstance(x, Volume) else results[n]
         before, after = (np.array(array.shape[1:]) for array in (volume.data, result))
         affine = volume.affine @ rule(arguments, n, before, after) if rule else volume.affine
-        wrapped.append(Volume(result, affine, is_label=volume.is_label and keeps_labels))
+        is_label = arguments.get("argmax") or (volume.is_label and keeps_labels)
+        wrapped.append(Volume(result, affine, is_label=is_label))
     return wrapped[0] if isinstance(x, Volume) else wrapped

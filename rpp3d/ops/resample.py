@@ -21,6 +21,7 @@ from rpp3d.kernels.elements import fill_pattern
 from rpp3d.kernels.passes import Epilogue
 from rpp3d.kernels.pointwise import stages
 from rpp3d.kernels.warp.antialias import RADII, resize_filtered
+from rpp3d.kernels.warp.argmax import class_dtype, count_classes
 from rpp3d.kernels.warp.axis_order import to_c_order
 from rpp3d.kernels.warp.warp import INTERPOLATIONS, Warp, WarpArgs, resized
 from rpp3d.ops.crop import check_alike, check_extensible, read_rows
@@ -110,6 +111,7 @@ def resize(
     *,
     interpolation: str = "linear",
     antialias: bool = False,
+    argmax: bool = False,
     dtype: Any = None,
     layout: str = "NCDHW",
     out: Any = None,
@@ -118,15 +120,31 @@ def resize(
 
     `shape` is a scalar, (3,) or (N,3); a list with one `shape` gives one batch. "nearest" is
     torch's nearest-exact. `antialias` widens the linear or cubic filter on axes that shrink.
+
+    With `argmax`, the channels are the scores of classes, and the result has one channel with the
+    class that is highest after resizing. The resized scores are never stored. Classes are uint8,
+    or a wider integer if there are over 256, unless `dtype` is given.
+
+    >>> logits = np.array([[[[3.0, 0]]], [[[1, 1]]]])
+    >>> rpp3d.resize(logits, (1, 1, 4), argmax=True).tolist()
+    [[[[0, 0, 1, 1]]]]
     """
     if is_empty_list(x):
         return empty_result(out, layout)
     if shape is None:
         raise ArgumentTypeError("shape is None; pass the size of the result, such as (64, 96, 96)")
     batch = as_batch(x, layout)
-    wanted = _wanted(batch, shape, dtype, interpolation)
-    if not isinstance(antialias, bool | np.bool_):
-        raise ArgumentTypeError(f"antialias must be True or False, not {antialias!r}")
+    for name, flag in (("antialias", antialias), ("argmax", argmax)):
+        if not isinstance(flag, bool | np.bool_):
+            raise ArgumentTypeError(f"{name} must be True or False, not {flag!r}")
+    wanted = _wanted(batch, shape, dtype, interpolation, argmax)
+    if argmax and (antialias or interpolation == "label"):
+        raise ArgumentError(
+            "antialias filters one axis after another, and so stores the scores that argmax "
+            "avoids; pass one of the two"
+            if antialias
+            else "interpolation 'label' is for classes, and argmax takes their scores; use 'linear'"
+        )
     if antialias and interpolation not in RADII:
         raise ArgumentError(
             f"antialias mixes voxels, which interpolation {interpolation!r} must not; "
@@ -135,7 +153,10 @@ def resize(
     args = resized(wanted.spec, batch.spec, interpolation == "nearest")
 
     def run(src: Batch, dst: Batch) -> None:
-        if antialias and not args.exact.all():
+        if argmax:
+            own = "nearest" if args.exact.all() else interpolation
+            _argmax_plan(dst.spec, src.spec, own, interpolation == "nearest").run(src, dst, args)
+        elif antialias and not args.exact.all():
             resize_filtered(src, dst, interpolation)
         else:
             plan = _plan(
@@ -143,7 +164,7 @@ def resize(
             )
             plan.run(src, dst, args)
 
-    return _deliver(run, batch, wanted, out)
+    return _deliver(run, batch, wanted, out, may_reorder=not argmax)
 
 
 def resample_like(volume: Volume, reference: Volume, *, interpolation: str = "linear") -> Volume:
@@ -180,21 +201,25 @@ def resample_like(volume: Volume, reference: Volume, *, interpolation: str = "li
     return Volume(_deliver(run, batch, wanted, None), reference.affine, is_label=volume.is_label)
 
 
-def _wanted(src: Batch, shape: Any, dtype: Any, interpolation: str) -> Blueprint:
+def _wanted(
+    src: Batch, shape: Any, dtype: Any, interpolation: str, argmax: bool = False
+) -> Blueprint:
     if not isinstance(interpolation, str) or interpolation not in INTERPOLATIONS:
         raise ArgumentError(
             f"interpolation is {interpolation!r}; expected one of {', '.join(INTERPOLATIONS)}"
         )
     like, key = src.spec, None
     element: DType = like.dtype if dtype is None else as_dtype(dtype)
-    if element.name == "bool" and interpolation in RADII:
+    if argmax:
+        element = class_dtype(count_classes(like), None if dtype is None else element)
+    elif element.name == "bool" and interpolation in RADII:
         raise ArgumentTypeError(
             f"bool cannot hold the result of {interpolation} interpolation; "
             "pass interpolation='label' or dtype='float32'"
         )
     if shape is not None:
         sizes = integers(shape, "shape", 0)
-        rows = with_channels(like.shape[:, 0], read_rows(sizes, "shape", src))
+        rows = with_channels(1 if argmax else like.shape[:, 0], read_rows(sizes, "shape", src))
         like = stacked(like) if like.is_list and sizes.ndim < 2 else like
         if len(rows) > 1 and not like.is_list:
             check_alike(rows)
@@ -286,14 +311,26 @@ def _plan(
     return Warp(src, dst, interpolation, border, fill, None, field=field, scaled=scaled)
 
 
-def _deliver(run: Callable[[Batch, Batch], None], src: Batch, wanted: Blueprint, out: Any) -> Any:
+@cached_on_spec
+def _argmax_plan(dst: Spec, src: Spec, interpolation: str, scaled: bool) -> Warp:
+    return Warp(src, dst, interpolation, "edge", 0, scaled=scaled, argmax=True)
+
+
+def _deliver(
+    run: Callable[[Batch, Batch], None],
+    src: Batch,
+    wanted: Blueprint,
+    out: Any,
+    may_reorder: bool = True,
+) -> Any:
+    """Runs into `out` or a new result. If it `may_reorder`, it copies src where that is quicker."""
     if out is not None:
         dst = adopt(out, wanted.spec)
-        write_out(run, to_c_order(src, dst), dst)
+        write_out(run, to_c_order(src, dst) if may_reorder else src, dst)
         return out
     dst = allocate(wanted)
     if not dst.spec.is_empty:
-        run(to_c_order(readable(src), dst), dst)
+        run(to_c_order(readable(src), dst) if may_reorder else readable(src), dst)
     return dst.value
 
 
@@ -305,6 +342,19 @@ def sample_calls(allocator: MetaAllocator) -> None:
     many, fields = (allocator.array((40, channels, 8, 8, 8), "float16") for channels in (1, 3))
     warp(many, fields, interpolation="cubic")
     resize(image, (8, 16, 16), antialias=True)
+    for interpolation in ("linear", "nearest", "cubic"):
+        resize(
+            many if interpolation == "cubic" else image,
+            24,
+            interpolation=interpolation,
+            argmax=True,
+        )
+    logits, classes, field = (
+        as_batch(allocator.array((2, channels, 8, 8, 8), dtype), "NCDHW").spec
+        for channels, dtype in ((3, "float16"), (1, "uint8"), (3, "float32"))
+    )
+    unbending = Warp(logits, classes, "linear", "hard", 0, field=field, shuffled=True, argmax=True)
+    unbending.launches[0].load()
     src, dst = (
         as_batch(allocator.array((2, 2, 16, 16, 16), dtype), "NCDHW").spec
         for dtype in ("int16", "float32")

@@ -137,6 +137,7 @@ class Pipeline:
         swap_channels: Any = None,
         skip: bool | str = False,
         interpolation: str | None = None,
+        argmax: bool = False,
     ) -> Any:
         """Undoes the spatial steps of a draw, with `fill` where voxels were cut.
 
@@ -144,6 +145,10 @@ class Pipeline:
         Apply and Lambda are refused, or left as they are with `skip="functions"`. `skip=True`
         leaves elastic steps as they are too. `interpolation="nearest"` is for all volumes, which
         otherwise go by their roles.
+
+        With `argmax`, each volume of several channels, other than vectors, is taken as logits. It
+        comes back as one channel with the highest class, and is never stored at that size as
+        logits. `fill` is then the class of the voxels that were cut.
         """
         engine = self._engine
         if isinstance(skip, str):
@@ -157,9 +162,8 @@ class Pipeline:
         swaps = fields.swaps(swap_channels, "swap_channels")
         unbends = not skip or skip == "functions"
         chosen = fields.optional(fields.one_of(["nearest"]))(interpolation, "interpolation")
-        return undo(
-            engine, drawn, batch, fields.numeric_fills(fill, "fill"), swaps, unbends, chosen
-        )
+        fills, argmax = fields.numeric_fills(fill, "fill"), fields.flag(argmax, "argmax")
+        return undo(engine, drawn, batch, fills, swaps, unbends, chosen, argmax)
 
     def explain(self, batch: Any, *, spacing: Any = None) -> str:
         """The passes over memory that a call makes if it draws every step. Nothing is run."""

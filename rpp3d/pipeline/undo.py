@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from rpp3d.pipeline.engine import Engine
-from rpp3d.pipeline.inputs import as_given, check_shapes, outputs, read_inputs
+from rpp3d.pipeline.inputs import Inputs, as_given, check_shapes, outputs, read_inputs
 from rpp3d.pipeline.volumes import reframing
 from rpp3d.program.drawn import DrawnBatch
 from rpp3d.program.invert import Undoing
 from rpp3d.program.ops import Swaps
-from rpp3d.program.roles import Fill
+from rpp3d.program.roles import IMAGE, LABEL, MAP, VECTORS, Fill
 from rpp3d.transforms.fields import is_sequence
 
 
@@ -22,6 +22,7 @@ def undo(
     swaps: Swaps | None,
     unbends: bool,
     interpolation: str | None,
+    argmax: bool,
 ) -> Any:
     """See `Pipeline.invert`. A batch may hold points or boxes and no volume."""
     keys = engine.coordinates.held_by(batch)
@@ -30,16 +31,28 @@ def undo(
         return {**batch, **_rows(engine, drawn, batch, is_single, unbends)}
     inputs = read_inputs(batch, engine.result_roles, engine.layout, ())
     check_shapes(inputs.form, drawn.samples, drawn.grids[-1].shape, "leads to")
-    volumes = {}
+    volumes, logits = {}, _keys_of_logits(inputs) if argmax else []
     for key, role in inputs.form.roles:
-        by_role = role.interpolation("linear", engine.runner.options.label_interpolation)
+        of_labels = "linear" if key in logits else engine.runner.options.label_interpolation
+        by_role = role.interpolation("linear", of_labels)
         own_fill: Any = role.fill(fill)
-        how = Undoing(role, interpolation or by_role, own_fill, swaps, unbends)
+        how = Undoing(role, interpolation or by_role, own_fill, swaps, unbends, key in logits)
         volumes[key] = engine.runner.invert(drawn, inputs.batches[key], how)
     results = as_given(inputs, volumes, {})
     if keys:
         results |= _rows(engine, drawn, batch, inputs.form.is_single, unbends)
+    if logits:  # so that their Volumes are marked as labels
+        values = dict(inputs.form.results)
+        values |= {key: values[key]._replace(role=LABEL) for key in logits}
+        inputs = inputs._replace(form=inputs.form._replace(results=values))
     return outputs(inputs, results, lambda: np.linalg.inv(reframing(engine.ops, drawn)))
+
+
+def _keys_of_logits(inputs: Inputs) -> list[str]:
+    """The volumes with several channels, apart from vectors; or failing those, images and maps."""
+    roles = [(key, role) for key, role in inputs.form.roles if role is not VECTORS]
+    several = [key for key, _ in roles if inputs.batches[key].spec.shape[0, 0] > 1]
+    return several or [key for key, role in roles if role in (IMAGE, MAP)]
 
 
 def _is_of_one_sample(value: Any) -> bool:

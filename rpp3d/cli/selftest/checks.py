@@ -109,6 +109,13 @@ def _displace(device: Transfer) -> Outcome:
     return rpp3d.warp(device.put(x), device.put(field)), expected
 
 
+def _argmax(device: Transfer) -> Outcome:
+    """Whole logits, and weights that are multiples of 1/8, leave nothing to rounding."""
+    logits, shape = data((2, 5, 6, 9, 17), "uint8").astype(np.float32), (12, 36, 68)
+    got = rpp3d.resize(device.put(logits), shape, argmax=True)
+    return got, references.resize(logits, shape).argmax(axis=1)[:, None].astype(np.uint8)
+
+
 def _in_windows(reduce: Callable[..., Array], x: Array) -> Array:
     n, c, d, h, w = x.shape
     return reduce(x.reshape(n, c, d // 2, 2, h // 2, 2, w // 2, 2), axis=(3, 5, 7))
@@ -187,6 +194,7 @@ def checks() -> list[Check]:
         Check("warp_affine, channels last", _warp_channels_last, 5e-5),
         Check("warp_affine, label", _vote),
         Check("warp", _displace, 5e-5),
+        Check("resize, argmax", _argmax),
         op_check(
             "resize, antialias",
             lambda x: rpp3d.resize(x, (5, 9, 13), antialias=True),

@@ -13,6 +13,8 @@ _STAGE_VOXEL_BYTES = 32
 # Of a chain, if a full stage, a block's moments and the job are to fit 48 KB of shared memory.
 _MOST_PARAMETERS = 32
 _CPU_TILE_BITS = (5, 4, 8)  # a row is one RUN of chain.h
+_CPU_ARGMAX_TILE_BITS = (1, 3, 8)  # small, as each row reads all classes
+_ARGMAX_LINE_BITS, _ARGMAX_ROW_BITS = 5, 6
 _MEASURED_TILE_BYTES = 8192  # keeps a block's moments under 1% of its results
 # The longer a thread's line, the more voxels share its sums of a spline, or a stage's terms.
 _ELASTIC_STEPS, _COORDINATE_STEPS = 128, 32
@@ -88,3 +90,15 @@ def tiling(src: Spec, dst: Spec, interpolation: str, epilogue: Epilogue, bends: 
     macros["TAKEN"] = 8 if only_takes else 2 if words > 4 else 4
     macros["BLENDED"] = 1 + (words <= {"cubic": 0, "label": 2}.get(interpolation, 4))
     return Tiling(lanes, sides, threads, macros, shared)
+
+
+def argmax_tiling(dst: Spec) -> Tiling:
+    """On a GPU, the threads of a block lie along W and D, and each has a line along H."""
+    if not is_gpu(dst.allocator):
+        return Tiling(1, _CPU_ARGMAX_TILE_BITS, 0, {}, {"tile_bits": _CPU_ARGMAX_TILE_BITS})
+    deep, _, wide = ((max(n, 1) - 1).bit_length() for n in dst.shape[:, 1:].max(axis=0).tolist())
+    threads = block_threads(dst, "warp", 1 << deep + wide)
+    total = threads.bit_length() - 1
+    along_w = min(wide, total, max(_ARGMAX_ROW_BITS, total - deep))
+    bits = (total - along_w, _ARGMAX_LINE_BITS, along_w)
+    return Tiling(1, bits, threads, {}, {"tile_bits": bits})

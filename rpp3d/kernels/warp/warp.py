@@ -17,7 +17,7 @@ from rpp3d.kernels.elements import ctype
 from rpp3d.kernels.passes import Epilogue, no_stages
 from rpp3d.kernels.planes import Planes
 from rpp3d.kernels.scratch import uploaded
-from rpp3d.kernels.warp.tiles import tiling
+from rpp3d.kernels.warp.tiles import argmax_tiling, tiling
 
 INTERPOLATIONS = ("nearest", "linear", "cubic", "label")
 _BORDERS = (*BORDERS, "hard")  # as numbered in warp_sample.h
@@ -42,6 +42,7 @@ class WarpArgs(NamedTuple):
     fills: Batch | None = None  # from `lowest_values`, for a warp without a fill of its own
     # (N,3,voxels + 1): whether a position half-way before a voxel takes the earlier one by nearest.
     ties: Flags | None = None
+    channels: Ints | None = None  # (N,C): where each class is read, for a shuffled argmax
 
     def of(self, rows: slice) -> "WarpArgs":
         """The values of some samples, for a warp without a field."""
@@ -68,6 +69,8 @@ class Warp:
     elastic. `field` is the spec of displacements, which are then buffer 3. With `scaled`, the
     matrices' diagonals are a resize's ratios, and voxels are chosen as by torch's nearest-exact.
     With `shuffled`, lanes may read other channels than their own. With `ties`, calls bring those.
+    With `argmax`, dst has one channel, which gets the number of src's highest. That takes no stages
+    and no grid, and the border "edge" or "hard".
     """
 
     sweeps: tuple[str, ...] = ()
@@ -86,10 +89,14 @@ class Warp:
         scaled: bool = False,
         shuffled: bool = False,
         ties: bool = False,
+        argmax: bool = False,
     ) -> None:
-        epilogue = epilogue or no_stages(src, dst)
+        epilogue = epilogue or no_stages(src, src if argmax else dst)
         chain, moments = epilogue.macros, epilogue.moments
-        cut = tiling(src, dst, interpolation, epilogue, bool(grid))
+        if argmax:
+            cut = argmax_tiling(dst)._replace(macros={"ARGMAX": True, "REORDERED": shuffled})
+        else:
+            cut = tiling(src, dst, interpolation, epilogue, bool(grid))
         self.planes, self._dst, self._has_ties = Planes(dst, cut.lanes), dst, ties
         src_stride, dst_stride = (s.strides[:, 1:] * (s.shape[:, 1:] > 1) for s in (src, dst))
         reach = max(int((abs(s.strides) * s.shape)[:, 1:].sum(axis=1).max()) for s in (src, dst))
@@ -123,6 +130,9 @@ class Warp:
             "size": dst.shape[:, 1:],
             "box": src.shape[:, None, 1:] * np.array([[0], [1]]),
         }
+        if argmax:
+            fields["classes"], fields["class_stride"] = src.shape[:, 0], src.strides[:, 0]
+            fields["order"] = np.arange(dst.count) * 4 * int(src.shape[0, 0])
         if grid is not None:
             fields["points"] = np.arange(dst.count) * 16 * int(np.prod(grid))
         if field is not None:
@@ -154,6 +164,9 @@ class Warp:
                 uploaded(self._dst, points.tobytes()),
                 *buffers[3:],
             )
+        if args.channels is not None:
+            order = uploaded(self._dst, args.channels.astype(np.int32).tobytes())
+            buffers = (*(*buffers, *[buffers[1]] * 2)[:4], order)
         table = args.fills
         if self._has_ties and args.ties is not None:
             own["ties"] = np.arange(0, args.ties.size, args.ties.shape[2]).reshape(-1, 3)
