@@ -7,7 +7,6 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import torch
 from train_unet import UNet
 
@@ -29,15 +28,9 @@ def segment(
     scan = rpp3d.Volume(torch.as_tensor(scan.data, device=device), scan.affine)
     draw = prepare.draw(scan)
     image = prepare.apply(draw, scan).data.float()
-    starts = rpp3d.Window(patch, stride=patch // 2).starts(image.shape[1:])
-    stitcher = rpp3d.Stitcher(image.shape[1:], patch, blend="gaussian")
-    for first in range(0, len(starts), batch):
-        some = starts[first : first + batch]
-        patches = rpp3d.extract_patches(image, some, patch)
-        stitcher.add(rpp3d.mirror_average(model, patches, mirror), some)
-    logits = prepare.invert(draw, stitcher.result())
-    labels = logits.argmax(0).cpu().numpy()
-    return rpp3d.Volume(labels.astype(np.min_scalar_type(len(logits) - 1)), scan.affine)
+    logits = rpp3d.predict(model, image, patch, mirror_axes=mirror, batch_size=batch)
+    labels = prepare.invert(draw, logits, argmax=True)
+    return rpp3d.Volume(labels.cpu().numpy(), scan.affine, is_label=True)
 
 
 def main() -> None:

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from rpp3d import data, io, presets, rpp, transforms
     from rpp3d.pipeline.draw import Draw
     from rpp3d.pipeline.pipeline import Pipeline
+    from rpp3d.prediction.predict import predict
 
 __version__ = "0.1.0"
 __all__ = [
@@ -72,6 +73,7 @@ __all__ = [
     "pad_to",
     "percentile",
     "permute",
+    "predict",
     "presets",
     "resample_like",
     "resize",
@@ -92,6 +94,8 @@ if not TYPE_CHECKING:  # to which any name would then seem to exist
         """The larger parts are imported on first use, which keeps a single op's start-up short."""
         if name in ("Draw", "Pipeline"):
             return getattr(importlib.import_module(f"rpp3d.pipeline.{name.lower()}"), name)
+        if name == "predict":
+            return importlib.import_module("rpp3d.prediction.predict").predict
         if name in __all__:
             return importlib.import_module(f"rpp3d.{name}")
         raise AttributeError(f"module 'rpp3d' has no attribute {name!r}")

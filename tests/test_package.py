@@ -22,6 +22,7 @@ LAYERS = [
     "pipeline",
     "presets",
     "io",
+    "prediction",
     "data",
     "integrations",
     "rpp",

@@ -3,6 +3,7 @@
 // scores wins, and so does the first NaN. The border is EDGE, or HARD with a class as the fill.
 //
 //   REORDERED  whether a table in buffer 4 gives the channel that each class is read from
+//   ROUNDED    whether scores are compared as float16, in which more of them are equal
 #pragma once
 
 // A voxel that is taken as it is keeps all its digits.
@@ -16,6 +17,11 @@ DEVICE Address plane_of(const Launch& launch, const Job& job, i32 number) {
 DEVICE void contest(Score score, i32 number, Score& best, i32& winner) {
   const bool wins = !(score <= best) & (best == best);
   best = choose(wins, score, best), winner = choose(wins, number, winner);
+}
+
+DEVICE Score as_compared(Score score) {
+  if constexpr (ROUNDED) return widen(convert<f16>(score));
+  else return score;
 }
 
 // The best score before any class is seen. A class that only equals it leaves the winner at 0.

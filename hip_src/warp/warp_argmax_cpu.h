@@ -9,7 +9,7 @@ template <int SIZE> struct Contests {
   i32 winner[SIZE];
 
   DEVICE explicit Contests(int count) { EACH_VALUE best[k] = lowest_score(), winner[k] = 0; }
-  DEVICE void enter(const Score (&scores)[SIZE], int count, i32 number) { EACH_VALUE contest(scores[k], number, best[k], winner[k]); }
+  DEVICE void enter(const Score (&scores)[SIZE], int count, i32 number) { EACH_VALUE contest(as_compared(scores[k]), number, best[k], winner[k]); }
 };
 
 DEVICE void classify_row(const Launch& launch, const Shared& shared, const Job& job, const Course& course, const i32 (&first)[3], int count,
@@ -56,16 +56,23 @@ DEVICE void classify_straight_row(const Launch& launch, const Shared& shared, co
   const i32 begin = least(low[0], low[count - 1]), layers = most(high[0], high[count - 1]) + 1 - begin;
   Score scores[MOST_LAYERS];
   Contests<MOST_LAYERS> in_layers(layers);
+  i32 is_narrow[MOST_LAYERS];  // whether the winner leads an earlier class by so little that they may tie
+  for (int k = 0; k < layers; ++k) is_narrow[k] = 0;
   for (i32 number = 0; number < job.classes; ++number) {
     score_layers(layer, plane_of(launch, job, number) + begin * step, step, layers, scores);
-    in_layers.enter(scores, layers, number);
+    for (int k = 0; k < layers; ++k) {
+      const Real lead = (Real)scores[k] - (Real)in_layers.best[k];
+      if (ROUNDED) is_narrow[k] = choose<i32>(lead > 0, lead <= absolute((Real)scores[k]) * 0x1p-9f + 0x1p-23f, is_narrow[k]);
+      contest(scores[k], number, in_layers.best[k], in_layers.winner[k]);
+    }
   }
   int column[RUN], disputed = 0;
   EACH_VALUE {  // also moves the disputed results to the front
     const i32 before = in_layers.winner[low[k] - begin], after = in_layers.winner[high[k] - begin];
+    const bool is_open = (before != after) | (ROUNDED && is_narrow[low[k] - begin] | is_narrow[high[k] - begin]);
     winners[k] = outside[k] ? -1 : before;
     column[disputed] = k, low[disputed] = low[k], high[disputed] = high[k], part[disputed] = part[k];
-    disputed += !outside[k] & (before != after);
+    disputed += !outside[k] & is_open;
   }
   if (!disputed) return;
   const i32 from = least(low[0], low[disputed - 1]), needed = most(high[0], high[disputed - 1]) + 1 - from;

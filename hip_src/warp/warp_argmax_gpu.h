@@ -24,7 +24,7 @@ DEVICE i32 classify_group(const Launch& launch, const Shared& shared, const Job&
   _Pragma("unroll 2") for (i32 number = 0; number < classes; ++number) {
     const Address plane = plane_of(launch, job, number);
     const Real before = layer.score(plane + low), after = layer.score(plane + high);
-    UNROLL for (int k = 0; k < GROUP; ++k) contest(mixed(before, after, part[k]), number, best[k], winner[k]);
+    UNROLL for (int k = 0; k < GROUP; ++k) contest(as_compared(mixed(before, after, part[k])), number, best[k], winner[k]);
   }
   UNROLL for (int k = 0; k < GROUP; ++k)
     if (k < count) store_class(launch, shared, job, d, h + k, w, winner[k]);
@@ -37,7 +37,7 @@ DEVICE void classify_one(const Launch& launch, const Shared& shared, const Job& 
   Score best = lowest_score();
   i32 winner = -(i32)probe.outside;
   const i32 classes = probe.outside ? 0 : job.classes;
-  const auto visit = [&](i32 number) { contest(probe.score(plane_of(launch, job, number)), number, best, winner); };
+  const auto visit = [&](i32 number) { contest(as_compared(probe.score(plane_of(launch, job, number))), number, best, winner); };
   if constexpr (INTERPOLATION == NEAREST) {
     _Pragma("unroll 8") for (i32 number = 0; number < classes; ++number) visit(number);
   } else if constexpr (INTERPOLATION == LINEAR) {

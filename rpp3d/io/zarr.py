@@ -6,6 +6,7 @@ import json
 import math
 import os
 import re
+import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -25,7 +26,7 @@ NAME, SUFFIXES = "Zarr", (".zarr", ".ome.zarr")
 _METADATA = ("zarr.json", ".zarray", ".zgroup", ".zattrs")
 _CHUNK_NAME = re.compile(r"(c[./])?[0-9]+([./][0-9]+)*")
 _MAX_DEPTH = 8  # of groups within groups; links can make a circle
-_WRITTEN_CHUNK, _WRITERS = 64, 8
+WRITTEN_CHUNK, _WRITERS = 64, 8
 _MAX_CHUNKS = 1 << 22
 # A file may name any codec that is installed, and one of those is pickle.
 _CODECS = {
@@ -73,12 +74,20 @@ def of_array(array: Any, axes: str = "") -> Stored:
     axes = axes if "W" in axes else plain_axes(array.shape)
     fetch = functools.partial(_fetch, array)
     stored = Stored(array.shape, axes, np.dtype(array.dtype), None, fetch, Access.CHUNKS)
-    if not isinstance(array.store, need("zarr").storage.LocalStore):
+    if not (folder := folder_of(array)):
         return stored._replace(chunks=array.chunks)
-    pieces = _ChunkFiles(folder := Path(array.store.root, array.path).absolute(), array)
+    pieces = _ChunkFiles(folder, array)
     return stored._replace(
         chunks=array.chunks, written=pieces.written, files=_metadata_files(folder), pieces=pieces
     )
+
+
+def folder_of(value: Any) -> Path | None:
+    """The folder of a value that is an open array in a local store."""
+    zarr = sys.modules.get("zarr")
+    if zarr and isinstance(value, zarr.Array) and isinstance(value.store, zarr.storage.LocalStore):
+        return Path(value.store.root, value.path).absolute()
+    return None
 
 
 class _ChunkFiles(PieceFiles):
@@ -169,25 +178,29 @@ def create(path: Path, shape: tuple[int, ...], dtype: Any, affine: Array) -> Any
         "0",
         shape=shape,
         dtype=dtype,
-        chunks=(1, *(min(size, _WRITTEN_CHUNK) for size in shape[1:])),
+        chunks=(1, *(min(size, WRITTEN_CHUNK) for size in shape[1:])),
         compressors=zarr.codecs.ZstdCodec(level=1, checksum=True),
         dimension_names=tuple("czyx"),
     )
 
 
 def write(path: Path, data: Array, affine: Array) -> None:
+    write_box(create(path, data.shape, data.dtype, affine), (0, 0, 0, 0), data)
+
+
+def write_box(array: Any, start: tuple[int, ...], data: Array) -> None:
     """Goes chunk by chunk: when one chunk of a larger write fails, zarr still writes the others."""
-    array = create(path, data.shape, data.dtype, affine)
     spans = (
-        [slice(start, start + chunk) for start in range(0, size, chunk)]
-        for size, chunk in zip(array.shape, array.chunks, strict=True)
+        itertools.pairwise([0, *range(chunk - first % chunk, size, chunk), size])
+        for first, size, chunk in zip(start, data.shape, array.chunks, strict=True)
     )
+
+    def write_chunk(part: tuple[tuple[int, int], ...]) -> None:
+        box = tuple(slice(at + low, at + high) for at, (low, high) in zip(start, part, strict=True))
+        array.set_basic_selection(box, data[tuple(slice(*ends) for ends in part)])
+
     with ThreadPoolExecutor(_WRITERS) as pool:
-        list(
-            pool.map(
-                lambda box: array.set_basic_selection(box, data[box]), itertools.product(*spans)
-            )
-        )
+        list(pool.map(write_chunk, itertools.product(*spans)))
 
 
 def _fetch(array: Any, index: Index) -> Array:

@@ -56,7 +56,7 @@ def mirror_average(
 
     total: Batch | None = None
     for mirror in mirrors:
-        answer = _read_answer(fn(flip(x, mirror, layout=layout)), given)
+        answer = read_answer(fn(flip(x, mirror, layout=layout)), given)
         if total is None:
             _check_swaps(swaps, answer.spec)
             # `out` is written last, since it may be x or fn's own buffer, and fn may fail.
@@ -117,7 +117,8 @@ def _channel_order(swaps: Swaps, mirror: str, count: int) -> Channels:
     return tuple(order)
 
 
-def _read_answer(value: Any, given: Spec) -> Batch:
+def read_answer(value: Any, given: Spec) -> Batch:
+    """Views what a model gave for a batch, which must have as many samples."""
     if getattr(value, "requires_grad", False):
         raise ArgumentError(
             "fn(x) requires grad, and rpp3d has no gradients; run the model under torch.no_grad()"

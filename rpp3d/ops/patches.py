@@ -147,7 +147,7 @@ class Stitcher:
             )
 
     def _begin(self, patches: Batch) -> tuple[Batch, Batch]:
-        like = Batch(_one_sample(patches.spec), 0, None, None)
+        like = Batch(one_sample(patches.spec), 0, None, None)
         dtype, volume = arithmetic_type(like.spec.dtype), np.array([self._shape])
         mean = result(like, None, with_channels(like.spec.shape[:, 0], volume), dtype)
         weights = result(like, None, with_channels(1, volume), dtype)
@@ -177,7 +177,8 @@ def _repeated(spec: Spec, count: int) -> Spec:
 
 
 @cached_on_spec
-def _one_sample(spec: Spec) -> Spec:
+def one_sample(spec: Spec) -> Spec:
+    """The spec of a batch's first sample on its own."""
     rank = min(spec.rank, 4)
     return replace(spec, count=1, strides=spec.strides[:1], step=0, rank=rank, is_list=False)
 

@@ -21,7 +21,7 @@ from rpp3d.kernels.elements import fill_pattern
 from rpp3d.kernels.passes import Epilogue
 from rpp3d.kernels.pointwise import stages
 from rpp3d.kernels.warp.antialias import RADII, resize_filtered
-from rpp3d.kernels.warp.argmax import class_dtype, count_classes
+from rpp3d.kernels.warp.argmax import argmax_warp, class_dtype, count_classes
 from rpp3d.kernels.warp.axis_order import to_c_order
 from rpp3d.kernels.warp.warp import INTERPOLATIONS, Warp, WarpArgs, resized
 from rpp3d.ops.crop import check_alike, check_extensible, read_rows
@@ -155,7 +155,7 @@ def resize(
     def run(src: Batch, dst: Batch) -> None:
         if argmax:
             own = "nearest" if args.exact.all() else interpolation
-            _argmax_plan(dst.spec, src.spec, own, interpolation == "nearest").run(src, dst, args)
+            argmax_warp(dst.spec, src.spec, own, interpolation == "nearest").run(src, dst, args)
         elif antialias and not args.exact.all():
             resize_filtered(src, dst, interpolation)
         else:
@@ -311,11 +311,6 @@ def _plan(
     return Warp(src, dst, interpolation, border, fill, None, field=field, scaled=scaled)
 
 
-@cached_on_spec
-def _argmax_plan(dst: Spec, src: Spec, interpolation: str, scaled: bool) -> Warp:
-    return Warp(src, dst, interpolation, "edge", 0, scaled=scaled, argmax=True)
-
-
 def _deliver(
     run: Callable[[Batch, Batch], None],
     src: Batch,
@@ -355,6 +350,7 @@ def sample_calls(allocator: MetaAllocator) -> None:
     )
     unbending = Warp(logits, classes, "linear", "hard", 0, field=field, shuffled=True, argmax=True)
     unbending.launches[0].load()
+    argmax_warp(classes, logits, "linear", False, True).launches[0].load()
     src, dst = (
         as_batch(allocator.array((2, 2, 16, 16, 16), dtype), "NCDHW").spec
         for dtype in ("int16", "float32")

@@ -91,6 +91,13 @@ def _stitch(device: Transfer) -> Outcome:
     return stitcher.result(), np.concatenate([first[..., :8], shared, second[..., 24:]], -1)
 
 
+def _predict(device: Transfer) -> Outcome:
+    """Windows that all agree blend to exactly their value."""
+    logits = data((3, 20, 11, 19))
+    got = rpp3d.predict(lambda x: x, device.put(logits), 8, batch_size=4, argmax=True)
+    return got, logits.argmax(axis=0)[None].astype(np.uint8)
+
+
 def _vote(device: Transfer) -> Outcome:
     labels = data(SHAPE, "uint8") % 4
     got = rpp3d.warp_affine(device.put(labels), _MATRIX, interpolation="label")
@@ -185,6 +192,7 @@ def checks() -> list[Check]:
             "max_pool", lambda x: rpp3d.max_pool(x, halves), functools.partial(_in_windows, np.max)
         ),
         Check("Stitcher", _stitch, 1e-5),
+        Check("predict, argmax", _predict),
         op_check(
             "warp_affine, linear",
             lambda x: rpp3d.warp_affine(x, _MATRIX),

@@ -1,11 +1,20 @@
-"""The dtype of the classes that a warp with `argmax` makes."""
+"""Plans the warp that gives the class with the highest logit, and chooses the classes' dtype."""
 
-from rpp3d.arrays.spec import Spec
+from rpp3d.arrays.spec import Spec, cached_on_spec
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.dtypes import DType, as_dtype
+from rpp3d.kernels.warp.warp import Warp
 
 # The last whole number before the first that a dtype lacks.
 _HIGHEST = {"bool": 1, "bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 2**53}
+
+
+@cached_on_spec
+def argmax_warp(
+    dst: Spec, src: Spec, interpolation: str, scaled: bool = False, rounded: bool = False
+) -> Warp:
+    """A warp from logits to classes that repeats the edge. The options are those of `Warp`."""
+    return Warp(src, dst, interpolation, "edge", 0, scaled=scaled, argmax=True, rounded=rounded)
 
 
 def class_dtype(classes: int, chosen: DType | None = None) -> DType:

@@ -70,7 +70,8 @@ class Warp:
     matrices' diagonals are a resize's ratios, and voxels are chosen as by torch's nearest-exact.
     With `shuffled`, lanes may read other channels than their own. With `ties`, calls bring those.
     With `argmax`, dst has one channel, which gets the number of src's highest. That takes no stages
-    and no grid, and the border "edge" or "hard".
+    and no grid, and the border "edge" or "hard". With `rounded`, it compares the channels as
+    float16, as if they had been stored so.
     """
 
     sweeps: tuple[str, ...] = ()
@@ -90,11 +91,13 @@ class Warp:
         shuffled: bool = False,
         ties: bool = False,
         argmax: bool = False,
+        rounded: bool = False,
     ) -> None:
         epilogue = epilogue or no_stages(src, src if argmax else dst)
         chain, moments = epilogue.macros, epilogue.moments
         if argmax:
-            cut = argmax_tiling(dst)._replace(macros={"ARGMAX": True, "REORDERED": shuffled})
+            cut = argmax_tiling(dst)
+            cut.macros.update(ARGMAX=True, REORDERED=shuffled, ROUNDED=rounded)
         else:
             cut = tiling(src, dst, interpolation, epilogue, bool(grid))
         self.planes, self._dst, self._has_ties = Planes(dst, cut.lanes), dst, ties
