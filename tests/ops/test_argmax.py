@@ -9,6 +9,9 @@ from hypothesis import strategies as st
 
 import rpp3d
 from rpp3d import transforms as T
+from rpp3d.arrays.batch import as_batch
+from rpp3d.kernels.warp import warp as warp_plans
+from rpp3d.kernels.warp.argmax import argmax_warp
 
 from support import needs
 from support.contract import Contract, Op
@@ -99,6 +102,21 @@ def test_ties_nan_and_infinity_go_as_in_numpy(target):
     masked[0], expected[0] = -np.inf, -np.inf
     got = target.get(rpp3d.resize(target.put(masked), (5, 16, 20), argmax=True))
     assert_picks_the_highest(got, expected)
+
+
+@pytest.mark.parametrize("shape", [(7, 33, 50), (7, 9, 50)])
+def test_the_rounded_warp_ties_as_stored_float16_does(target, shape):
+    """nnU-Net's export uses it. These logits lie within a few steps of float16 of each other."""
+    x = (logits(5, 4, 9, 13) / 300 + 20).astype("f2")
+    src, dst = (as_batch(target.put(a), "NCDHW") for a in (x, np.zeros((1, *shape), "u1")))
+    warp = argmax_warp(dst.spec, src.spec, "linear", False, True)
+    warp.run(src, dst, warp_plans.resized(dst.spec, src.spec, False))
+    scores = resized(x, shape)
+    expected = scores.astype("f2").argmax(axis=0)
+    # A score half-way between two float16 values may go either way.
+    is_clear = ((scores - 1e-5).astype("f2") == (scores + 1e-5).astype("f2")).all(axis=0)
+    assert is_clear.mean() > 0.9 > (scores.argmax(axis=0) == expected).mean()
+    np.testing.assert_array_equal(target.get(dst.value)[0, is_clear], expected[is_clear])
 
 
 def test_the_dtype_follows_the_number_of_classes():
