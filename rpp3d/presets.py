@@ -216,7 +216,7 @@ def synthseg(
     patch_size: Size = (160, 160, 160),
     *,
     swap_labels: Sequence[Sequence[int]] | None = None,
-    tissues: Sequence[Mapping[str, Any]] = (),
+    tissues: Sequence[Mapping[str, Any]] | None = None,
     **options: Any,
 ) -> Pipeline:
     """Makes an image of random contrast and resolution from a label map, after SynthSeg.
@@ -240,8 +240,8 @@ def synthseg(
         T.RandomCrop(size),
         T.RandomAffine((-15, 15), dict.fromkeys("DHW", (0.8, 1.2)), (-0.012, 0.012), size=size),
         T.RandomElastic((0, 7)),
-        T.RandomFlip("W", swap_labels={"W": swap_labels} if swap_labels else None),
-        T.LabelsToImage((0, 250), (0, 30), tissues=[background, *tissues]),
+        T.RandomFlip("W", swap_labels=None if swap_labels is None else {"W": swap_labels}),
+        T.LabelsToImage((0, 250), (0, 30), tissues=[background, *(tissues or ())]),
         T.BiasField((0, 0.35), p=0.95),
         T.Clip(0, 300),
         T.Rescale(),

@@ -271,7 +271,9 @@ def outputs(
         )
     if isinstance(inputs.given, Mapping):
         return {**inputs.given, **results}
-    return results[inputs.form.roles[0][0]]
+    if (key := inputs.form.roles[0][0]) != "image" and "image" in results:
+        raise ArgumentError(f"the steps make an image beside it, so pass it as {{{key!r}: ...}}")
+    return results[key]
 
 
 def check_shapes(form: InputForm, count: int, shapes: Ints, verb: str) -> None:

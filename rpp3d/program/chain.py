@@ -192,7 +192,8 @@ class Chain:
         """Where the planes lie in the result, and how far from there in the spare."""
         if dst.offsets is None:
             return self._plane_offsets.reshape(-1, planes.lanes), spare.base - dst.base
-        return planes.offsets(dst.spec, dst.offsets), (spare.starts() - dst.offsets)[planes.sample]
+        apart = spare.starts() - dst.offsets + (spare.base - dst.base)
+        return planes.offsets(dst.spec, dst.offsets), apart[planes.sample]
 
 
 plan_chain = cached_on_spec(Chain)

@@ -82,6 +82,7 @@ class MorphologyOp(_MasksOp):
             chosen.sum(1),
         )
         sides = (2 * params["radius"] + 1).astype(np.int64)
+        sides[sides == 2] = 1  # such a ball would hold no voxel
         for turn in range(counts.max()):
             rows = (samples := np.flatnonzero(counts > turn)), order[samples, turn]
             morph(label, masks.of(rows), params["operation"][rows], sides[rows], self.is_exclusive)

@@ -117,7 +117,7 @@ class Measurement:
             if isinstance(op, ResampleOp):  # a swap alone leaves the classes where they are
                 is_looked_up = any(own.index > op.index and own.is_local for own in changing)
                 is_followed = all(query.follows(op, op.index < first_random) for query in queries)
-                return not is_followed or (op in changing and is_looked_up)
+                return not (is_followed and op.tells_places) or (op in changing and is_looked_up)
             if op in changing:
                 return not is_look_up(op)
             return bool(not_labels) and op.may_change(not_labels, values)

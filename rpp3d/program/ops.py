@@ -120,6 +120,7 @@ class ResampleOp(Op):
     by_key: Mapping[str, str] = field(default_factory=dict)  # interpolations, whatever the role
     antialias: bool = False  # if so, it stretches, and is a map of its own
     runs_alone: bool = False  # whether it is an AloneOp, which has its own passes
+    tells_places: bool = True  # whether its move says where a voxel goes, at least roughly
     is_bounded: bool = False  # whether its border begins where an earlier crop has ended
     joins_resample: bool = True  # whether it may share a map with an earlier op that interpolates
     frame: Frame = Frame.FOLLOWS

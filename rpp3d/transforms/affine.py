@@ -178,10 +178,14 @@ class _DegreesReader(RandomByAxisReader):
         return (one_of(["uniform"]) if type(value) is str else super().__call__)(value, argument)
 
 
-def _uniform_degrees(rng: StepRng) -> Floats:
-    """Angles under which all rotations are equally likely. The middle one has an even sine."""
+def _uniform_degrees(rng: StepRng, shape: Ints) -> Floats:
+    """Angles under which all rotations are equally likely.
+
+    The middle one has an even sine, unless it is the only one by which a slice can turn.
+    """
     degrees = 360 * rng.uniform(3) - 180
-    degrees[:, 1] = np.degrees(np.arcsin(degrees[:, 1] / 180))
+    middle = degrees[:, 1]
+    degrees[:, 1] = np.where(shape[:, 1] == 1, middle, np.degrees(np.arcsin(middle / 180)))
     return degrees
 
 
@@ -228,8 +232,10 @@ class RandomAffine(Bordered):
         if self.p < 1:
             chances = chances & applies
         scales = chances[:, 2:] if len(self.scale_axes) == 3 else chances[:, 2:] & self._scaled_axes
-        is_uniform = type(self.degrees) is str
-        degrees = _uniform_degrees(rng) if is_uniform else sample_axes(self.degrees, rng, 0.0, True)
+        if type(self.degrees) is str:
+            degrees = _uniform_degrees(rng, grid.shape)
+        else:
+            degrees = sample_axes(self.degrees, rng, 0.0, True)
         params = {
             "degrees": np.where(chances[:, 1:2], degrees, 0.0),
             "scale": np.where(scales, sample_axes(self.scale, rng, 1.0, False), 1.0),

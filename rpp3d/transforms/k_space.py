@@ -4,7 +4,6 @@ import functools
 
 import numpy as np
 
-from rpp3d.errors import ArgumentError
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import Ints
 from rpp3d.kernels.filter.circulant import check_length
@@ -119,13 +118,7 @@ class Motion(Intensity):
     axis: str = setting(letter_count(1, 1), default="D", kw_only=True)
 
     def _check_grid(self, grid: GridInfo) -> None:
-        sizes = grid.shape[:, SPATIAL.index(self.axis)]
-        check_length(sizes.max())
-        if sizes.min() <= self.count:
-            raise ArgumentError(
-                f"count is {self.count}, and {self.axis} has only {sizes.min()} voxels to cut into "
-                "bands; choose another axis"
-            )
+        check_length(grid.shape[:, SPATIAL.index(self.axis)].max())
 
     def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
         both = {"degrees": self.degrees, "shift": self.shift}

@@ -32,7 +32,7 @@ class MixUp(_Mixing):
     The partners are a random permutation of the batch, so a sample may draw itself. Images, maps
     and vectors are mixed. A label is taken whole from the sample with the larger share, so that no
     class is invented. With `soft_labels` it is mixed too, into float32: put OneHot first. In a
-    Draw, λ is "share" and the partners are `order.argsort()`.
+    Draw, λ is "share" and the partners are `order.argsort()`, for the samples that are "on".
 
     >>> x = np.array([0.0, 10]).reshape(2, 1, 1, 1, 1)
     >>> pipe = rpp3d.Pipeline([MixUp(0.4)], seed=0)
@@ -45,7 +45,7 @@ class MixUp(_Mixing):
     soft_labels: bool = setting(flag, default=False, kw_only=True)
 
     def _partners_share(self, params: StepParams, is_whole: bool) -> Stage:
-        share = params["share"][:, None]
+        share = np.where(params["on"], params["share"], 1)[:, None]
         return stages.scale_shift(0, share < 0.5 if is_whole else 1 - share)
 
     def _lower(self) -> MixOp:

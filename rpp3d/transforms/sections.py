@@ -78,6 +78,7 @@ class SliceShift(Occasional):
             move=self._move,
             axis=SPATIAL.index(self.axis),
             reads_outside=True,
+            tells_places=False,
             border=self.border,
             fill=self.fill,
             frame=Frame.STAYS,

@@ -31,7 +31,7 @@ def ghosting(x, v, restore):
 
 def motion(x, v, axis):
     spectrum, centre = np.fft.fftn(x), (np.array(x.shape) - 1) / 2
-    band = x.shape[axis] // (len(v["shift"]) + 1)
+    band = max(x.shape[axis] // (len(v["shift"]) + 1), 1)
     for k, (degrees, shift) in enumerate(zip(v["degrees"], v["shift"], strict=True), 1):
         turn = scipy.spatial.transform.Rotation.from_euler("xyz", degrees, degrees=True).as_matrix()
         offset = centre - turn @ centre + shift

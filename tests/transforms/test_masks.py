@@ -186,3 +186,10 @@ def test_a_cascade_runs_from_a_file_and_in_the_loader(where, tmp_path):
 def test_a_label_that_does_not_suit_is_refused(steps, shape, message):
     with pytest.raises(rpp3d.Error, match=message):
         Pipeline(steps)({"label": np.ones(shape, "u1")})
+
+
+@pytest.mark.parametrize("operation", ["dilate", "erode"])
+def test_a_radius_below_one_does_nothing(operation):
+    label = np.pad(np.full((4, 4, 4), 3, "u1"), 2)
+    out = Pipeline([T.RandomMorphology(0.7, operation, classes=[3])])({"label": label})
+    np.testing.assert_array_equal(out["label"], label)

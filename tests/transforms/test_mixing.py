@@ -112,3 +112,11 @@ def test_what_cannot_be_mixed_is_refused():
 def test_a_class_that_stays_unmixed_gets_a_warning():
     with pytest.warns(UserWarning, match="MixUp leaves 'label' as it is"):
         Pipeline([T.MixUp()], roles={"label": None})
+
+
+def test_a_sample_that_is_skipped_keeps_its_bits(target):
+    x = np.full((8, 1, 1, 1, 2), [np.inf, 0.1], "f4")
+    pipe = Pipeline([T.MixUp(p=0.5)], seed=1)
+    skipped = ~(draw := pipe.draw(x)).steps[0][1]["on"]
+    assert 0 < skipped.sum() < 8
+    assert_same_bits(target.get(pipe.apply(draw, target.put(x)))[skipped], x[skipped])

@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.ndimage
 
 from rpp3d import Draw, Pipeline
 from rpp3d import transforms as T
@@ -161,3 +162,27 @@ def test_a_second_image_has_channels_of_its_own(name):
     batch = {"image": images(*SHAPE), "t2": images(3, 3, *SHAPE[2:])}
     got = pipe.apply(draw := pipe.draw(batch), batch)
     np.testing.assert_allclose(got["t2"], replay(pipe, draw, batch["t2"], "image", 2), atol=2e-3)
+
+
+def test_local_holds_filters_that_follow_other_steps(target):
+    x = np.random.default_rng(0).random((4, 2, 8, 9, 10), "f4")
+    pipe = Pipeline([T.Local(T.Compose([T.Shift(1), T.Median(3), T.Median(3)]), {})], seed=0)
+    expected = x + 1
+    for _ in range(2):
+        expected = scipy.ndimage.median_filter(expected, (1, 1, 3, 3, 3))
+    np.testing.assert_allclose(target.get(pipe(target.put(x))), expected, atol=1e-5)
+
+
+def test_a_crop_finds_the_foreground_in_shifted_sections():
+    label = np.zeros((20, 1, 8, 40, 40), "u1")
+    label[:, 0, 4, 20, 20] = 1
+    steps = [T.SliceShift(10, p_slip=1, p_shift=0), T.RandomCrop(4, foreground=1)]
+    assert Pipeline(steps, seed=0)({"label": label})["label"].any(axis=(1, 2, 3, 4)).all()
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_motion_keeps_the_mean_along_an_axis_with_fewer_voxels_than_bands(depth):
+    x = np.random.default_rng(0).random((depth, 9, 9))
+    out = Pipeline([T.Motion()], seed=0)(x)
+    np.testing.assert_allclose(out.mean(0), x.mean(0), atol=1e-6)
+    assert np.allclose(out, x, atol=1e-6) == (depth == 1)

@@ -68,7 +68,6 @@ def test_a_bad_argument_is_named(name, arguments, message):
 @pytest.mark.parametrize(
     ("step", "shape", "message"),
     [
-        (T.Motion(), (2, 9, 9), "D has only 2 voxels"),
         (T.Ghosting(), (1, 1, 8193), "8193 voxels; the limit is 8192"),
         (T.Local(T.Clip([0, 0])), (3, 3, 3), "low has 2 values, for 1 channels"),
         (T.LabelsToImage(), (3, 3, 3), "no label named 'label'"),
@@ -122,3 +121,9 @@ def test_explain_names_the_framework_whose_fft_is_called(step):
     pipe, jax = Pipeline([step]), needs.module("jax.numpy")
     assert "NumPy's own FFT" in pipe.explain(X) and "JAX's own FFT" in pipe.explain(jax.asarray(X))
     np.testing.assert_allclose(pipe(jax.asarray(X)), pipe(X), atol=1e-5)
+
+
+def test_a_bare_label_is_refused_if_an_image_would_be_lost():
+    label = rpp3d.Volume(np.ones((1, 3, 3, 3), "u1"), np.eye(4), is_label=True)
+    with refused("pass it as {'label'"):
+        Pipeline([T.LabelsToImage()])(label)

@@ -197,3 +197,9 @@ def test_the_loader_paints_cases_that_have_only_a_label(where, tmp_path):
     cases = [{"label": case["label"], "n": case["n"]} for case in loading.make_cases()]
     assert pipe.steps == tuple(steps)
     loading.assert_as_whole(PatchLoader(cases, pipe, 2, **where), pipe, cases)
+
+
+def test_a_slice_across_h_turns_evenly_all_round():
+    draw = Pipeline([T.RandomAffine("uniform")], seed=0).draw(np.zeros((500, 1, 3, 1, 3), "f4"))
+    degrees = draw.steps[0][1]["degrees"][:, 1]
+    assert scipy.stats.kstest(degrees, "uniform", (-180, 360)).pvalue > 0.01

@@ -71,7 +71,7 @@ class Movements(DenseFilter):
 @functools.lru_cache(maxsize=64)
 def _band_taps(size: int, bands: int) -> Floats:
     """A filter for each band of the unshifted spectrum. The last one takes what is left over."""
-    band = np.minimum(np.arange(size) // (size // bands), bands - 1)
+    band = np.minimum(np.arange(size) // max(size // bands, 1), bands - 1)
     return taps_of(np.equal.outer(np.arange(bands), band).astype(float))
 
 
