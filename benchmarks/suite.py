@@ -19,7 +19,7 @@ from .harness import TOO_LARGE, Case, report
 _IN_THE_TABLE = (
     "flips layouts boxes windows intensity resampling filters steps pipelines loader rpp_calls"
 )
-_APART = "monai_recipes cliffs startup"
+_APART = "training monai_recipes cliffs startup"
 GROUPS = f"{_IN_THE_TABLE} {_APART}".split()
 
 

@@ -27,8 +27,8 @@ MODULES = [
         if not found.name.startswith("_")
     ),
 ]
-# Only named: users do not call them. The trainer is also slow to import.
-NAMED = {"Error", "nnUNetTrainer_rpp3d"}
+# Only named: users do not call them. The classes for nnU-Net are also slow to import.
+NAMED = {"Error", "nnUNetPredictor_rpp3d", "nnUNetTrainerDA5_rpp3d", "nnUNetTrainer_rpp3d"}
 # Methods that a framework calls, and documents.
 HOOKS = {"Augment.extra_repr", "Augmentd.__call__", "Augmentd.randomize"}
 

@@ -77,6 +77,11 @@ class Case:
     def stored_shape(self) -> tuple[int, ...]:
         return next(iter(self.stored.values())).shape[1:]
 
+    @property
+    def nbytes(self) -> int:
+        """The size of the volumes that patches are read from."""
+        return sum(scan.nbytes for scan in self.stored.values())
+
     def set_affine(self, affine: Floats) -> None:
         self.spacing, self.orientation = np.linalg.norm(affine[:3, :3], axis=0), orientation(affine)
         self.affine = affine

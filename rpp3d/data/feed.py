@@ -4,7 +4,7 @@ import functools
 import math
 import os
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from rpp3d.geometry.parameters import Ints
 from rpp3d.pipeline.answers import takes_locations
 from rpp3d.pipeline.engine import Engine
 from rpp3d.pipeline.pipeline import Pipeline
+from rpp3d.program.measure import Query
 from rpp3d.seeds import Keys
 
 _READERS, _PREPARERS = 12, 4
@@ -55,20 +56,29 @@ class Feed:
         self._device = device = open_device(options.device, options.framework)
         engine = Engine(pipeline.steps, pipeline.options)
         grids = Grids(options.grids, pipeline.options["label_interpolation"], files)
-        cases = open_cases(options.cases, pipeline, engine.roles, grids, options.folder)
+        self.cases = cases = open_cases(
+            options.cases, pipeline, engine.roles, grids, options.folder
+        )
         if options.locations is not None:
             queries = (query for node in engine.nodes for query in node.step._queries)
             aimed = [
                 own for own in queries if takes_locations(own, engine.coordinates.roles.keys())
             ]
-            set_locations(cases, options.locations, aimed)
+            self._set_locations(options.locations, aimed)
         self._progress = Progress(len(cases), options.progress)
-        self._cases = cases
         self._preparation = preparation = Preparation(
             pipeline, engine, cases, files, device, options.gpu_bytes, self._progress
         )
         self._requester = Requester(preparation, cases, options.extras)
         self._voxel_bytes = sum(count * own.itemsize for count, own in preparation.forms.values())
+
+    def _set_locations(self, locations: Any, queries: Sequence[Query]) -> None:
+        set_locations(self.cases, locations, queries)
+
+    def upload(self, case: Case) -> dict[str, Any]:
+        """A case's whole volumes on the device, which may become its `resident` at any time."""
+        self._preparation.prepare(case)
+        return self._preparation.uploaded(case)
 
     @property
     def is_own(self) -> bool:
@@ -82,11 +92,17 @@ class Feed:
             )
 
     def batches(
-        self, ids: Ints, numbers: Ints, keys: Keys, size: int
+        self,
+        ids: Ints,
+        numbers: Ints,
+        keys: Keys,
+        size: int,
+        most_readers: int = _READERS,
+        ahead_bytes: int = _AHEAD_BYTES,
     ) -> Generator[dict[str, Any], None, None]:
         """One pass over some patches. `numbers` has the case of each."""
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else _PREPARERS
-        threads = min(_READERS, max(cores, 2))
+        threads = min(most_readers, max(cores, 2))
         pools = Workers(threads), Workers(min(_PREPARERS, cores)), Workers(1)
         readers, depth = pools[0], max(-(-3 * threads // (2 * size)), 2)
         rounds = self._rounds(numbers, keys, size, *pools[1:])
@@ -95,7 +111,7 @@ class Feed:
         try:
             coming, ahead = next(rounds, None), 0
             while coming or drawn or reading:
-                while len(reading) < depth and ahead < _AHEAD_BYTES:
+                while len(reading) < depth and ahead < ahead_bytes:
                     if not drawn:
                         # A round that is late, or has failed, waits for the batches before it.
                         if not coming or (reading and (not coming.done() or coming.exception())):
@@ -124,7 +140,7 @@ class Feed:
         while left := len(numbers) - begin:
             count = min(size, left)
             end = begin + min(calls, left // count) * count
-            cases = [self._cases[n] for n in numbers[begin:end].tolist()]
+            cases = [self.cases[n] for n in numbers[begin:end].tolist()]
             waits = [
                 preparers.submit(self._preparation.prepare, case)
                 for case in dict.fromkeys(cases)

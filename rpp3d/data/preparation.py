@@ -136,7 +136,7 @@ class Preparation:
         )
 
     def _takes_room(self, case: Case) -> bool:
-        size = sum(scan.nbytes for scan in case.stored.values())
+        size = case.nbytes
         with self._lock:
             fits = self._device.is_gpu and size <= self._room
             self._room -= size * fits
@@ -169,11 +169,14 @@ class Preparation:
         if self._needs_minima:
             case.minima = {key: statistics.minima(own, *means) for key, own in case.stored.items()}
         if case.stays:
-            case.resident = {k: keep(own.copy(own.whole_box)) for k, own in case.stored.items()}
+            case.resident = self.uploaded(case)
         for key in self.whole.coordinates.roles:
             case.others |= {
                 k: keep(case.others[k]) for k in case.others.keys() & {key, flags_key(key)}
             }
+
+    def uploaded(self, case: Case) -> dict[str, Any]:
+        return {k: self._device.keep(own.copy(own.whole_box)) for k, own in case.stored.items()}
 
     def _run_head(self, head: Runner, case: Case, whole: WholeCase, drawn: DrawnBatch) -> None:
         end = head.ops[-1].index + 1

@@ -72,7 +72,8 @@ class Requester:
             return [self.requests(cases[rows], keys[rows], count)[0] for rows in batches]
         for key in cases[0].minima:
             regions.block.tables[MINIMUM, key] = np.stack([case.minima[key] for case in cases])
-        shape = -(-regions.size.max(axis=0).clip(1) // _GRAIN) * _GRAIN
+        widest = regions.size.max(axis=0).clip(1)
+        shape = np.where(widest > 1, -(-widest // _GRAIN) * _GRAIN, 1)
         if not regions.reads_all:  # the spare voxels are never touched
             shape = self._largest = np.maximum(self._largest, shape)
         starts, sizes, staging = (

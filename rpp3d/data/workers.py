@@ -58,7 +58,7 @@ class Workers:
     """Up to `count` threads, started as work arrives. One thread submits."""
 
     def __init__(self, count: int) -> None:
-        self._count, self._closed = count, False
+        self._count, self.is_closed = count, False
         self._tasks: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.threads: list[threading.Thread] = []
         self.submitter = threading.current_thread()
@@ -79,14 +79,14 @@ class Workers:
 
     def close(self) -> None:
         """Drops the work that has not begun, and does not wait for the rest."""
-        self._closed = True
+        self.is_closed = True
         for _ in range(self._count):
             self._tasks.put(None)
 
     def _work(self) -> None:
         while task := self._tasks.get():
             try:
-                if self._closed:  # said to its future, for which another thread may be waiting
+                if self.is_closed:  # said to its future, for which another thread may be waiting
                     raise CancelledError
                 for earlier in task[3]:
                     earlier.result()

@@ -126,7 +126,8 @@ def _boxes(
     if elastic is not None:  # a B-spline stays within its control points
         bend = abs(elastic.points).max(axis=1)[:, :3] * elastic.bends[:, None]
         low, high = low - bend, high + bend
-    taps = 2 * ~exact[:, None]  # a cubic's, on either side
+    is_whole = (matrices == np.rint(matrices)).all(axis=2) & (elastic is None)  # as D of a slice
+    taps = 2 * ~(exact[:, None] | is_whole)  # a cubic's, on either side
     low, high = np.floor(low) - taps, np.ceil(high) + taps + 1
     if border == "wrap":
         folds = (low < begin) | (high > end)

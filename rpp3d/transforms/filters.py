@@ -143,7 +143,10 @@ class Median(Intensity):
 
     def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
         settings = max(round(highest(self.size)), 1), self.border, self.fill
-        return [stencil(neighbours.Median, settings, params["size"])]
+        size = params["size"]
+        if self.border != "constant":  # copies of a single slice change no median
+            size = np.where(shape[:, None] > 1, size, np.minimum(size, 1))
+        return [stencil(neighbours.Median, settings, size)]
 
 
 class Sharpen(Intensity):

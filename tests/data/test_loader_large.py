@@ -239,3 +239,24 @@ def test_bad_locations_are_refused_when_the_loader_is_made(locations, foreground
     pipe = Pipeline([T.RandomCrop(4, foreground)])
     with pytest.raises(rpp3d.Error, match=words):
         PatchLoader(make_cases()[:2], pipe, 1, device="cpu", locations=locations)
+
+
+def test_a_patch_of_one_slice_reads_one_slice():
+    depths, cases = set(), make_cases()
+
+    class Watched:
+        def __init__(self, array):
+            self.array, self.shape, self.dtype = array, array.shape, array.dtype
+
+        def __getitem__(self, index):
+            depths.add((part := self.array[index]).shape[1])
+            return part
+
+    steps = [
+        T.RandomCrop((1, 12, 12)),
+        T.RandomAffine({"D": (-90, 90)}, (0.8, 1.2), size=(1, 8, 8)),
+    ]
+    pipe = Pipeline(steps, seed=0)
+    loader = PatchLoader([case | {"image": Watched(case["image"])} for case in cases], pipe, 2)
+    assert_as_whole(loader, pipe, cases)
+    assert depths == {1}

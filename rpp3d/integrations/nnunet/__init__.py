@@ -1,11 +1,16 @@
-"""A trainer for nnU-Net. `python -m rpp3d.integrations.nnunet` prints the folder to find it in."""
+"""Trainers and a predictor for nnU-Net.
 
+`python -m rpp3d.integrations.nnunet` prints the folder in which nnU-Net finds the trainers.
+"""
+
+import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rpp3d.integrations.nnunet._trainer import nnUNetTrainer_rpp3d
+    from rpp3d.integrations.nnunet._predictor import nnUNetPredictor_rpp3d
+    from rpp3d.integrations.nnunet._trainer import nnUNetTrainer_rpp3d, nnUNetTrainerDA5_rpp3d
 
-__all__ = ["nnUNetTrainer_rpp3d"]
+__all__ = ["nnUNetPredictor_rpp3d", "nnUNetTrainerDA5_rpp3d", "nnUNetTrainer_rpp3d"]
 
 
 if not TYPE_CHECKING:  # to which any name would then seem to exist
@@ -14,6 +19,5 @@ if not TYPE_CHECKING:  # to which any name would then seem to exist
         """Importing nnU-Net takes seconds, which printing the folder does without."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from rpp3d.integrations.nnunet import _trainer
-
-        return getattr(_trainer, name)
+        module = "_trainer" if "Trainer" in name else "_predictor"
+        return getattr(importlib.import_module(f"{__name__}.{module}"), name)

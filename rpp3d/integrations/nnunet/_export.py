@@ -15,6 +15,7 @@ from rpp3d.arrays.batch import as_batch
 from rpp3d.arrays.results import result
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.parameters import Ints
+from rpp3d.integrations.nnunet._modules import nnunet
 from rpp3d.kernels.warp.argmax import argmax_warp, class_dtype
 from rpp3d.kernels.warp.warp import resized
 from rpp3d.ops.resample import resize, warp_affine
@@ -26,11 +27,6 @@ else:
     torch = need("torch")
 
 Array = NDArray[Any]
-
-
-def nnunet(module: str) -> Any:
-    """A module of nnU-Net, or an error that says how to install it."""
-    return need(f"nnunetv2.{module}", "nnunetv2>=2.8.1")
 
 
 _LabelManager = nnunet("utilities.label_handling.label_handling").LabelManager

@@ -12,7 +12,8 @@ import numpy as np
 
 from rpp3d.atomic import PARTIAL, own_folder
 from rpp3d.errors import warn
-from rpp3d.integrations.nnunet._export import Array, Export, nnunet
+from rpp3d.integrations.nnunet._export import Array, Export
+from rpp3d.integrations.nnunet._modules import nnunet
 from rpp3d.io.formats import naming
 from rpp3d.optional import need
 

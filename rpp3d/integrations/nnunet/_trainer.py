@@ -1,29 +1,51 @@
-"""nnU-Net's trainer, with the augmentation moved from its workers to its device."""
+"""nnU-Net's trainers, fed by the patch loader and augmented on their device."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from rpp3d import presets
-from rpp3d.errors import ArgumentError
+from rpp3d import transforms as T
+from rpp3d.integrations.nnunet import _resident
+from rpp3d.integrations.nnunet._batches import Batches, case_files
+from rpp3d.integrations.nnunet._modules import nnunet
+from rpp3d.integrations.nnunet._recipe import (
+    Recipe,
+    Targets,
+    from_nnunet,
+    in_3d,
+    refusal,
+    to_nnunet,
+)
+from rpp3d.integrations.nnunet._sampling import NnunetCrop
 from rpp3d.optional import need
 
-_PACKAGE = "nnunetv2>=2.8.1"
-_Trainer = need("nnunetv2.training.nnUNetTrainer.nnUNetTrainer", _PACKAGE).nnUNetTrainer
-_Plans = need("nnunetv2.utilities.plans_handling.plans_handler", _PACKAGE).PlansManager
+_Trainer = nnunet("training.nnUNetTrainer.nnUNetTrainer").nnUNetTrainer
+_DA5 = nnunet("training.nnUNetTrainer.variants.data_augmentation.nnUNetTrainerDA5").nnUNetTrainerDA5
+_dataset_class = nnunet("training.dataloading.nnunet_dataset").infer_dataset_class
+_processes = nnunet("utilities.default_n_proc_DA").get_allowed_n_proc_DA
 _CUDA = need("torch").device("cuda")
 
-
-def _refuse(what: str) -> ArgumentError:
-    return ArgumentError(
-        f"nnUNetTrainer_rpp3d does not cover {what}; train it with one of nnU-Net's own trainers, "
-        "such as -tr nnUNetTrainer"
-    )
+# A class that has one of these of its own may rely on the batches of nnU-Net's workers.
+_SEE_BATCHES = ("train_step", "validation_step", "get_dataloaders", "get_validation_transforms")
+_WARM_STEPS = 3  # after which training has taken the GPU memory that it needs
 
 
 class nnUNetTrainer_rpp3d(_Trainer):  # type: ignore[misc, valid-type]
-    """Workers only cut patches, and `presets.nnunet` augments each batch on the device."""
+    """nnU-Net's trainer, whose patches are read by the patch loader and augmented on the device.
+
+    `pipeline` is the augmentation, once the loaders are made. With `use_patch_loader = False`,
+    nnU-Net's workers cut the patches and `train_step` augments them. That is also the default for
+    a derived class that handles batches or loaders itself, unless it sets this to True.
+
+    >>> class MyTrainer(nnUNetTrainer_rpp3d):  # doctest: +SKIP
+    ...     use_patch_loader = True
+    """
+
+    dataset_class: Any
+    use_patch_loader: bool | None = None
+    _recipe = Recipe(presets.nnunet, p_mask=0.5)
+    _replaces: tuple[type, ...] = (_Trainer,)  # the classes for whose transforms that stands
 
     # nnU-Net looks these names up in its own constructor, to save them in checkpoints.
     def __init__(
@@ -34,19 +56,22 @@ class nnUNetTrainer_rpp3d(_Trainer):  # type: ignore[misc, valid-type]
         dataset_json: dict[str, Any],
         device: Any = _CUDA,
     ) -> None:
-        chosen = _Plans(plans).get_configuration(configuration)
-        if len(chosen.patch_size) != 3:
-            raise _refuse(f"the configuration {configuration!r}, whose patches are 2D")
-        if chosen.previous_stage_name is not None:
-            raise _refuse(f"the configuration {configuration!r}, a later stage of a cascade")
         if device.type not in ("cpu", "cuda"):
-            raise _refuse(f"the device {device}")
-        for base in type(self).__mro__:
-            if base not in (nnUNetTrainer_rpp3d, _Trainer) and (
-                "get_training_transforms" in vars(base)
-            ):
-                raise _refuse(f"{base.__name__}, which has training transforms of its own")
+            raise refusal(f"the device {device}")
+        if base := self._overrider("get_training_transforms"):
+            raise refusal(f"{base.__name__}, which has training transforms of its own")
         super().__init__(plans, configuration, fold, dataset_json, device)
+        self._loaders: list[Batches] = []
+        self._uploader: _resident.Uploader | None = None
+
+    def _overrider(self, method: str) -> type | None:
+        """The first class that has the method, apart from ours and those that ours stand for."""
+        known = nnUNetTrainer_rpp3d, *self._replaces
+        return next((c for c in type(self).__mro__ if c not in known and method in vars(c)), None)
+
+    @property
+    def _is_2d(self) -> bool:
+        return len(self.configuration_manager.patch_size) == 2
 
     def get_training_transforms(
         self,
@@ -62,31 +87,126 @@ class nnUNetTrainer_rpp3d(_Trainer):  # type: ignore[misc, valid-type]
         ignore_label: int | None = None,
     ) -> None:
         """Builds the pipeline from nnU-Net's settings, and leaves the workers no transform."""
-        size = tuple(map(int, patch_size))
-        in_plane = max(size) / size[0] > 3
-        turn = math.pi if in_plane else math.pi / 6
-        if (
-            bool(do_dummy_2d_data_aug) != in_plane
-            or not isinstance(rotation_for_DA, tuple | list)
-            or not np.allclose(rotation_for_DA, (-turn, turn))
-        ):
-            raise _refuse(f"rotations other than nnU-Net's default for a patch of {size}")
-        if regions is not None and ignore_label is not None:
-            regions = [*regions, ignore_label]
-        if deep_supervision_scales is not None:
-            deep_supervision_scales = [tuple(map(float, s)) for s in deep_supervision_scales]
-        self.pipeline = presets.nnunet(
-            size,
-            crop="center",
-            mirror_axes="".join("DHW"[axis] for axis in mirror_axes or ()),
-            mask_channels=[c for c, masked in enumerate(use_mask_for_norm or ()) if masked],
-            regions=regions,
-            deep_supervision_scales=deep_supervision_scales,
+        previous = foreground_labels if is_cascaded else None
+        targets = Targets(deep_supervision_scales, previous, regions, ignore_label)
+        self.pipeline = self._recipe.pipeline(
+            patch_size,
+            rotation_for_DA,
+            do_dummy_2d_data_aug,
+            mirror_axes,
+            use_mask_for_norm,
+            targets,
         )
         self.print_to_log_file(f"rpp3d augments on {self.device}: {self.pipeline!r}")
 
+    def _why_workers(self) -> str | None:
+        """Says why this class needs nnU-Net's own loader, if it does."""
+        if self.use_patch_loader is not None:
+            return None if self.use_patch_loader else "use_patch_loader is False"
+        for method in _SEE_BATCHES:
+            if base := self._overrider(method):
+                return f"{base.__name__} has its own {method}, and does not set use_patch_loader"
+        return None
+
+    def get_dataloaders(self) -> tuple[Any, Any]:
+        """The endless batches for training and for validation."""
+        self._close_loaders()
+        self.dataset_class = self.dataset_class or _dataset_class(self.preprocessed_dataset_folder)
+        if not (cause := self._why_workers()):
+            training, validation = map(case_files, self.get_tr_and_val_datasets())
+            if training is not None and validation is not None:
+                self._loaders = self._patch_loaders(training, validation)
+                return self._loaders[0], self._loaders[1]
+            cause = "the cases are not plain .b2nd or unpacked .npy files"
+        self.print_to_log_file(f"nnU-Net's workers cut the patches, which is slower, as {cause}")
+        loaders: tuple[Any, Any] = super().get_dataloaders()
+        return loaders
+
+    def _patch_loaders(self, training: Any, validation: Any) -> list[Batches]:
+        labels, patch = self.label_manager, self.configuration_manager.patch_size
+        scales = self._get_deep_supervision_scales()
+        regions = labels.foreground_regions if labels.has_regions else None
+        rotation, in_plane, size, mirrors = (
+            self.configure_rotation_dummyDA_mirroring_and_inital_patch_size()
+        )
+        self.get_training_transforms(
+            patch,
+            rotation,
+            scales,
+            mirrors,
+            in_plane,
+            use_mask_for_norm=self.configuration_manager.use_mask_for_norm,
+            is_cascaded=self.is_cascaded,
+            foreground_labels=labels.foreground_labels,
+            regions=regions,
+            ignore_label=labels.ignore_label,
+        )
+        previous = labels.foreground_labels if self.is_cascaded else None
+        plain = Targets(scales, previous, regions, labels.ignore_label).pipeline(
+            [T.RemapLabels({-1: 0})]
+        )
+        # Ranks and resumed runs must differ, even if a script gives NumPy the same seed in all.
+        entropy = [np.random.randint(2**31), self.local_rank, self.current_epoch]
+        seeds, limit = np.random.SeedSequence(entropy).spawn(2), _resident.most_bytes()
+
+        def upload_when_warm(steps: int) -> None:
+            if steps == _WARM_STEPS and limit and _resident.free_bytes(self.device):
+                self._uploader = _resident.Uploader(
+                    self._loaders, self.device, limit, self.print_to_log_file
+                )
+
+        shared = {"is_2d": self._is_2d, "device": self.device, "threads": max(_processes(), 1)}
+        return [
+            Batches(
+                training,
+                self._crop(size),
+                lambda: self.pipeline,
+                seed=seeds[0],
+                on_batch=upload_when_warm,
+                **shared,
+            ),
+            Batches(validation, self._crop(patch), lambda: plain, seed=seeds[1], **shared),
+        ]
+
+    def _crop(self, size: Any) -> NnunetCrop:
+        labels = self.label_manager
+        return NnunetCrop(
+            in_3d(size),
+            in_3d(self.configuration_manager.patch_size),
+            self.batch_size,
+            self.oversample_foreground_percent,
+            self.probabilistic_oversampling,
+            [-1, *labels.all_labels] if labels.has_ignore_label else None,
+            fill={"label": -1},
+        )
+
+    def _close_loaders(self) -> None:
+        if self._uploader:
+            self._uploader.stop()
+        for loader in self._loaders:
+            loader.close()
+        self._loaders, self._uploader = [], None
+
+    def on_train_end(self) -> None:
+        """Frees the GPU for the final validation."""
+        self._close_loaders()
+        super().on_train_end()
+
     def train_step(self, batch: dict[str, Any]) -> Any:
-        image, label = (batch[key].to(self.device, non_blocking=True) for key in ("data", "target"))
-        out = self.pipeline({"image": image, "label": label})
-        target = list(out["label_scales"]) if "label_scales" in out else out["label"]
-        return super().train_step({**batch, "data": out["image"], "target": target})
+        """First augments a batch that nnU-Net's workers have cut."""
+        size = tuple(self.configuration_manager.patch_size)
+        if not self._loaders or batch["data"].shape[2:] != size:
+            cut = (batch[key].to(self.device, non_blocking=True) for key in ("data", "target"))
+            batch = batch | to_nnunet(self.pipeline(from_nnunet(*cut)), self._is_2d)
+        return super().train_step(batch)
+
+
+class nnUNetTrainerDA5_rpp3d(nnUNetTrainer_rpp3d, _DA5):  # type: ignore[misc, valid-type]
+    """The same with the strong augmentation of nnUNetTrainerDA5, which is `presets.nnunet_da5`.
+
+    >>> class MyTrainer(nnUNetTrainerDA5_rpp3d):  # doctest: +SKIP
+    ...     use_patch_loader = True
+    """
+
+    _recipe = Recipe(presets.nnunet_da5, p_mask=1)
+    _replaces = _Trainer, _DA5

@@ -5,7 +5,7 @@ It takes the arguments of nnUNetv2_predict, or with -m those of nnUNetv2_predict
 
 import sys
 
-from rpp3d.integrations.nnunet._export import nnunet
+from rpp3d.integrations.nnunet._modules import nnunet
 from rpp3d.integrations.nnunet._predictor import nnUNetPredictor_rpp3d
 
 

@@ -11,7 +11,8 @@ from scipy import ndimage
 
 import rpp3d
 
-from support import needs, targets
+from support import needs
+from support.nnunet import module as nnunet
 
 PLAIN = {"labels": {"background": 0, **{f"organ {n}": n for n in range(1, 5)}}}
 MANY = {"labels": {"background": 0, **{f"organ {n}": n for n in range(1, 260)}}}
@@ -21,15 +22,6 @@ REGIONS = {
 }
 DEFAULT = ("resample_data_or_seg_to_shape", {"order": 1, "order_z": 0, "force_separate_z": None})
 TORCH = ("resample_torch_fornnunet", {"force_separate_z": None, "num_threads": 1})
-
-
-def nnunet(module):
-    return needs.module(f"nnunetv2.{module}")
-
-
-@pytest.fixture(params=["cpu", *["cuda"] * targets.is_worth_trying("torch-gpu")])
-def device(request):
-    return needs.module("torch").device(request.param)
 
 
 def plans_for(spacing, order=(0, 1, 2), resampler=DEFAULT, previous=None, io="SimpleITKIO"):

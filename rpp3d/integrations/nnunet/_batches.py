@@ -1,0 +1,148 @@
+"""Endless batches for nnU-Net, which the patch loader reads from its preprocessed folder."""
+
+import contextlib
+import itertools
+import os
+import weakref
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rpp3d.data.cases import Case
+from rpp3d.data.feed import Feed, FeedOptions
+from rpp3d.data.store import Store
+from rpp3d.data.workers import Workers
+from rpp3d.integrations.nnunet._modules import nnunet
+from rpp3d.integrations.nnunet._recipe import PREVIOUS, to_nnunet
+from rpp3d.integrations.nnunet._sampling import CaseLocations, LocationFiles, NnunetCrop
+from rpp3d.pipeline.keys import KeySource
+from rpp3d.pipeline.pipeline import Pipeline
+from rpp3d.program.measure import Query
+
+_DATASETS = nnunet("training.dataloading.nnunet_dataset")
+_SUFFIXES = {_DATASETS.nnUNetDatasetBlosc2: ".b2nd", _DATASETS.nnUNetDatasetNumpy: ".npy"}
+_PASS_BATCHES = 5000
+_AHEAD_BYTES = 512 << 20  # on a GPU that nnU-Net's plans may have filled
+
+CaseFiles = dict[str, Path]
+
+
+def case_files(dataset: Any) -> dict[str, CaseFiles] | None:
+    """The volumes of each case by its name, unless only the data set's own code can read them."""
+    if not (suffix := _SUFFIXES.get(type(dataset))):
+        return None
+    folder, earlier = dataset.source_folder, dataset.folder_with_segs_from_previous_stage
+    places = {"image": (folder, ""), "label": (folder, "_seg")}
+    places |= {} if earlier is None else {PREVIOUS: (earlier, "")}
+    files = {
+        name: {key: Path(own, f"{name}{end}{suffix}") for key, (own, end) in places.items()}
+        for name in dataset.identifiers
+    }
+    is_packed = suffix == ".npy" and not all(p.exists() for c in files.values() for p in c.values())
+    return None if is_packed else files
+
+
+class _Feed(Feed):
+    def _set_locations(self, locations: Any, queries: Sequence[Query]) -> None:
+        """Reading them all in advance, to check them, would take minutes and gigabytes."""
+        for case, own in zip(self.cases, locations, strict=True):
+            case.locations = own
+
+
+class Batches:
+    """Gives batches of random cases for ever, each of which a thread makes during the step before.
+
+    `pipeline` gives the steps that follow `crop`, and may give others later. `on_batch` is told how
+    many batches have been taken.
+    """
+
+    def __init__(
+        self,
+        files: dict[str, CaseFiles],
+        crop: NnunetCrop,
+        pipeline: Callable[[], Pipeline],
+        *,
+        is_2d: bool,
+        device: Any,
+        seed: np.random.SeedSequence,
+        threads: int,
+        on_batch: Callable[[int], None] = lambda count: None,
+    ) -> None:
+        self._files, self._crop, self._pipeline, self._is_2d = files, crop, pipeline, is_2d
+        self._device, self._threads, self._on_batch = device, threads, on_batch
+        self._rng, self._taken = np.random.default_rng(seed), 0
+        self._coming: Future[dict[str, Any]] | None = None
+        self._open(pipeline())
+
+    def __repr__(self) -> str:
+        return f"rpp3d's patch loader on {len(self._files)} cases, with {self._crop!r}"
+
+    def _open(self, pipeline: Pipeline) -> None:
+        pickles, cases = LocationFiles(), list(self._files.values())
+        options = FeedOptions(
+            pipeline=Pipeline([self._crop, *pipeline.steps], **pipeline.options),
+            cases=cases,
+            locations=[CaseLocations(pickles, c["image"].with_suffix(".pkl")) for c in cases],
+            grids="check",
+            device=self._device,
+            framework="torch",
+            gpu_bytes=0,
+            store=Store(None),
+            extras=(),
+            progress=False,
+            folder=os.getcwd(),
+        )
+        self.feed, self._opened = _Feed(options), pipeline
+
+    def cases(self) -> dict[Path, Case]:
+        """The open cases, by the paths of their images."""
+        paths = (own["image"] for own in self._files.values())
+        return dict(zip(paths, self.feed.cases, strict=True))
+
+    def __iter__(self) -> "Batches":
+        return self
+
+    def __next__(self) -> dict[str, Any]:
+        if (pipeline := self._pipeline()) is not self._opened:
+            held = [case.resident for case in self.feed.cases]
+            self.close()
+            self._open(pipeline)
+            for case, resident in zip(self.feed.cases, held, strict=True):
+                case.resident = resident
+        if self._coming is None:
+            self._maker, self._stream = Workers(1), self._endless(self.feed)
+            weakref.finalize(self, self._maker.close)
+            self._coming = self._maker.submit(next, self._stream)
+        try:
+            batch = self._coming.result()
+        except Exception:
+            self.close()
+            raise
+        self._on_batch(self._taken)
+        self._coming, self._taken = self._maker.submit(next, self._stream), self._taken + 1
+        return batch
+
+    def _endless(self, feed: Feed) -> Generator[dict[str, Any], None, None]:
+        names, size = np.array(list(self._files)), self._crop.batch_size
+        ids, source = np.arange(_PASS_BATCHES * size), KeySource(int(self._rng.integers(2**63)))
+        for turn in itertools.count():
+            numbers, keys = (
+                self._rng.integers(len(names), size=len(ids)),
+                source.keys(len(ids), ids, turn),
+            )
+            batches = feed.batches(ids, numbers, keys, size, self._threads, _AHEAD_BYTES)
+            with contextlib.closing(batches):
+                for own, batch in zip(numbers.reshape(-1, size), batches, strict=True):
+                    yield {**to_nnunet(batch, self._is_2d), "keys": names[own]}
+
+    def close(self) -> None:
+        """Ends the threads and frees the device's memory. A further batch starts them again."""
+        if self._coming is not None:
+            self._maker.submit(self._stream.close).result()
+            self._maker.close()
+            self._coming = None
+        for case in self.feed.cases:
+            case.resident = {}

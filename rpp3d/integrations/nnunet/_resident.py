@@ -1,0 +1,69 @@
+"""Moves whole cases to the GPU while training goes on, as far as its memory safely allows."""
+
+import math
+import os
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from rpp3d.data.workers import Workers
+from rpp3d.errors import ArgumentError
+from rpp3d.integrations.nnunet._batches import Batches
+from rpp3d.optional import need
+
+_VARIABLE = "RPP3D_NNUNET_GPU_BYTES"
+_LEAST_FREE = 3 << 30  # for the boxes that are read ahead, and for the largest augmentation
+
+
+def most_bytes() -> float:
+    """The user's limit on the cases that stay on the GPU."""
+    text = os.environ.get(_VARIABLE) or "inf"
+    try:
+        limit = float(text)
+    except ValueError:
+        limit = math.nan
+    if not limit >= 0:
+        raise ArgumentError(f"{_VARIABLE} is {text!r}; expected a number of bytes, such as 20e9")
+    return limit
+
+
+def free_bytes(device: Any) -> int:
+    """What no process holds of a device's memory. The CPU keeps no cases."""
+    return need("torch").cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
+
+
+class Uploader:
+    """Uploads the loaders' cases one by one, and leaves half of the memory that is free now."""
+
+    def __init__(
+        self, loaders: Sequence[Batches], device: Any, limit: float, log: Callable[[str], None]
+    ) -> None:
+        self._device, self._limit, self._log = device, limit, log
+        self._reserve = max(free_bytes(device) // 2, _LEAST_FREE)
+        self._stopped, self._worker = threading.Event(), Workers(1)
+        self.done = self._worker.submit(self._upload, loaders)
+        self.done.add_done_callback(lambda _: self._worker.close())
+
+    def _upload(self, loaders: Sequence[Batches]) -> None:
+        held: dict[Path, dict[str, Any]] = {}  # as the fold "all" validates on its training cases
+        used, cases = 0, [(own.feed, *pair) for own in loaders for pair in own.cases().items()]
+        for feed, path, case in cases:
+            if self._stopped.is_set() or self._worker.is_closed:
+                return
+            room = min(self._limit - used, free_bytes(self._device) - self._reserve)
+            if path not in held and case.nbytes <= room:
+                try:
+                    held[path] = feed.upload(case)
+                except Exception as error:  # if it is the file's, the first patch of it says so
+                    self._log(f"rpp3d keeps no more cases on the GPU, after {error!r}")
+                    break
+                used += case.nbytes
+            case.resident = held.get(path, {})
+        total = len({path for _, path, _ in cases})
+        self._log(f"rpp3d keeps {len(held)} of {total} cases on the GPU, in {used / 1e9:.1f} GB")
+
+    def stop(self) -> None:
+        """Waits for the case that is on its way."""
+        self._stopped.set()
+        self.done.result()
