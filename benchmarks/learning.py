@@ -19,7 +19,7 @@ import rpp3d.io
 
 from .nnunet_data import DataSet, end_loaders, trainer_class, workspace
 
-PATCH, BATCH, FEATURES, SLAB, CLASSES, EPOCHS = (16, 64, 64), 4, [16, 32, 64], 16, 8, 20
+PATCH, BATCH, FEATURES, SLAB, CLASSES, EPOCHS = (16, 64, 64), 4, [16, 32, 64], 16, 5, 20
 
 Slab = tuple[np.ndarray, np.ndarray]
 

@@ -85,7 +85,7 @@ class DataSet:
             "data_identifier": "cases",
             "batch_size": batch,
             "patch_size": list(patch),
-            "batch_dice": len(patch) == 2,
+            "batch_dice": batch > 2,
             "use_mask_for_norm": [False] * channels,
             "architecture": network(len(patch), features),
         }

@@ -27,7 +27,7 @@ def blobs(shape, labels=(0, 0, 0, 2, 5, 7), seed=0, dtype="i2"):
 
 
 def dilated(mask, radius):
-    side = int(2 * radius + 1)
+    side = int(2 * radius + 1) if radius >= 1 else 1
     ball = ((2 * np.indices([side] * 3) - (side - 1)) ** 2).sum(0) <= (side - 1) ** 2
     padded = np.pad(mask, ((side - 1) // 2, side // 2))
     return scipy.signal.correlate(padded.astype(float), ball, "valid") > 0.5

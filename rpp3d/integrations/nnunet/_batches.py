@@ -21,6 +21,7 @@ from rpp3d.integrations.nnunet._sampling import CaseLocations, LocationFiles, Nn
 from rpp3d.pipeline.keys import KeySource
 from rpp3d.pipeline.pipeline import Pipeline
 from rpp3d.program.measure import Query
+from rpp3d.transforms.boxes import Pad
 
 _DATASETS = nnunet("training.dataloading.nnunet_dataset")
 _SUFFIXES = {_DATASETS.nnUNetDatasetBlosc2: ".b2nd", _DATASETS.nnUNetDatasetNumpy: ".npy"}
@@ -82,8 +83,10 @@ class Batches:
 
     def _open(self, pipeline: Pipeline) -> None:
         pickles, cases = LocationFiles(), list(self._files.values())
+        # Padding by nothing hides what lies beyond the crop, which a turn would otherwise reach.
+        steps = [self._crop, Pad(0, fill=self._crop.fill), *pipeline.steps]
         options = FeedOptions(
-            pipeline=Pipeline([self._crop, *pipeline.steps], **pipeline.options),
+            pipeline=Pipeline(steps, **pipeline.options),
             cases=cases,
             locations=[CaseLocations(pickles, c["image"].with_suffix(".pkl")) for c in cases],
             grids="check",

@@ -5,6 +5,7 @@ import itertools
 
 import numpy as np
 import pytest
+import scipy.ndimage
 import scipy.stats
 
 from rpp3d import Pipeline
@@ -137,3 +138,20 @@ def test_a_2d_patch_turns_within_its_slice_as_far_as_nnunets(find, name, configu
     turns = abs(drawn.steps[0][1]["degrees"])
     assert 0.95 * degrees < turns[:, 0].max() <= degrees and not turns[:, 1:].any()
     assert T.RandomFlip("HW") in pipe.steps
+
+
+def test_a_wide_view_ends_where_nnunets_larger_patch_does(find):
+    trainer, runs = find("flat"), []
+    theirs = next(both_loaders(trainer))[0]
+    size = theirs.patch_size
+    for steps in ([], [T.RandomAffine(scale=2, fill={"label": -1})]):
+        np.random.seed(0)
+        loader, trainer.pipeline = trainer.get_dataloaders()[0], Pipeline(steps)
+        runs.append(list(itertools.islice(loader, 5)))
+    for plain, wide in zip(*runs, strict=True):
+        for name, cut, patch in zip(plain["keys"], plain["data"], wide["data"], strict=True):
+            image = cut_by_nnunet(theirs, name, nnunet.start_of(cut, name))[0][1].numpy()
+            expected = scipy.ndimage.affine_transform(
+                image, np.diag([2, 2, 2]), (1 - size) / 2, order=1, mode="grid-constant"
+            )
+            np.testing.assert_allclose(patch[1], expected, atol=1e-5)
