@@ -89,6 +89,7 @@ def cpu_cases() -> Iterator[Case]:
             "the same with nearest labels": _peer(batch, theirs, 20, "nearest"),
         },
         peer_mean_of=20,
+        target=("ms", 60),
         peer_target=("× faster than batchgeneratorsv2", 8),
     )
 
