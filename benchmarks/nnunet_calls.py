@@ -83,13 +83,12 @@ def cpu_cases() -> Iterator[Case]:
         f"nnU-Net recipe, 1×4×{LOADED}³ to {PATCH}³ with labels, mean",
         presets.nnunet(PATCH, crop="center", seed=0),
         batch,
-        target=("× copy", None),
+        target=("ms", 60),
         peers={
             "batchgeneratorsv2": _peer(batch, theirs, 20, "bilinear"),
             "the same with nearest labels": _peer(batch, theirs, 20, "nearest"),
         },
         peer_mean_of=20,
-        target=("ms", 60),
         peer_target=("× faster than batchgeneratorsv2", 8),
     )
 
