@@ -3,6 +3,8 @@
 import contextlib
 import itertools
 import os
+import threading
+import time
 import weakref
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
@@ -26,6 +28,7 @@ from rpp3d.transforms.boxes import Pad
 _DATASETS = nnunet("training.dataloading.nnunet_dataset")
 _SUFFIXES = {_DATASETS.nnUNetDatasetBlosc2: ".b2nd", _DATASETS.nnUNetDatasetNumpy: ".npy"}
 _PASS_BATCHES = 5000
+_MOST_DELAY = 0.05  # seconds
 _AHEAD_BYTES = 512 << 20  # on a GPU that nnU-Net's plans may have filled
 
 CaseFiles = dict[str, Path]
@@ -74,7 +77,7 @@ class Batches:
     ) -> None:
         self._files, self._crop, self._pipeline, self._is_2d = files, crop, pipeline, is_2d
         self._device, self._threads, self._on_batch = device, threads, on_batch
-        self._rng, self._taken = np.random.default_rng(seed), 0
+        self._rng, self._taken, self._given_at = np.random.default_rng(seed), 0, 0.0
         self._coming: Future[dict[str, Any]] | None = None
         self._open(pipeline())
 
@@ -118,15 +121,28 @@ class Batches:
         if self._coming is None:
             self._maker, self._stream = Workers(1), self._endless(self.feed)
             weakref.finalize(self, self._maker.close)
-            self._coming = self._maker.submit(next, self._stream)
+            self._coming = self._order(0)
+        last_step = time.perf_counter() - self._given_at
+        self._is_wanted.set()
         try:
             batch = self._coming.result()
         except Exception:
             self.close()
             raise
         self._on_batch(self._taken)
-        self._coming, self._taken = self._maker.submit(next, self._stream), self._taken + 1
+        self._coming, self._taken = self._order(min(last_step / 3, _MOST_DELAY)), self._taken + 1
+        self._given_at = time.perf_counter()
         return batch
+
+    def _order(self, delay: float) -> Future[dict[str, Any]]:
+        """A delay spares the start of a step, when the GPU waits for whatever holds up Python."""
+        stream, self._is_wanted = self._stream, (is_wanted := threading.Event())
+
+        def make() -> dict[str, Any]:
+            is_wanted.wait(delay)
+            return next(stream)
+
+        return self._maker.submit(make)
 
     def _endless(self, feed: Feed) -> Generator[dict[str, Any], None, None]:
         names, size = np.array(list(self._files)), self._crop.batch_size
