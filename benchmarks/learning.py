@@ -69,7 +69,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.learning")
     for name in ("image", "label"):
         parser.add_argument(name, type=Path)
-    parser.add_argument("--steps", type=int, default=1500)
+    parser.add_argument("--steps", type=int, default=2500)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     options, device = parser.parse_args(), "cuda" if torch.cuda.is_available() else "cpu"
     cut = slabs(options.image, options.label)
