@@ -66,6 +66,8 @@ class _Memory(NamedTuple):
 def _export(array: Any, argument: str) -> _Memory:
     """Without a stream, DLPack has the array's library order its work before the default one."""
     try:
+        if hasattr(array, "is_deleted") and array.is_deleted():
+            raise ArgumentError(f"{argument} was deleted or donated; pass one that has its values")
         if hasattr(array, "block_until_ready"):  # JAX does not
             array.block_until_ready()
         try:
@@ -94,6 +96,8 @@ def _export(array: Any, argument: str) -> _Memory:
     native += f" in {tensor.lanes} lanes" * (tensor.lanes != 1)
     dtype = as_dtype("bool" if native == "bool8" else native, f"the dtype of {argument}")
     shape = tuple(tensor.shape[: tensor.ndim])
+    if not tensor.data and all(shape):
+        raise ArgumentError(f"{argument} has elements and no memory; pass an allocated array")
     strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else dense_strides(shape, 1)
     if shape[-3:] == (1, 1, 1):  # or one voxel would pass for channels last, which JAX cannot make
         strides = (*strides[:-3], 0, 0, 1)

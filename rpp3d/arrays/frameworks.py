@@ -13,6 +13,7 @@ import numpy as np
 from rpp3d.arrays.allocator import Allocator, Device, Shape
 from rpp3d.errors import ArgumentError, ArgumentTypeError, OutOfMemoryError
 from rpp3d.geometry.dtypes import DType
+from rpp3d.geometry.storage import no_memory, tensor_memory
 
 _HUGE_PAGE, _MADV_HUGEPAGE = 2 << 20, 14
 
@@ -57,6 +58,14 @@ _numpy_dtype = functools.cache(DType.numpy)
 
 
 def inspect_numpy(array: Any, argument: str) -> tuple[int, tuple[Any, ...]]:
+    owner = array.base
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if type(owner) is mmap.mmap and owner.closed:
+        raise ArgumentError(
+            f"{argument} lies in a mapped file or shared memory that was closed; keep that open, "
+            "or copy the array first"
+        )
     return array.ctypes.data, (NUMPY, array.shape, array.strides, array.dtype)
 
 
@@ -71,6 +80,17 @@ def _ask_for_huge_pages(address: int, size: int) -> None:
 @functools.cache
 def _libc() -> ctypes.CDLL:
     return ctypes.CDLL(None)
+
+
+def _is_writable(address: int) -> bool:
+    """Has the system write a byte back to where it is, which fails where a kernel would crash."""
+    reader, writer = os.pipe()
+    try:
+        os.write(writer, ctypes.string_at(address, 1))
+        return bool(_libc().read(reader, ctypes.c_void_p(address), ctypes.c_size_t(1)) == 1)
+    finally:
+        os.close(reader)
+        os.close(writer)
 
 
 class _Torch:
@@ -91,18 +111,26 @@ class _Torch:
         self._raw_stream = getattr(self._torch._C, "_cuda_getCurrentRawStream", None) or (
             lambda number: self._torch.cuda.current_stream(number).cuda_stream
         )
+        self.is_tracing = getattr(self._torch._C, "_is_tracing", self._torch.jit.is_tracing)
+        self.count_modes = getattr(self._torch._C, "_len_torch_dispatch_stack", lambda: 1)
 
     def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> tuple[Any, int]:
         if dtype.swapped:
             raise ArgumentTypeError(f"PyTorch has no {dtype}; ask for {dtype.name}")
-        native = getattr(self._torch, dtype.name)
+        if (native := getattr(self._torch, dtype.name, None)) is None:
+            raise ArgumentTypeError(f"this PyTorch has no {dtype}; upgrade it to 2.3 or later")
         try:  # `size` is quicker by name
             array = self._torch.empty(size=shape, dtype=native, device=self._device)
         except RuntimeError as error:
             if not self._is_cpu or "alloc" not in str(error):
                 raise  # training loops catch PyTorch's own error for a full GPU
             raise no_room(shape, dtype) from None
-        address = array.data_ptr()
+        try:  # a mode or a transform of torch.func may have made it
+            address = array.data_ptr()
+        except RuntimeError:
+            address = 0
+        if not address and all(shape):
+            raise no_memory(array, "the result")
         if self._is_cpu:
             _ask_for_huge_pages(address, array.nbytes)
         return array.permute(order) if order else array, address
@@ -111,6 +139,10 @@ class _Torch:
         return 0 if self._is_cpu else self._raw_stream(self.device.number)
 
     def claim(self, array: Any, argument: str) -> None:
+        # PyTorch takes over memory from NumPy and others without noting that it is read-only.
+        is_borrowed = self._is_cpu and array.numel() and not array.untyped_storage().resizable()
+        if is_borrowed and not _is_writable(array.data_ptr()):
+            raise ArgumentError(f"{argument} is read-only; pass a tensor that can be written")
         if not array.is_inference():  # lets autograd notice that a tensor it saved has changed
             self._torch.autograd.graph.increment_version(array)
 
@@ -126,13 +158,23 @@ def inspect_torch(tensor: Any, argument: str) -> tuple[int, tuple[Any, ...]]:
         raise ArgumentError(
             f"{argument} requires grad, and rpp3d has no gradients; pass {argument}.detach()"
         )
+    allocator = _torch_allocator(tensor.device)
+    if allocator.is_tracing() or (allocator.count_modes() and _is_making_fx()):
+        raise ArgumentTypeError(
+            f"{argument} is being traced by torch.jit.trace, torch.export or make_fx, which cannot "
+            "record rpp3d's kernels; call rpp3d outside the traced function, or use torch.compile"
+        )
+    address, shape, strides, dtype = tensor_memory(tensor, argument)
     if tensor.is_neg():
         raise ArgumentError(f"{argument} is lazily negated; pass {argument}.resolve_neg()")
-    allocator = _torch_allocator(tensor.device)
-    try:
-        return tensor.data_ptr(), (allocator, tensor.shape, tensor.stride(), tensor.dtype)
-    except RuntimeError as error:
-        raise ArgumentTypeError(f"{argument} is not a plain strided tensor: {error}") from None
+    return address, (allocator, shape, strides, dtype)
+
+
+def _is_making_fx() -> bool:
+    """Other dispatch modes, such as one that counts FLOPs, do no harm."""
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    find = getattr(proxies, "get_proxy_mode", getattr(proxies, "get_innermost_proxy_mode", None))
+    return find is not None and find() is not None
 
 
 class _CuPy:
@@ -162,9 +204,6 @@ _cupy_allocator = functools.cache(_CuPy)
 
 
 def inspect_cupy(array: Any, argument: str) -> tuple[int, tuple[Any, ...]]:
-    return array.data.ptr, (
-        _cupy_allocator(array.device.id),
-        array.shape,
-        array.strides,
-        array.dtype,
-    )
+    if not (address := array.data.ptr) and all(array.shape):
+        raise ArgumentError(f"{argument} has elements and no memory; pass an allocated array")
+    return address, (_cupy_allocator(array.device.id), array.shape, array.strides, array.dtype)

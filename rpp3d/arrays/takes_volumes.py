@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from rpp3d.arrays.dynamo import graph_break
 from rpp3d.arrays.volume import Volume, holds_volumes, unwrap
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.anatomy import ANATOMICAL, anatomical_names, orientation
@@ -53,7 +54,7 @@ def takes_volumes(rule: Rule | None = None, moves_only: bool = False) -> Callabl
                 return _call(op, rule, dict(bound.arguments), keeps)
             return op(x, *arguments, **options)
 
-        return cast(F, call)
+        return cast(F, graph_break(call))
 
     return decorate
 

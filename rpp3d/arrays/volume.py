@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rpp3d.arrays.dynamo import graph_break
 from rpp3d.arrays.inspection import inspect
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.parameters import host_array
@@ -25,6 +26,7 @@ class Volume:
     affine: NDArray[np.float64]
     is_label: bool = False
 
+    @graph_break
     def __init__(self, data: Any, affine: Any = None, *, is_label: bool = False) -> None:
         inspect(data, "data")
         if len(data.shape) not in (3, 4):

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.layouts import MAX_EXTENT
+from rpp3d.geometry.storage import tensor_memory
 from rpp3d.memory import check_memory
 
 Ints = NDArray[np.int64]
@@ -20,6 +21,8 @@ def host_array(value: Any, argument: str) -> NDArray[Any]:
         return value
     if type(value) is range:  # which NumPy would first make into a list
         check_memory(48 * ((value.stop - value.start) // value.step), argument)
+    if hasattr(type(value), "untyped_storage"):  # NumPy would take a tensor's address on trust
+        tensor_memory(value, argument)
     try:
         return np.asarray(value)
     except ValueError as error:

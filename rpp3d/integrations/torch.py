@@ -33,10 +33,7 @@ class Augment(_torch.nn.Module):  # type: ignore[misc, name-defined]
         """The arguments are those of a call of the pipeline."""
         if not self.training:
             return batch
-        run = self.pipeline.__call__
-        if _torch.compiler.is_compiling():  # a traced tensor has no address
-            run = _torch.compiler.disable(run)
-        return run(batch, ids=ids, epoch=epoch, spacing=spacing, locations=locations)
+        return self.pipeline(batch, ids=ids, epoch=epoch, spacing=spacing, locations=locations)
 
     def extra_repr(self) -> str:
         return repr(self.pipeline)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
+from rpp3d.arrays.dynamo import graph_break
 from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import Blueprint, adopt, allocate, blueprint, empty_result
 from rpp3d.arrays.spec import AXES, Spec, alignment_of, cached_on_spec, rows_key
@@ -16,6 +17,7 @@ from rpp3d.kernels.copy.gather import copy_if_overlapping, gather
 from rpp3d.kernels.copy.interleave import interleaving
 
 
+@graph_break
 def concat(arrays: Any, axis: Any, *, layout: str = "NCDHW", out: Any = None) -> Any:
     """Joins `arrays` along `axis`, a letter or a number, as numpy.concatenate does.
 

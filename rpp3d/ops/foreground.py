@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
+from rpp3d.arrays.dynamo import graph_break
 from rpp3d.arrays.results import empty_result
 from rpp3d.geometry.blocks import cut_into_blocks
 from rpp3d.geometry.parameters import Ints, integer
@@ -16,6 +17,7 @@ from rpp3d.kernels.labels.runs import firsts_of
 Locations = Mapping[Any, Ints]  # by class: (K,3) voxels, or (K,6) boxes as start and end
 
 
+@graph_break
 def find_foreground(label: Any, *, components: int | None = None, layout: str = "NCDHW") -> Any:
     """Where each class lies: a dict for a sample or volume, a list of dicts for a batch or list.
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, as_batch, as_packed, is_empty_list, overlap
+from rpp3d.arrays.dynamo import graph_break
 from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import Blueprint, adopt, allocate, dense_blueprint, empty_result
 from rpp3d.arrays.spec import LANES, PACKED, Spec, cached_on_spec
@@ -21,6 +22,7 @@ class _Target(NamedTuple):
     channels: bytes | None  # the true C of the samples, if either side is NC4DHW4
 
 
+@graph_break
 def convert_layout(
     x: Any,
     to: str,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
+from rpp3d.arrays.dynamo import graph_break
 from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import empty_result, result
 from rpp3d.arrays.spec import Spec
@@ -21,6 +22,7 @@ from rpp3d.ops.flip import flip, read_mirror
 Swaps = dict[str, list[list[int]]]
 
 
+@graph_break
 def mirror_average(
     fn: Callable[[Any], Any],
     x: Any,

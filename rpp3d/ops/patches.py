@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
+from rpp3d.arrays.dynamo import graph_break
 from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import result
 from rpp3d.arrays.spec import Spec, cached_on_spec, check_limits, with_channels
@@ -20,6 +21,7 @@ from rpp3d.kernels.elements import arithmetic_type, fill_pattern
 from rpp3d.kernels.pointwise.accumulate import accumulate, blend
 
 
+@graph_break
 def extract_patches(
     x: Any,
     starts: Any,
@@ -72,6 +74,7 @@ class Stitcher:
     of size / 8. The first patches fix the framework, the device and the channels.
     """
 
+    @graph_break
     def __init__(
         self,
         shape: Any,
@@ -87,6 +90,7 @@ class Stitcher:
         self._gaussian, self._layout = blend == "gaussian", layout
         self._state: tuple[Batch, Batch] | None = None  # the mean, and the summed weights
 
+    @graph_break
     def add(self, patches: Any, starts: Any) -> None:
         """Takes in a batch or list of patches with (P,3) `starts`, or one with its (3,) start.
 
@@ -111,6 +115,7 @@ class Stitcher:
         if not batch.spec.is_empty:
             blend(batch, origins, *self._state, self._gaussian)
 
+    @graph_break
     def result(self, *, dtype: Any = None, out: Any = None) -> Any:
         """A copy of the blend so far: float32, or float64 if the first patches were."""
         if self._state is None:

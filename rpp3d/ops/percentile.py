@@ -3,6 +3,7 @@
 from typing import Any
 
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
+from rpp3d.arrays.dynamo import graph_break
 from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import empty_result
 from rpp3d.arrays.spec import Spec
@@ -16,6 +17,7 @@ from rpp3d.kernels.reduce.percentile import plan_percentiles
 MAX_PERCENTILES = 1024
 
 
+@graph_break
 def percentile(x: Any, q: Any, *, nonzero: bool = False, layout: str = "NCDHW") -> Any:
     """The `q`-th percentiles of each channel of each sample, as numpy.percentile's default.
 

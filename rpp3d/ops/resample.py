@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
+from rpp3d.arrays.dynamo import graph_break
 from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import Blueprint, adopt, allocate, blueprint, empty_result
 from rpp3d.arrays.spec import Spec, cached_on_spec, rows_key, stacked, with_channels
@@ -167,6 +168,7 @@ def resize(
     return _deliver(run, batch, wanted, out, may_reorder=not argmax)
 
 
+@graph_break
 def resample_like(volume: Volume, reference: Volume, *, interpolation: str = "linear") -> Volume:
     """The volume on the grid of `reference`, by their affines, and zero beyond its outer faces.
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from rpp3d.arrays.allocator import Facts, Shape, facts
 from rpp3d.arrays.batch import Batch, is_empty_list
+from rpp3d.arrays.dynamo import graph_break
 from rpp3d.arrays.inspection import inspect
 from rpp3d.arrays.results import blueprint, check_distinct, check_out, empty_result
 from rpp3d.arrays.spec import Spec, alignment_of, spec_of
@@ -47,6 +48,7 @@ class _Plan(NamedTuple):
     wanted: Spec
 
 
+@graph_break
 def select(
     x: Any, axis: Any, index: Any, *, keepdims: bool = False, layout: str = "NCDHW", out: Any = None
 ) -> Any:

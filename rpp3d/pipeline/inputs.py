@@ -60,7 +60,7 @@ def _rank(value: Any) -> int:
         if type(value) in (list, tuple):
             return len(value[0].shape) + 1 if value and hasattr(value[0], "shape") else 0
         return len(getattr(value, "shape", ()))
-    except TypeError:  # a shape that is not an array's
+    except (TypeError, RuntimeError):  # a shape that is not an array's, or a nested tensor
         return 0
 
 
@@ -142,10 +142,14 @@ def _widened(value: Any, rank: int, single: bool, layout: str, key: str) -> Any:
     if is_list:
         as_batch(value, layout, key)
         return [item[None] if layout == "NCDHW" else item[..., None] for item in value]
-    value = value[None] if single else value
-    if rank + single == 5:
-        return value
-    return value[:, None] if layout == "NCDHW" else value[..., None]
+    try:
+        wide = value[None] if single else value
+        if rank + single == 5:
+            return wide
+        return wide[:, None] if layout == "NCDHW" else wide[..., None]
+    except (RuntimeError, TypeError):
+        as_batch(value, layout, key)  # says why, if it is an array without memory
+        raise
 
 
 @cached_on_spec

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from rpp3d.arrays.dynamo import graph_break
 from rpp3d.atomic import replacing
 from rpp3d.backends.launch import is_capturing
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BackendError, within
@@ -41,6 +42,7 @@ class Pipeline:
     `label_interpolation="nearest"` by their nearest voxel, which keeps thin structures.
     """
 
+    @graph_break
     def __init__(
         self,
         steps: Sequence[Step],
@@ -78,6 +80,7 @@ class Pipeline:
         """The keyword arguments, so that `Pipeline(pipe.steps, **pipe.options)` is a fresh copy."""
         return copy.deepcopy(self._options)
 
+    @graph_break
     def __call__(
         self,
         batch: Any,
@@ -102,6 +105,7 @@ class Pipeline:
             return self._run_ahead(inputs, epoch, spacing)
         return engine.run(inputs, self._draw(inputs, ids, epoch, spacing, locations))
 
+    @graph_break
     def draw(
         self,
         batch: Any,
@@ -115,6 +119,7 @@ class Pipeline:
         drawn = self._draw(self._engine.read(batch), ids, epoch, spacing, locations)
         return self._engine.sampler.record(drawn)
 
+    @graph_break
     def apply(self, draw: Draw, batch: Any) -> Any:
         """Runs the steps with the values of a draw, on a batch like the one it was drawn for."""
         draw, inputs = read_draw(draw), self._engine.read(batch)
@@ -128,6 +133,7 @@ class Pipeline:
             inputs, self._engine.sampler.replay(draw, inputs.form.step_channels)
         )
 
+    @graph_break
     def invert(
         self,
         draw: Draw,
@@ -165,6 +171,7 @@ class Pipeline:
         fills, argmax = fields.numeric_fills(fill, "fill"), fields.flag(argmax, "argmax")
         return undo(engine, drawn, batch, fills, swaps, unbends, chosen, argmax)
 
+    @graph_break
     def explain(self, batch: Any, *, spacing: Any = None) -> str:
         """The passes over memory that a call makes if it draws every step. Nothing is run."""
         engine = self._engine

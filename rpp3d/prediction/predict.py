@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, as_batch
+from rpp3d.arrays.dynamo import graph_break
 from rpp3d.errors import ArgumentError, ArgumentTypeError, within
 from rpp3d.geometry.anatomy import ANATOMICAL, anatomical_names, orientation
 from rpp3d.geometry.layouts import SPATIAL
@@ -29,6 +30,7 @@ STREAMED_BYTES, RESIDENT_BYTES = min(1 << 30, MEMORY_BYTES // 8), min(8 << 30, M
 Answers = Iterator[tuple[Windows, Batch]]
 
 
+@graph_break
 def predict(
     fn: Callable[[Any], Any],
     x: Any,
