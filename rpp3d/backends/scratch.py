@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from rpp3d.atomic import own_folder, sweep
-from rpp3d.backends.cache import cache_root
+from rpp3d.backends.cache import cache_root, is_trusted, make_folder
 from rpp3d.errors import BackendError
 
 _PREFIX = "rpp3d-kernel-"
@@ -21,7 +21,10 @@ def in_scratch(work: Callable[[Path], T]) -> T:
     failures = []
     for parent in _parents():
         try:
-            parent.mkdir(parents=True, exist_ok=True)
+            if parent == cache_root():
+                make_folder(parent)
+                if not is_trusted(parent.stat()):  # who could swap a kernel before it is loaded
+                    raise OSError("other users can write to it")
             if os.statvfs(parent).f_flag & getattr(os, "ST_NOEXEC", 0):
                 raise OSError("mounted noexec")
             with own_folder(_PREFIX, parent) as folder:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from rpp3d.arrays.spec import Spec
 from rpp3d.atomic import replacing
 from rpp3d.backends import registry
-from rpp3d.backends.cache import cache_root
+from rpp3d.backends.cache import cache_root, make_folder
 from rpp3d.errors import BackendError
 
 VERSION = 1
@@ -105,7 +105,7 @@ def store(winners: dict[Key, int]) -> None:
     """Adds to the file, which keeps its other entries, such as those of other devices."""
     file = path()
     rows = [key._asdict() | {"threads": n} for key, n in sorted((read(file) | winners).items())]
-    file.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(file.parent)
     with replacing(file) as partial:
         partial.write_text(json.dumps({"version": VERSION, "winners": rows}, indent=1) + "\n")
     _usable.cache_clear()

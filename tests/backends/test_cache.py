@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import rpp3d
-from rpp3d.backends import cache, registry
+from rpp3d.backends import cache, registry, scratch
+from rpp3d.backends.tables import EXPANSION
 from rpp3d.catalogue import common_kernels
 
 from support import needs
@@ -46,6 +47,74 @@ def test_a_damaged_entry_is_compiled_again(tmp_path, monkeypatch, damage):
     assert (cache.binary(compiler, kernel), compiler.calls) == (code, 2)
     compiler.identity = "another"
     assert cache.binary(compiler, kernel).startswith(b"another")
+
+
+@pytest.fixture
+def filled(tmp_path, monkeypatch):
+    """Fills a new cache under a umask that hides nothing. Gives a count of compiles, and a path."""
+    monkeypatch.setenv("RPP3D_CACHE_DIR", str(tmp_path / "cache"))
+    compiler, previous = Counting(), os.umask(0)
+
+    def compiles():
+        assert cache.binary(compiler, EXPANSION).startswith(b"counting")
+        return compiler.calls
+
+    yield lambda: (compiles, compiles() and entries(tmp_path)[0])
+    os.umask(previous)
+
+
+def modes(entry):
+    return [path.stat().st_mode & 0o777 for path in (entry.parent.parent, entry.parent, entry)]
+
+
+def test_a_new_cache_is_private(filled):
+    compiles, entry = filled()
+    assert (modes(entry), compiles()) == ([0o700, 0o700, 0o600], 1)
+
+
+@pytest.mark.parametrize("opened", [0o020, 0o002])
+def test_a_cache_that_others_could_write_is_closed_and_filled_again(filled, opened):
+    compiles, entry = filled()
+    entry.parent.chmod(0o755 | opened)
+    entry.chmod(0o644 | opened)
+    with pytest.warns(RuntimeWarning, match="made private.*RPP3D_SHARED_CACHE=1"):
+        assert compiles() == 2
+    assert (modes(entry), compiles()) == ([0o700, 0o700, 0o600], 2)
+
+
+def test_what_another_user_owns_is_not_loaded(filled, monkeypatch):
+    compiles, entry = filled()
+    before = 1 if os.geteuid() else 2
+    if os.geteuid():
+        monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    else:
+        os.chown(entry, 12345, -1)
+        assert compiles() == 2
+        os.chown(entry.parent, 12345, -1)
+    with pytest.warns(RuntimeWarning, match="its kernels are not used"):
+        assert compiles() == before + 1
+    with pytest.raises(rpp3d.Error, match="RPP3D_SHARED_CACHE=1"):
+        cache.binary(Counting(), EXPANSION, must_store=True)
+    monkeypatch.setenv("RPP3D_SHARED_CACHE", "1")
+    assert compiles() == before + 1
+
+
+def test_a_cache_is_shared_on_request(filled, monkeypatch):
+    monkeypatch.setenv("RPP3D_SHARED_CACHE", "1")
+    compiles, entry = filled()
+    assert (compiles(), modes(entry)) == (1, [0o777, 0o777, 0o666])
+    monkeypatch.setenv("RPP3D_SHARED_CACHE", "yes")
+    with pytest.raises(rpp3d.Error, match="expected 0 or 1"):
+        compiles()
+
+
+def test_no_kernel_is_loaded_from_scratch_in_a_cache_that_others_can_write(tmp_path, monkeypatch):
+    monkeypatch.setenv("RPP3D_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(scratch, "_parents", lambda: [tmp_path])
+    assert scratch.in_scratch(lambda folder: folder.parent) == tmp_path
+    tmp_path.chmod(0o777)
+    with pytest.raises(rpp3d.Error, match="other users can write to it"):
+        scratch.in_scratch(lambda folder: folder.parent)
 
 
 def wrapper(folder, script):
