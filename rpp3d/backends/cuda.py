@@ -1,24 +1,42 @@
 """The CUDA back end: NVRTC and the driver, through cuda-bindings."""
 
 import contextlib
+import ctypes
 import functools
 import importlib
+import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+from rpp3d.backends import cuda_advice
 from rpp3d.backends.gpu import ArgumentBuffer, Gpu, checked, compile_program
 from rpp3d.backends.libraries import loaded
 from rpp3d.backends.protocol import Compiler
 from rpp3d.errors import ArgumentError, BackendError
 
-_INSTALL = "pip install cuda-bindings nvidia-cuda-nvrtc (rpp3d's 'cuda' extra)"
-
 
 def _bindings(name: str) -> Any:
     try:
         return importlib.import_module(f"cuda.bindings.{name}")
-    except ImportError:
-        raise BackendError(f"cuda-bindings is not installed. Fix: {_INSTALL}") from None
+    except ImportError as error:
+        raise BackendError(
+            f"cuda-bindings is not installed ({error}). Fix: {cuda_advice.install_extra()}"
+        ) from None
+
+
+def _load_nvrtc_12() -> None:
+    """The bindings take an NVRTC that is loaded, and else 13 even if they are for 12.
+
+    pip leaves NVRTC 13 in place when the `cuda12` extra follows the `cuda` extra.
+    """
+    version = getattr(sys.modules.get("cuda.bindings"), "__version__", "")
+    if version.startswith("12.") and not loaded("nvrtc"):
+        folders = (Path(entry, "nvidia/cuda_nvrtc/lib") for entry in sys.path)
+        if folder := next((f for f in folders if (f / "libnvrtc.so.12").exists()), None):
+            # Early releases look for their built-ins only on the loader's path.
+            for file in (*folder.glob("libnvrtc-builtins.so.12*"), folder / "libnvrtc.so.12"):
+                ctypes.CDLL(str(file.absolute()))
 
 
 class Nvrtc:
@@ -27,14 +45,23 @@ class Nvrtc:
     def __init__(self, arch: str) -> None:
         self._nvrtc = _bindings("nvrtc")
         try:
+            _load_nvrtc_12()
             major, minor = checked(self._nvrtc.nvrtcVersion)
         except (RuntimeError, OSError):
-            raise BackendError(f"the NVRTC library was not found. Fix: {_INSTALL}") from None
-        known = [f"sm_{number}" for number in checked(self._nvrtc.nvrtcGetSupportedArchs)]
-        if arch not in known:
-            raise ArgumentError(
-                f"NVRTC {major}.{minor} does not know {arch!r}; it knows {', '.join(known)}"
-            )
+            raise BackendError(
+                f"the NVRTC library was not found. Fix: {cuda_advice.install_extra()}"
+            ) from None
+        self.version: tuple[int, int] = (major, minor)
+        numbers = checked(self._nvrtc.nvrtcGetSupportedArchs)
+        known = [number for number in numbers if number >= cuda_advice.OLDEST_CARD]
+        if arch not in (names := [f"sm_{number}" for number in known]):
+            problem = f"NVRTC {major}.{minor} does not know {arch!r}; it knows {', '.join(names)}"
+            capability = int(arch[3:]) if arch[3:].isdecimal() else 0
+            if capability in range(20, cuda_advice.OLDEST_CARD):
+                problem = f"{arch} is too old. Fix: use a V100 (sm_70) or a later card, or the CPU"
+            elif fix := cuda_advice.unknown_card(capability, known):
+                problem += f". Fix: {fix}"
+            raise ArgumentError(problem)
         self._options = [f"--gpu-architecture={arch}", "--std=c++17"]
         self.identity = f"NVRTC {major}.{minor} {' '.join(self._options)}"
 
@@ -68,7 +95,9 @@ class Cuda(Gpu):
             )
         )
         self.arch = f"sm_{major}{minor}"
-        self.compiler: Compiler = Nvrtc(self.arch)
+        nvrtc = Nvrtc(self.arch)
+        cuda_advice.check_driver(checked(cu.cuDriverGetVersion), nvrtc.version)
+        self.compiler: Compiler = nvrtc
         self.name: str = checked(cu.cuDeviceGetName, 256, device).split(b"\0")[0].decode()
         self._context = checked(cu.cuDevicePrimaryCtxRetain, device)
         self._handle = int(self._context)

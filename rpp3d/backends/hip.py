@@ -2,10 +2,11 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
 from typing import Any
 
-from rpp3d.backends import rocm
+from rpp3d.backends import rocm, rocm_advice
 from rpp3d.backends.gpu import ArgumentBuffer, Gpu, checked, compile_program
 from rpp3d.backends.libraries import loaded
 from rpp3d.backends.protocol import Compiler
@@ -24,13 +25,17 @@ class Hiprtc:
         try:
             checked(self._hiprtc.hiprtcVersion)  # loads it; the number is the same in many releases
         except RuntimeError as error:
-            raise BackendError(f"hiprtc did not load ({error}). Fix: {rocm.INSTALL}") from None
+            fix = rocm_advice.install("hiprtc", error)
+            raise BackendError(f"hiprtc did not load ({error}). Fix: {fix}") from None
         library = (loaded("hiprtc") or loaded("amdhip64"))[0]
         comgr = rocm.load_comgr(library)
         # Code built without flags such as ":xnack-" runs under either setting.
         arch, known = arch.partition(":")[0], rocm.known_architectures(comgr)
         if arch not in known:
-            raise ArgumentError(f"{library} does not know {arch!r}; it knows {', '.join(known)}")
+            raise ArgumentError(
+                f"{library} does not know {arch!r}; it knows {', '.join(known)}. "
+                f"Fix: {rocm_advice.unknown_target()}"
+            )
         self._options = [f"--offload-arch={arch}", "-std=c++17", "-O3", "-fuse-cuid=none"]
         if arch.endswith("-generic"):  # ROCm 6.3 defaults to version 5, and aborts on these
             self._options.append("-mcode-object-version=6")
@@ -49,20 +54,24 @@ class Hip(Gpu):
     def __init__(self, number: int) -> None:
         super().__init__()
         hip = self._hip = rocm.bindings("hip")
-        self._number = number
+        self._number, self._modules = number, 0
         try:
             checked(hip.hipGetDeviceCount)
         except BackendError as error:
-            raise BackendError(
-                f"found no AMD GPU ({error}). "
-                "Fix: install the amdgpu driver, and check that rocminfo lists the card"
-            ) from None
+            rocm.check_one_runtime()  # of which the second may find the GPU taken
+            raise BackendError(f"found no AMD GPU ({error}): {rocm_advice.no_gpu()}") from None
         except RuntimeError as error:
+            fix = rocm_advice.install("amdhip64", error)
+            raise BackendError(f"the HIP runtime did not load ({error}). Fix: {fix}") from None
+        self._check_one_runtime()
+        try:
+            properties = self._call(hip.hipGetDeviceProperties, number)
+        except BackendError:
+            raise
+        except RuntimeError as error:  # ROCm 5 lacks the function in this layout
             raise BackendError(
-                f"the HIP runtime did not load ({error}). Fix: {rocm.INSTALL}"
+                f"the HIP runtime is too old ({error}). Fix: install ROCm 6.3 or later"
             ) from None
-        rocm.check_one_runtime()
-        properties = self._call(hip.hipGetDeviceProperties, number)
         self._target = _text(properties.gcnArchName)
         self.arch = self._target.partition(":")[0]
         self.compiler: Compiler = Hiprtc(self.arch)
@@ -90,12 +99,20 @@ class Hip(Gpu):
             self._hip.hipGetLastError()
             raise
 
+    def _check_one_runtime(self) -> None:
+        """Takes too long for each launch, so it runs after an import and for each new kernel."""
+        modules, self._modules = len(sys.modules), 0
+        rocm.check_one_runtime()
+        self._modules = modules
+
     def current(self) -> contextlib.AbstractContextManager[None]:
         if self._forked:  # HIP does not notice, and would write to queues that the child lacks
             raise BackendError(
                 "this process was forked from one that had used the GPU, so it cannot use it. "
                 "Fix: start workers with 'spawn', or give them only CPU arrays"
             )
+        if len(sys.modules) != self._modules:  # as after `import torch`
+            self._check_one_runtime()
         previous = self._call(self._hip.hipGetDevice)
         return _ALREADY_CURRENT if previous == self._number else self._instead_of(previous)
 
@@ -108,6 +125,7 @@ class Hip(Gpu):
             self._call(self._hip.hipSetDevice, previous)
 
     def load(self, binary: bytes, entry: str) -> Any:
+        self._check_one_runtime()
         self._images.append(binary)  # the runtime may read the image for as long as it is loaded
         with self.current():
             module = self._call(self._hip.hipModuleLoadData, binary)

@@ -7,10 +7,9 @@ import os
 from pathlib import Path
 from typing import Any
 
+from rpp3d.backends import rocm_advice
 from rpp3d.backends.libraries import loaded
 from rpp3d.errors import BackendError
-
-INSTALL = "install ROCm 6.3 or later, and set ROCM_PATH unless it is in /opt/rocm"
 
 
 @functools.cache
@@ -19,9 +18,9 @@ def bindings(name: str) -> Any:
     try:
         _prefer_loaded_libraries()
         return importlib.import_module(f"rocm.bindings.{name}")
-    except ImportError:
+    except ImportError as error:
         raise BackendError(
-            "hip-python 10 or later is not installed. "
+            f"hip-python 10 or later is not installed ({error}). "
             "Fix: pip install 'hip-python>=10' (rpp3d's 'rocm' extra)"
         ) from None
 
@@ -44,7 +43,10 @@ def _prefer_loaded_libraries() -> None:
             ]
             if candidates:
                 return os.fsencode(candidates[0])
-        return default(library, *arguments, **options)
+        path = default(library, *arguments, **options)
+        if not os.path.isabs(path):  # without ROCm's development files, every name has a version
+            return os.fsencode(min(rocm_advice.root().glob(f"lib/lib{library}.so.*"), default=path))
+        return path
 
     paths.get_library_path = get_library_path
 
@@ -53,7 +55,9 @@ def check_one_runtime() -> None:
     if len(runtimes := loaded("amdhip64")) > 1:
         raise BackendError(
             f"this process has loaded several HIP runtimes ({', '.join(map(str, runtimes))}), "
-            "which do not share streams. Fix: import torch before CuPy and hip-python"
+            "which do not share streams. Fix: import torch first, before CuPy, hip-python and any "
+            "call of rpp3d on a GPU; if it is first, PyTorch and CuPy are for different releases "
+            "of ROCm, so uninstall one"
         )
 
 
@@ -68,7 +72,8 @@ def load_comgr(hiprtc: Path) -> Path:
     try:
         ctypes.CDLL(str(candidates[0]) if candidates else "libamd_comgr.so")
     except OSError as error:
-        raise BackendError(f"libamd_comgr did not load ({error}). Fix: {INSTALL}") from None
+        fix = rocm_advice.install("amd_comgr", error)
+        raise BackendError(f"libamd_comgr did not load ({error}). Fix: {fix}") from None
     return (present or loaded("amd_comgr"))[0]
 
 

@@ -1,7 +1,6 @@
 """Which back ends work here, and how a command gets its data to them."""
 
 import contextlib
-import importlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,13 +8,14 @@ import numpy as np
 
 import rpp3d
 from rpp3d.arrays.allocator import Device
-from rpp3d.backends import registry
+from rpp3d.backends import cuda_advice, registry, rocm_advice
 from rpp3d.backends.cache import cache_root
+from rpp3d.backends.installed import BrokenFrameworkError, import_framework
 from rpp3d.backends.threads import thread_count
 from rpp3d.errors import BackendError
 
 BACKENDS = ("hip", "cuda", "cpu")
-_FRAMEWORKS = {"hip": "cupy-rocm-7-0, or PyTorch for ROCm", "cuda": "cupy-cuda13x, or torch"}
+_PLATFORMS = {"hip": "ROCm", "cuda": "CUDA", "cpu": "the CPU alone"}
 
 
 class Transfer(NamedTuple):
@@ -27,20 +27,49 @@ class Transfer(NamedTuple):
 
 
 def find_backend(kind: str) -> Transfer:
-    """Raises unless there is such a device, and a framework with arrays on it."""
+    """Raises, with every cause that it finds, unless there is a device and arrays on it."""
     # The framework goes first: the runtime that it loads is the one to use.
-    found = _find_framework(kind)
-    name = registry.backend(Device(kind)).name
+    found, broken, unfit = _find_framework(kind)
+    try:
+        name = registry.backend(Device(kind)).name
+    except rpp3d.Error as error:
+        problems = [str(error), *broken]
+        if kind == "hip":
+            if (driver := rocm_advice.driver_problem()) and driver not in problems[0]:
+                problems.insert(0, driver)
+            if rocm_advice.has_driver() and not (found or broken):
+                problems.append(f"there are no arrays for it{_no_arrays(kind, unfit)}")
+        raise BackendError(". Also, ".join(problems)) from None
     if found is None:
-        raise BackendError(f"found {name}, but no arrays for it. Fix: install {_FRAMEWORKS[kind]}")
+        cause = f": {'. Also, '.join(broken)}" if broken else _no_arrays(kind, unfit)
+        raise BackendError(f"found {name}, but no arrays for it{cause}")
     return found._replace(description=f"{name}, {found.description}")
+
+
+def _no_arrays(kind: str, unfit: list[str]) -> str:
+    cause = " and ".join(unfit) or "neither PyTorch nor CuPy is installed"
+    if kind == "hip":
+        builds = "a PyTorch for ROCm that supports the card (see pytorch.org), or cupy-rocm-7-0"
+    else:
+        builds = f"a PyTorch for CUDA {cuda_advice.fitting_cuda()}, or {cuda_advice.cupy_package()}"
+    return f": {cause}. Fix: install {builds}{', in place of such a build' * bool(unfit)}"
 
 
 def open_backend(kind: str) -> Transfer:
     """Raises unless a flip on that back end gives the right answer."""
     found = find_backend(kind)
     probe = np.arange(2 * 3 * 37, dtype=np.float32).reshape(2, 3, 37)
-    if not np.array_equal(found.get(rpp3d.flip(found.put(probe), "DHW")), np.flip(probe)):
+    try:
+        flipped = found.get(rpp3d.flip(found.put(probe), "DHW"))
+    except RuntimeError as error:  # each framework has its own kinds
+        if "Fix:" in str(error) or kind == "cpu":
+            raise
+        also = ", and that HSA_OVERRIDE_GFX_VERSION is right or unset" * (kind == "hip")
+        raise BackendError(
+            f"a test flip on {found.description} failed ({str(error).strip()}). Fix: check that "
+            f"the card has free memory and that the framework's build supports it{also}"
+        ) from None
+    if not np.array_equal(flipped, np.flip(probe)):
         raise BackendError(
             f"a test flip on {found.description} gave a wrong result. "
             f"Fix: please report what `rpp3d selftest --backend {kind}` prints"
@@ -66,27 +95,45 @@ def first_backend() -> tuple[str, Transfer]:
     raise BackendError(f"no back end works. For the CPU: {found['cpu']}")
 
 
-def _find_framework(kind: str) -> Transfer | None:
+def _find_framework(kind: str) -> tuple[Transfer | None, list[str], list[str]]:
+    """The first that serves, or else the frameworks that are broken and those that do not fit."""
     if kind == "cpu":
-        return Transfer(f"{thread_count()} threads", np.asarray, np.asarray, lambda: None)
-    try:
-        torch = importlib.import_module("torch")
-        if torch.cuda.is_available() and bool(torch.version.hip) == (kind == "hip"):
-            return Transfer(
-                "PyTorch tensors",
-                lambda array: torch.tensor(array, device="cuda:0"),
-                lambda tensor: tensor.cpu().numpy(),
-                torch.cuda.synchronize,
-                lambda: torch.cuda.stream(torch.cuda.Stream()),
-            )
-    except (ImportError, OSError):
-        pass
-    try:
-        cupy = importlib.import_module("cupy")
-    except (ImportError, OSError):
-        return None
-    if bool(cupy.cuda.runtime.is_hip) != (kind == "hip"):
-        return None
+        return Transfer(f"{thread_count()} threads", np.asarray, np.asarray, lambda: None), [], []
+    broken, unfit = [], []
+    for name, find_transfer in (("torch", _torch_transfer), ("cupy", _cupy_transfer)):
+        try:
+            module = import_framework(name)
+        except BrokenFrameworkError as error:
+            if error.kind in (kind, None):
+                broken.append(str(error))
+            else:
+                unfit.append(f"{name} is built for {_PLATFORMS[error.kind or kind]}")
+            continue
+        if module is not None:
+            if isinstance(found := find_transfer(module, kind), Transfer):
+                return found, [], []
+            unfit.append(found)
+    return None, broken, unfit
+
+
+def _torch_transfer(torch: Any, kind: str) -> Transfer | str:
+    built = "hip" if torch.version.hip else "cuda" if torch.version.cuda else "cpu"
+    if built != kind:
+        return f"PyTorch {torch.__version__} is built for {_PLATFORMS[built]}"
+    if not torch.cuda.is_available():
+        return f"PyTorch {torch.__version__} sees no GPU"
+    return Transfer(
+        "PyTorch tensors",
+        lambda array: torch.tensor(array, device="cuda:0"),
+        lambda tensor: tensor.cpu().numpy(),
+        torch.cuda.synchronize,
+        lambda: torch.cuda.stream(torch.cuda.Stream()),
+    )
+
+
+def _cupy_transfer(cupy: Any, kind: str) -> Transfer | str:
+    if (built := "hip" if cupy.cuda.runtime.is_hip else "cuda") != kind:
+        return f"CuPy is built for {_PLATFORMS[built]}"
     return Transfer(
         "CuPy arrays",
         cupy.asarray,

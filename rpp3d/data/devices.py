@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rpp3d.backends import cuda_advice
+from rpp3d.backends.installed import import_framework
 from rpp3d.errors import ArgumentError, BackendError, within
 from rpp3d.optional import need
 
@@ -170,7 +172,7 @@ def open_device(device: Any, framework: str | None) -> Host:
     if framework == "cupy" or not (framework or _has("torch") or not _has("cupy")):
         return _cupy_gpu(name, number)
     with within(f"device is {name!r}, which the loader reaches through PyTorch or CuPy"):
-        torch = need("torch")
+        torch = import_framework("torch") or need("torch")
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if (number or 0) >= count:
         raise BackendError(
@@ -187,9 +189,10 @@ def _has(package: str) -> bool:
 
 
 def _cupy_gpu(name: str, number: int | None) -> CupyGpu:
-    if not _has("cupy"):
-        raise BackendError("framework is 'cupy'; install cupy-rocm-7-0 for AMD, or cupy-cuda13x")
-    cupy = need("cupy")
+    if (cupy := import_framework("cupy")) is None:
+        raise BackendError(
+            f"framework is 'cupy'; install cupy-rocm-7-0 for AMD, or {cuda_advice.cupy_package()}"
+        )
     runtime = cupy.cuda.runtime
     try:
         count = runtime.getDeviceCount()

@@ -149,6 +149,36 @@ Hip(0)
     assert "several HIP runtimes" in needs.python("-c", program, ok=False).stderr
 
 
+def test_a_runtime_that_is_loaded_after_the_device_was_opened_is_noticed(hip, tmp_path):
+    other = shutil.copy(standin.runtime()._name, tmp_path)
+    (tmp_path / "torch.py").write_text(f"import ctypes; ctypes.CDLL({other!r})")
+    program = f"""
+import ctypes, rpp3d
+from rpp3d.backends.hip import Hip
+ctypes.CDLL({standin.runtime()._name!r})
+device = Hip(0)
+device.wait(0)
+import torch
+for _ in range(2):
+    try:
+        device.wait(0)
+    except rpp3d.Error as error:
+        print(error)
+"""
+    first, second = needs.python("-c", program, cwd=tmp_path).stdout.splitlines()
+    assert first == second and other in first and "Fix: import torch first" in first
+
+
+def test_a_rocm_without_its_development_files_is_found(hip, tmp_path):
+    (tmp_path / "lib").mkdir()
+    runtime = shutil.copy(standin.runtime()._name, tmp_path / "lib" / "libamdhip64.so.7")
+    program = """
+from rpp3d.backends import libraries, rocm
+print(rocm.bindings("hip").hipGetDeviceCount()[1], *libraries.loaded("amdhip64"))
+"""
+    assert needs.python("-c", program, ROCM_PATH=tmp_path).stdout == f"2 {runtime}\n"
+
+
 def test_compiling_ahead_uses_the_libraries_in_pytorchs_wheel(hip, tmp_path):
     """The wheel has them without versions in their names, and there need be no other ROCm."""
     (hiprtc,), lib = loaded("hiprtc"), tmp_path / "torch" / "lib"
