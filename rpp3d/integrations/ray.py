@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import sys
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -42,7 +43,8 @@ def flat_map(
     if not tasks:
         return
     with _cluster() as ray:
-        if needs_gpu and not ray.cluster_resources().get("GPU"):
+        gpus = int(ray.cluster_resources().get("GPU", 0))
+        if needs_gpu and not gpus:
             raise BackendError("the Ray cluster has no GPU. Fix: pass --backend cpu")
         pickle, attempts = ray.cloudpickle, ray.remote(num_cpus=0)(_Attempts).remote()
 
@@ -51,12 +53,22 @@ def flat_map(
             chosen = function if ray.get(attempts.may_start.remote(int(row["n"]))) else give_up
             return [{"results": pickle.dumps(list(chosen(pickle.loads(row["task"]))))}]
 
+        class GpuWorker:
+            """An actor, which keeps its GPU. Ray ends a process after each plain task on one."""
+
+            def __call__(self, row: dict[str, Any]) -> list[dict[str, Any]]:
+                return run(row)
+
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
         logging.getLogger("ray.data").setLevel(logging.ERROR)
         rows = [{"n": n, "task": pickle.dumps(task)} for n, task in enumerate(tasks)]
         dataset = ray.data.from_items(rows, override_num_blocks=min(len(rows), 4096))
-        dataset = dataset.flat_map(run, num_cpus=1, num_gpus=int(needs_gpu))
+        if needs_gpu:
+            pool = ray.data.ActorPoolStrategy(min_size=1, max_size=min(gpus, len(rows)))
+            dataset = dataset.flat_map(GpuWorker, compute=pool, num_cpus=1, num_gpus=1)
+        else:
+            dataset = dataset.flat_map(run, num_cpus=1)
         try:
             for row in dataset.iter_rows():
                 yield from pickle.loads(row["results"])
@@ -88,7 +100,7 @@ def _connect(ray: Any, address: str) -> None:
             return
         # Even with the dashboard and usage statistics off, the API server asks three clouds'
         # metadata services where it is. Ray has no option for that, and Ray Data runs without it.
-        with mock.patch("ray._private.node.Node.start_api_server"):
+        with mock.patch.object(_node_class(ray), "start_api_server"):
             ray.init(
                 "local",
                 include_dashboard=False,
@@ -96,5 +108,17 @@ def _connect(ray: Any, address: str) -> None:
                 object_store_memory=128 << 20,  # only names pass through it
                 _node_ip_address="127.0.0.1",
             )
-    except (ValueError, RuntimeError, OSError) as error:
+    except (ValueError, TypeError, RuntimeError, OSError) as error:
         raise BackendError(f"cannot use the Ray cluster {address!r}: {error}") from None
+
+
+def _node_class(ray: Any) -> Any:
+    """Ray's private class, if it still starts the API server through the method that we replace."""
+    node = getattr(sys.modules.get("ray._private.node"), "Node", None)
+    starter = getattr(getattr(node, "start_head_processes", None), "__code__", None)
+    if starter and "start_api_server" in starter.co_names and hasattr(node, "start_api_server"):
+        return node
+    raise BackendError(
+        f"Ray {ray.__version__} starts a cluster in a way that rpp3d cannot keep to this machine. "
+        "Fix: pip install 'ray[data]==2.61.*', or start a cluster yourself and set RAY_ADDRESS"
+    )
