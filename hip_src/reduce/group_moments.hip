@@ -20,8 +20,8 @@ struct Job {
   i64 first_block;
   i64 src;
   f64 scale;
-  i64 sums, scalings;  // the job's first entry in each
-  i64 elements;        // in a group
+  i64 sums, scalings, given;  // the job's first entry in each
+  i64 elements;               // in a group
   Walk groups, terms;
   i64 group_stride[4], term_stride[4];
   u64 by_tiles;
@@ -41,7 +41,7 @@ struct Group {
 
 DEVICE Group group_at(const Launch& launch, const Shared& shared, const Job& job, Index index) {
   Address first = launch.buffer[SOURCE] + job.src + offset_of(position_in(job.groups, index), job.group_stride);
-  f64 pivot = shared.mean_given ? load<Scaling>(launch.buffer[GIVEN] + (u64)index * sizeof(Scaling)).mean
+  f64 pivot = shared.mean_given ? load<Scaling>(launch.buffer[GIVEN] + (job.given + index) * sizeof(Scaling)).mean
                                 : convert<f64>(load<SRC>(first));
   if (!MERGING) return {first, pivot};
   return {launch.buffer[SUMS] + (job.sums + index * job.terms.count) * sizeof(Sums), pivot};
@@ -65,7 +65,7 @@ DEVICE void put(const Launch& launch, const Shared& shared, const Job& job, Inde
   }
   f64 drift = shared.mean_given ? 0 : sums.plain / job.elements;
   f64 variance = sums.squares / job.elements - drift * drift;
-  f64 factor = shared.std_given ? load<Scaling>(launch.buffer[GIVEN] + (u64)group * sizeof(Scaling)).factor
+  f64 factor = shared.std_given ? load<Scaling>(launch.buffer[GIVEN] + (job.given + group) * sizeof(Scaling)).factor
                : variance <= 0  ? 0
                                 : job.scale / square_root(variance);
   store(launch.buffer[SCALINGS] + (job.scalings + group) * sizeof(Scaling), Scaling{pivot + drift, factor});

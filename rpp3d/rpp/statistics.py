@@ -30,9 +30,15 @@ def normalize(
     """(x − mean)·scale/std + shift. Bit i of `axis_mask` reduces non-batch axis i.
 
     Bit 0 of `compute` asks for the mean and bit 1 for the population std, and that argument is
-    then ignored. A given statistic is shared by the batch: one number, or one for each index of
-    the axes that are not reduced, in C order. A computed std of 0 gives `shift`, and a given one
-    means no division.
+    then ignored. A given statistic is one number, or a row with one for each index of the axes
+    that are not reduced, in C order, or such a row for each sample. A computed std of 0 gives
+    `shift`, and a given one means no division.
+
+    >>> import numpy as np
+    >>> from rpp3d import Descriptor, rpp
+    >>> x, desc = np.float32([[1, 3], [10, 30]]), Descriptor((2, 2), "float32")
+    >>> rpp.normalize(x, desc, x, desc, 1, [2, 10], [1, 10], 0, 1, 0, (0, 2)).tolist()
+    [[-1.0, 1.0], [0.0, 2.0]]
     """
     x = source(src, src_desc, by_layout=False)
     y = companion(dst, dst_desc, x)
@@ -45,8 +51,8 @@ def normalize(
     scale, shift = number(scale, "scale"), number(shift, "shift")
     start, size = tensor_roi(roi, x)
     reduced = tuple(column for axis, column in enumerate(x.columns) if mask >> axis & 1)
-    means = None if wanted & 1 else _given(mean, "mean", size, reduced)
-    stds = None if wanted & 2 else _given(std, "std", size, reduced)
+    means = None if wanted & 1 else _given(mean, "mean", x.samples, size, reduced)
+    stds = None if wanted & 2 else _given(std, "std", x.samples, size, reduced)
     region = y.region(size)
     box = x.before_writing(y).box(start, size)
     run_aligned(
@@ -55,11 +61,15 @@ def normalize(
     return dst
 
 
-def _given(value: Any, argument: str, size: Ints, reduced: Columns) -> Reals:
-    values, groups = reals(value, argument).ravel(), int(group_counts(size, reduced).max())
-    if len(values) not in (1, groups) and size.any():
+def _given(value: Any, argument: str, samples: int, size: Ints, reduced: Columns) -> Reals:
+    """A given statistic as one row, or as a row for each sample."""
+    values, groups = reals(value, argument), int(group_counts(size, reduced).max())
+    if values.size in (1, groups) or not size.all(axis=1).any():
+        return values.reshape(1, values.size)
+    if values.size != samples * groups or (values.ndim > 1 and len(values) != samples):
         raise ArgumentError(
-            f"{argument} has {len(values)} values; expected 1, or {groups}: one for each index of "
-            "the axes that are not reduced, shared by the batch"
+            f"{argument} has shape {values.shape}; expected one number, or {groups} with one for "
+            f"each index of the axes that are not reduced, or ({samples}, {groups}) with such a "
+            "row for each sample"
         )
-    return values
+    return values.reshape(samples, groups)

@@ -110,6 +110,24 @@ def test_given_statistics_are_shared_and_never_changed(target, compute, dims, ma
     assert std.tolist() == (mean - 20).tolist() == list(range(count))
 
 
+@pytest.mark.parametrize("compute", [0, 1, 2])
+@pytest.mark.parametrize(("dims", "mask"), [((3, 4, 5), 2), ((3, 40000), 2), ((3, 4), 3)])
+def test_each_sample_may_have_its_own_statistics(target, compute, dims, mask):
+    x = normal((2, *dims))
+    roi = [[1] * len(dims) + [n - 1 for n in dims], whole(x)[0]]
+    count = np.prod([n for axis, n in enumerate(dims) if not mask >> axis & 1], dtype=int)
+    mean, std = normal((2, 2, count))
+    for means, stds in ((mean, std.ravel()), (mean[0], std), (mean.ravel(), 3)):
+        dst = Buffer.room(target, x.shape, "f4")
+        rpp.normalize(*Buffer(target, x), *dst, mask, means, stds, compute, 3, -1, roi)
+        used = [
+            [None] * 2 if compute & bit else np.resize(values, (2, count))
+            for bit, values in ((1, means), (2, stds))
+        ]
+        expected = zip(boxes(x, roi), *used, strict=True)
+        dst.assert_holds([reference(box, mask, m, s, 3, -1) for box, m, s in expected], 1e-6)
+
+
 def test_a_constant_group_gives_shift_and_nan_stays_in_its_group(target):
     x = np.float32([[[0.1] * 3, [1, np.nan, 3], [1, np.inf, 3], [-1, -1, 2]]])
     desc, dst = Descriptor(x.shape, "f4"), target.put(np.zeros_like(x))

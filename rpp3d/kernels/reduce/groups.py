@@ -15,10 +15,10 @@ from rpp3d.arrays.spec import Spec, cached_on_spec
 from rpp3d.backends.kernel import Kernel, kernel
 from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu
 from rpp3d.backends.tables import reciprocal
-from rpp3d.geometry.layouts import MAX_EXTENT
 from rpp3d.geometry.parameters import Ints
 from rpp3d.kernels.elements import ctype
 from rpp3d.kernels.scratch import scratch, uploaded
+from rpp3d.kernels.strided_walk import StridedWalk, columns_by_stride, merge_axes
 
 Reals = NDArray[np.float64]
 Columns = tuple[int, ...]
@@ -28,23 +28,6 @@ _SECTOR = 32  # the fewest bytes that a read from memory brings
 _THREAD_TERMS = 64
 _CPU_WIDTH = 256  # MAX_WIDTH in group_moments.hip
 _NARROW_BYTES = 2**30
-
-
-class _Walk(NamedTuple):
-    """Each table has four columns, innermost first, and one row or a row for each sample."""
-
-    size: Ints
-    strides: list[Ints]
-    axes: int
-
-    @property
-    def total(self) -> Ints:
-        total: Ints = self.size.prod(axis=1)
-        return total
-
-    def put(self, field: NDArray[np.void]) -> None:
-        field["count"], field["size"], field["axes"] = self.total, self.size, self.axes
-        field["by_size"] = reciprocal(self.size[:, :3])
 
 
 class _Plan(NamedTuple):
@@ -71,52 +54,34 @@ def normalize_groups(
     """dst = (src - mean) * scale / std + shift. The two must not overlap.
 
     `reduced` numbers columns of C, D, H, W. A statistic that is None is computed. A given one has
-    one value, or one for each group of the sample with the most, in C order.
+    one row, or a row for each sample. A row has one value, or one for each group of the sample
+    with the most, in C order.
     """
     if dst.spec.is_empty:
         return
     plan = _plan(dst.spec, src.spec, reduced, mean is not None, std is not None)
-    given = None
+    given, own_rows = None, None
     if mean is not None or std is not None:
-        table = np.zeros((int(group_counts(src.spec.shape, reduced).max()), 2))
-        table[:, 0] = 0 if mean is None else mean
+        rows = max(len(values) for values in (mean, std) if values is not None)
+        table = np.zeros((rows, int(group_counts(src.spec.shape, reduced).max()), 2))
+        own_rows = np.arange(rows) * table.shape[1] if rows > 1 else None
+        table[..., 0] = 0 if mean is None else mean
         with np.errstate(over="ignore", invalid="ignore"):
-            table[:, 1] = scale if std is None else scale / np.where(std == 0, 1, std)
+            table[..., 1] = scale if std is None else scale / np.where(std == 0, 1, std)
         given = uploaded(dst.spec, table.tobytes())
     scalings = given if given and not plan.moments else scratch(dst.spec, plan.scalings * _ENTRY)
     sums = scratch(dst.spec, plan.sums * _ENTRY) if plan.sums else scalings
     for launch in plan.moments:
         jobs = launch.table()
         jobs["src"], jobs["scale"] = src.starts(), scale
+        if own_rows is not None:
+            jobs["given"] = own_rows
         launch(src, sums, scalings, given or scalings, jobs=jobs)
     jobs = plan.scale.table()
     jobs["src"], jobs["dst"], jobs["shift"] = src.starts(), dst.starts(), shift
+    if own_rows is not None and not plan.moments:
+        jobs["scalings"] = own_rows * _ENTRY
     plan.scale(src, dst, scalings, jobs=jobs)
-
-
-def _walk(shape: Ints, order: list[int], *strides: Ints) -> _Walk:
-    """The columns in `order`, merged where all the strides allow."""
-    rows = max(map(len, (shape, *strides)))
-    size, steps = np.ones((rows, 4), np.int64), np.zeros((len(strides), rows, 4), np.int64)
-    axes = 0
-    for column in order:
-        length = shape[:, column]
-        if (length == 1).all():
-            continue
-        step = np.stack([np.broadcast_to(table[:, column], rows) for table in strides])
-        inner = size[:, axes - 1]
-        nested = axes and (step == steps[:, :, axes - 1] * inner).all()
-        if nested and (inner * length).max() <= MAX_EXTENT:
-            inner *= length
-        else:
-            size[:, axes], steps[:, :, axes] = length, step
-            axes += 1
-    return _Walk(size, list(steps), axes)
-
-
-def _by_stride(spec: Spec) -> list[int]:
-    order: list[int] = np.abs(spec.strides).mean(axis=0).argsort(kind="stable").tolist()
-    return order
 
 
 def _firsts(counts: Ints, samples: int) -> tuple[Ints, int]:
@@ -143,7 +108,7 @@ def _plan(dst: Spec, src: Spec, reduced: Columns, mean_given: bool, std_given: b
         shared = {"mean_given": mean_given, "std_given": std_given}
         moments, sums = _plan_moments(src, kept, wide, shared, firsts)
 
-    walk = _walk(shape, _by_stride(dst), src.strides, dst.strides, table_strides)
+    walk = merge_axes(shape, columns_by_stride(dst), src.strides, dst.strides, table_strides)
     program = kernel("group_scale", SRC=ctype(src.dtype), DST=ctype(dst.dtype), WIDE=wide)
     jobs = np.zeros(dst.count, program.struct("Job"))
     walk.put(jobs["elements"])
@@ -159,8 +124,8 @@ def _plan_moments(
     src: Spec, kept: list[int], wide: bool, shared: dict[str, Any], scalings: Ints
 ) -> tuple[list[Launch], int]:
     """One launch, or two if groups are cut into parts, and how many sums those parts have."""
-    groups = _walk(src.shape, kept, src.strides)
-    terms = _walk(src.shape, [c for c in _by_stride(src) if c not in kept], src.strides)
+    groups = merge_axes(src.shape, kept, src.strides)
+    terms = merge_axes(src.shape, [c for c in columns_by_stride(src) if c not in kept], src.strides)
     # Terms are read along memory if they come first there, in runs that use all that is fetched.
     term_step, group_step = (int(np.abs(w.strides[0][:, 0]).max()) for w in (terms, groups))
     short_runs = terms.axes > 1 and int(terms.size[:, 0].max()) * term_step < _SECTOR
@@ -180,14 +145,14 @@ def _plan_moments(
     if two:
         size = np.ones((len(parts), 4), np.int64)
         size[:, 0] = parts
-        terms = _Walk(size, [np.array([[_ENTRY, 0, 0, 0]])], 1)
+        terms = StridedWalk(size, [np.array([[_ENTRY, 0, 0, 0]])], 1)
         cut, threads = _cut(src, groups, int(parts.max()), False)
         last = shared | cut | {"finishing": True, "span": parts.max()}
         launches.append(_moments(src, program(True), last, fields, groups, terms, filled, threads))
     return launches, sums
 
 
-def _cut(src: Spec, groups: _Walk, terms: int, across: bool) -> tuple[dict[str, Any], int]:
+def _cut(src: Spec, groups: StridedWalk, terms: int, across: bool) -> tuple[dict[str, Any], int]:
     """How many groups a block takes, how many of their terms, and with how many threads."""
     most = int(groups.total.max())
     if not is_gpu(src.allocator):
@@ -210,8 +175,8 @@ def _moments(
     program: Kernel,
     shared: dict[str, Any],
     fields: dict[str, Any],
-    groups: _Walk,
-    terms: _Walk,
+    groups: StridedWalk,
+    terms: StridedWalk,
     parts: Ints,
     threads: int,
 ) -> Launch:
