@@ -12,6 +12,15 @@ from rpp3d.rpp.arithmetic import (
     multiply_scalar,
     subtract_scalar,
 )
+from rpp3d.rpp.binary import (
+    tensor_add_tensor,
+    tensor_and_tensor,
+    tensor_divide_tensor,
+    tensor_multiply_tensor,
+    tensor_or_tensor,
+    tensor_subtract_tensor,
+    tensor_xor_tensor,
+)
 from rpp3d.rpp.moves import concat, flip_voxel, slice, transpose
 from rpp3d.rpp.statistics import normalize
 
@@ -27,5 +36,12 @@ __all__ = [
     "normalize",
     "slice",
     "subtract_scalar",
+    "tensor_add_tensor",
+    "tensor_and_tensor",
+    "tensor_divide_tensor",
+    "tensor_multiply_tensor",
+    "tensor_or_tensor",
+    "tensor_subtract_tensor",
+    "tensor_xor_tensor",
     "transpose",
 ]

@@ -106,22 +106,31 @@ def companion(
             f"{len(like.dims)} dims and {like.dims[0]} samples"
         )
         raise coded(role.dims, ArgumentError(message))
-    if perm is None and desc.layout and like.layout and desc.layout != like.layout:
-        message = (
-            f"{role.descriptor} is {desc.layout} and {other} is {like.layout}; they must agree, "
-            "and transpose changes the layout"
-        )
-        raise coded(status.LAYOUT_MISMATCH, ArgumentError(message))
+    if perm is None:
+        check_same_layout(desc, role, first)
     columns = first.columns if perm is None else tuple(first.columns[axis] for axis in perm)
     tensor = _view(buffer, desc, columns, role)
+    check_same_device(tensor, first)
+    return tensor
+
+
+def check_same_layout(desc: Descriptor, role: Role, first: Tensor) -> None:
+    if desc.layout and first.desc.layout and desc.layout != first.desc.layout:
+        message = (
+            f"{role.descriptor} is {desc.layout} and {first.role.descriptor} is "
+            f"{first.desc.layout}; they must agree, and transpose changes the layout"
+        )
+        raise coded(status.LAYOUT_MISMATCH, ArgumentError(message))
+
+
+def check_same_device(tensor: Tensor, first: Tensor) -> None:
     allocator, wanted = tensor.batch.spec.allocator, first.batch.spec.allocator
     if allocator is not wanted:
         error = ArgumentError if allocator.framework == wanted.framework else ArgumentTypeError
         raise error(
-            f"{role.buffer} is a {allocator.framework} array on {allocator.device}; like "
+            f"{tensor.role.buffer} is a {allocator.framework} array on {allocator.device}; like "
             f"{first.role.buffer}, it must be a {wanted.framework} array on {wanted.device}"
         )
-    return tensor
 
 
 def volumes(

@@ -8,8 +8,11 @@ import pytest
 
 import rpp3d
 from rpp3d import Descriptor, rpp
+from rpp3d.arrays.allocator import Device
+from rpp3d.backends import registry
+from rpp3d.backends.gpu import checked
 
-from support import needs
+from support import needs, targets
 from support.buffers import Buffer
 from support.data import assert_same_bits
 
@@ -39,12 +42,17 @@ CALLS = {
     "log1p": T,
     "concat": {"axis": 3, "roi1": T["roi"], "roi2": T["roi"]},
 }
+BITWISE = [f"tensor_{name}_tensor" for name in ("and", "or", "xor")]
+BINARY = [f"tensor_{name}_tensor" for name in ("add", "subtract", "multiply", "divide")] + BITWISE
+CALLS |= {key: {"broadcast": True, "roi1": T["roi"], "roi2": T["roi"]} for key in BINARY}
+TWO_SOURCES = ["concat", *BINARY]
 VOLUME_CALLS = [name for name in CALLS if "roi_type" in CALLS[name]]
-each_call = pytest.mark.parametrize("name", CALLS)
+# The calls on two tensors share their code, so one stands for all.
+each_call = pytest.mark.parametrize("name", [name for name in CALLS if name not in BINARY[1:]])
 
 
 def call(name, src, src_desc, dst, dst_desc, /, **changes):
-    first = (src, src, src_desc, src_desc) if name == "concat" else (src, src_desc)
+    first = (src, src, src_desc, src_desc) if name in TWO_SOURCES else (src, src_desc)
     return getattr(rpp, name)(*first, dst, dst_desc, **(CALLS[name] | changes))
 
 
@@ -65,7 +73,8 @@ def refused(status, name, match=None, **changes):
 def test_the_names_and_the_order_of_arguments():
     assert sorted(rpp.__all__) == sorted(CALLS)
     for name, further in CALLS.items():
-        first = ("src1", "src2", "desc1", "desc2", *TENSORS[2:]) if name == "concat" else TENSORS
+        sources = ("src1", "src2", "desc1", "desc2") if name in TWO_SOURCES else TENSORS[:2]
+        first = (*sources, *TENSORS[2:])
         assert tuple(inspect.signature(getattr(rpp, name)).parameters) == (*first, *further)
 
 
@@ -134,9 +143,9 @@ def test_volumes_and_their_rois(name):
     refused(-2, name, first, **{first: None})
 
 
-@pytest.mark.parametrize("name", sorted({*CALLS} - {*VOLUME_CALLS}))
+@pytest.mark.parametrize("name", sorted({*CALLS} - {*VOLUME_CALLS, *BINARY[1:]}))
 def test_the_rois_of_tensors(name):
-    roi = "roi2" if name == "concat" else "roi"
+    roi = "roi2" if name in TWO_SOURCES else "roi"
     refused(-17, name, "non-batch axis 2", **{roi: (0, 0, 1, 0, 3, 4, 5, 6)})
     refused(-17, name, "axis 0", **{roi: np.full(8, 2**64 - 1, np.uint64)})
     refused(-2, name, r"expected \(2, 8\)", **{roi: R["roi"]})
@@ -159,11 +168,48 @@ def test_the_rois_of_tensors(name):
         (-26, "normalize", {"axis_mask": 16}),
         (-2, "normalize", {"compute": 4}),
         (-2, "normalize", {"std": None}),
-        (-2, "normalize", {"std": [1, 2]}),
+        (-2, "normalize", {"std": [1, 2, 3]}),
+        (-2, "normalize", {"std": [[1, 2]]}),
         (-2, "normalize", {"scale": [1, 2]}),
         (-26, "concat", {"axis": 4}),
         (-23, "concat", {"roi2": (0, 0, 0, 0, 1, 1, 1, 1)}),
+        (-2, "tensor_add_tensor", {"broadcast": 0}),
+        (-25, "tensor_add_tensor", {"roi2": (0, 0, 0, 0, 1, 1, 1, 2)}),
+        (-25, "tensor_add_tensor", {"roi2": (0, 0, 0, 0, 1, 1, 1, 1), "broadcast": False}),
+        (-12, "tensor_divide_tensor", {"dst_desc": desc(dtype="u1"), "src_desc": desc(dtype="u1")}),
     ],
 )
 def test_bad_parameters(status, name, changes):
     refused(status, name, next(iter(changes)), **changes)
+
+
+def test_dtypes_that_an_operation_lacks():
+    for name in BITWISE:
+        refused(-6, name, "float32; this call is defined for bool and the integers")
+    refused(-6, BINARY[0], "dtype bool", src_desc=desc(dtype="?"), dst_desc=desc(dtype="?"))
+
+
+def test_failures_of_a_gpu_runtime_and_of_a_compiler(monkeypatch):
+    target = targets.open_target("hip-standin")
+    state, x = target.standin.runtime().state, target.put(np.ones(DIMS, "f4"))
+
+    def status(name, match):
+        with pytest.raises(rpp3d.Error, match=match) as caught:
+            call(name, x, desc(), x, desc())
+        return caught.value.status
+
+    call(BINARY[0], x, desc(), x, desc())
+    state.fail_next = 719
+    assert status(BINARY[0], "hipModuleLaunchKernel") == -28
+
+    backend, hip = registry.backend(Device("hip", 0)), needs.module("hip").hip
+
+    def hipMemcpyHtoDAsync():
+        return (hip.hipError_t.hipErrorInvalidValue,)
+
+    def hiprtcCreateProgram():
+        return hipMemcpyHtoDAsync()
+
+    for failing, expected in ((hipMemcpyHtoDAsync, -29), (hiprtcCreateProgram, -1)):
+        monkeypatch.setattr(backend, "copy", lambda *_, failing=failing: checked(failing))
+        assert status("normalize", failing.__name__) == expected
