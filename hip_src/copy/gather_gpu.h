@@ -169,6 +169,9 @@ DEVICE void run_sample(const Launch& launch, const Shared& shared, const Job& jo
   const i32 end = least<i32>(begin + 16 * job.block_packs, block.rows * row_bytes);
   const u64 fill = fill_from(shared, begin);  // rows are whole elements, so it suits every pack
   const Pack filled = {{(u32)fill, (u32)(fill >> 32), (u32)fill, (u32)(fill >> 32)}};
+  const bool has_source = job.extent[0] && job.extent[1] && job.extent[2] && job.extent[3];
+  if (AMD_SOURCE && !block.rows) return;
+  const Address readable = AMD_SOURCE && !has_source ? block.dst : block.src;  // without a source, all is fill
   constexpr int TOGETHER = GRAIN < 4 ? 1 : 2;
   ROLLED for (int first = 0; first < PACKS; first += TOGETHER) {
     Grain parts[TOGETHER][GRAINS];
@@ -182,7 +185,7 @@ DEVICE void run_sample(const Launch& launch, const Shared& shared, const Job& jo
       COPY_BYTES(parts[k], &filled, 16);
       UNROLL for (u32 g = 0; g < GRAINS; ++g) {
         Offset source = g == 0 || g < left ? own : next, column = columns[slot(grain + g)];
-        if (source != FILLED && column != FILLED) parts[k][g] = load<Grain>(block.src + (source + column));
+        load_if(source != FILLED && column != FILLED, parts[k][g], readable, [&] { return source + column; });
       }
     }
     UNROLL for (int k = 0; k < TOGETHER; ++k)
@@ -264,18 +267,44 @@ DEVICE void run_sample(const Launch& launch, const Shared& shared, const Job& jo
 #endif
 #endif
 
+template <class... T> DEVICE void read_job(const Launch& launch, const Job& job, const T&... more) {
+  read_arguments(launch.buffer[0], launch.buffer[1], (u32)blockDim.x, job.first_block, job.src, job.dst, job.src_stride, job.rows, job.pitch,
+                 job.by_pitch, job.by_size2, job.by_size1, job.size, job.extent, job.shift, job.mirror, more...);
+}
+
+// A thread may move only two packs, so it cannot afford a wait for each field of its job.
+DEVICE void read_ahead(const Launch& launch, const Shared& shared, const Job& job) {
+  if constexpr (!INLINE_JOBS) return;  // the job is not among the arguments
+  else if constexpr (MODE == ALIGNED || MODE == SCATTER) read_job(launch, job, job.dst_stride);
+  else if constexpr (MODE == ROWS) read_job(launch, job, job.dst_stride, job.block_packs);
+  else if constexpr (PADDED) read_job(launch, job, shared.border, job.block_packs);
+  else read_job(launch, job, job.src_begin, job.src_end, job.block_packs);
+}
+
+// AMD's scalar unit reads only whole words. A byte would take a vector load, which all others wait for.
+DEVICE u32 mirror_of(const Job& first, u32 sample) {
+  const u8* bytes = (const u8*)(&first + 1);
+  if (!AMD_SOURCE) return bytes[sample];
+  u32 word;
+  COPY_BYTES(&word, (const u32*)bytes + sample / 4, 4);
+  return word >> 8 * (sample % 4) & 0xff;
+}
+
 // With ALIKE, one job stands for many samples, and a byte with each one's `mirror` follows it.
 // Thousands of samples then fit in the arguments, where a table would cost more than they do.
-DEVICE void run(const Launch& launch, const Shared& shared, const Job& first, u32 block) {
+DEVICE void run(const Launch& given_launch, const Shared& given_shared, const Job& first, u32 block) {
+  Held<Launch> launch = given_launch;
+  Held<Shared> shared = given_shared;
 #if ALIKE
   u32 sample = block;
   block = peel(sample, shared.sample_blocks, shared.by_sample_blocks);
   Job job = first;
   job.src += sample * shared.src_step;
   job.dst += sample * shared.dst_step;
-  job.mirror = ((const u8*)(&first + 1))[sample];
-  run_sample(launch, shared, job, block);
+  job.mirror = mirror_of(first, sample);
 #else
-  run_sample(launch, shared, first, block);
+  Held<Job> job = first;
 #endif
+  read_ahead(launch, shared, job);
+  run_sample(launch, shared, job, block);
 }

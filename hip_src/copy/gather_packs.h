@@ -1,5 +1,6 @@
 // Assembles aligned packs in registers, from units at any address and in either order.
 #pragma once
+#include "common/latency.h"
 
 typedef Bits<GRAIN>::type Grain;
 
@@ -61,7 +62,7 @@ DEVICE Window load_window(Address start) {
 DEVICE Pack window_pack(const Window& window, Address start, u32 phase, bool backwards) {
   u32 words[WINDOW_WORDS], turned[WINDOW_WORDS];
   UNROLL for (int w = 0; w < WINDOW_WORDS; ++w)
-    words[w] = GRAIN < 4 ? funnel(window.word[w], window.word[w + (GRAIN < 4)], 8 * (u32)start) : window.word[w];
+    words[w] = GRAIN < 4 ? funnel_loaded(window.word[w], window.word[w + (GRAIN < 4)], 8 * (u32)start) : window.word[w];
   if (!backwards) return {{words[0], words[1], words[2], words[3]}};
   reverse_units<WINDOW_UNITS>(words, turned);
   // Registers cannot be indexed, so whole words of the phase are dropped one step at a time.
@@ -80,7 +81,9 @@ DEVICE Pack read_grains(Address src, Index unit, Index step, u32 phase, int begi
   Pack pack = {};
   UNROLL for (int b = 0; b < 16; b += GRAIN) {
     Grain grain = {};
-    if (b >= begin && b < end) grain = load<Grain>(src + (Offset)(unit + (phase + b) / UNIT * step + (phase + b) % UNIT));
+    const auto offset = [&] { return (Offset)(unit + (phase + b) / UNIT * step + (phase + b) % UNIT); };
+    if constexpr (AMD_SOURCE) load_if(b >= begin && b < end, grain, src, offset);
+    else if (b >= begin && b < end) grain = load<Grain>(src + offset());
     u32 words[LOAD_BYTES / 4] = {};
     COPY_BYTES(words, &grain, GRAIN);
     UNROLL for (int w = 0; w < LOAD_BYTES / 4; ++w) pack.word[b / 4 + w] |= words[w] << 8 * (b % 4);

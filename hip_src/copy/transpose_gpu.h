@@ -1,5 +1,6 @@
 // The tiled copy on a GPU. Threads run flat over the box, once in each order.
 #pragma once
+#include "common/latency.h"
 #include "common/offsets.h"
 
 typedef Bits<sizeof(FROM)>::type Element;
@@ -11,7 +12,17 @@ constexpr u32 WORD = sizeof(FROM) > 4 ? sizeof(FROM) : 4;
 constexpr u32 PIECE = sizeof(Loaded) < WORD ? sizeof(Loaded) : WORD;
 constexpr int IN_FLIGHT = sizeof(Loaded) == 16 ? 4 : 8;
 
-DEVICE u32 skewed(const Shared& shared, u32 cell) { return cell + (cell >> shared.skew) * WORD; }
+// Threads that fill the buffer from whole packs lie four words apart, and so meet in a quarter of the
+// banks unless it also skips a word after every 128 bytes. Long rows then skip two more, since the
+// threads that read them back span two columns. NVIDIA's speed has only been measured without this.
+constexpr bool SKIPS_TWICE = AMD_SOURCE && sizeof(Loaded) == 16;
+constexpr u32 SKIPPED_WORDS = TILE_BYTES / 128 + (SKIPS_TWICE ? TILE_BYTES / 512 : 0);
+
+DEVICE u32 skewed(const Shared& shared, u32 cell) {
+  if (!SKIPS_TWICE) return cell + (cell >> shared.skew) * WORD;
+  const u32 more = shared.skew < 9 ? 0 : shared.skew == 9 || WORD > 4 ? 1 : 2;
+  return cell + ((cell >> (more ? 7 : shared.skew)) + (cell >> shared.skew) * more) * WORD;
+}
 
 // How many steps along each axis lie before an element, counting those of the outer axes too.
 struct Steps {
@@ -55,6 +66,7 @@ DEVICE void read_box(const Shared& shared, const Box& box, u8* buffer) {
       Steps steps = steps_to(walk, least(first + k * step, shared.reads - READ));
       loaded[k] = read_from(box.src + (Offset)offset_of<Index>(walk, steps, walk.stride));
     }
+    finish_loads(loaded);
     UNROLL for (int k = 0; k < IN_FLIGHT; ++k) {
       Bits<PIECE>::type pieces[sizeof(Loaded) / PIECE];
       COPY_BYTES(pieces, &loaded[k], sizeof pieces);
@@ -86,8 +98,12 @@ DEVICE void write_box(const Shared& shared, const Box& box, const u8* buffer) {
   }
 }
 
-DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 block) {
-  __shared__ u64 buffer[(TILE_BYTES + TILE_BYTES / 128 * WORD) / 8];
+DEVICE void run(const Launch& given_launch, const Shared& given_shared, const Job& given_job, u32 block) {
+  __shared__ u64 buffer[(TILE_BYTES + SKIPPED_WORDS * WORD) / 8];
+  Held<Launch> launch = given_launch;
+  Held<Shared> shared = given_shared;
+  Held<Job> job = given_job;
+  read_arguments(launch.buffer[0], launch.buffer[1], shared.by_tiles, shared.size, shared.extent, shared.tile, shared.tiles, shared.src_stride, shared.dst_stride);
   const Box box = box_at(launch, shared, job, block);
   read_box(shared, box, (u8*)buffer);
   __syncthreads();

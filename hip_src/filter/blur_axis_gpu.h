@@ -2,6 +2,7 @@
 // ROWS neighbours, so that it reads one value for each ROWS products. The blur along H reads the
 // plane and fills shared memory, from which the blur along W reads.
 #pragma once
+#include "common/latency.h"
 #include "filter/gaussian.h"
 
 constexpr int MAX_HEIGHT = 256;           // of a box
@@ -66,10 +67,11 @@ DEVICE void make_box(const Shared& shared, const Job& job, const Box& box, Tally
     const auto at = [&](i32 k) { return convert<Real>(load_row(top, own[k])); };
     clear(sum);
     if (shared.border != CONSTANT) return slide(sum, weights + own_h, 2 * radius_h + 1, at);
+    Held<Real> fill = shared.fill;  // read within the choice, it makes AMD's compiler branch and wait for each load
     const u32 first = box.h + seat.row - radius_h, inside = w < 0 ? 0 : geometry.size[1];
     slide(sum, weights + own_h, 2 * radius_h + 1, [&](i32 k) {
       const Real value = at(k);
-      return first + k < inside ? value : shared.fill;
+      return first + k < inside ? value : fill;
     });
   };
 

@@ -19,7 +19,9 @@ DEVICE const Bell* share_bells(const Shared& shared, const Job& job, const Box& 
     Bell& own = bells[member][axis];
     own.radius = axis == 0 ? radius_of(shared, job, box, 0) : axis == 1 ? radius_of(shared, job, box, 1) : radius_of(shared, job, box, 2);
     for (i32 k = 0; k <= RADIUS; ++k) own.weight[k] = 0;
-    find_weights(own.weight, own.radius, axis == 0 ? job.sigma[0] : axis == 1 ? job.sigma[1] : job.sigma[2]);
+    // All three are read first. A choice of their addresses would put a bundle's job in scratch memory.
+    const Real deep = job.sigma[0], high = job.sigma[1], wide = job.sigma[2];
+    find_weights(own.weight, own.radius, axis == 0 ? deep : axis == 1 ? high : wide);
   }
   return bells[member];
 }

@@ -5,6 +5,7 @@
 //   REAL   the type of the planes, the taps and the arithmetic
 //   LINES  in a tile, each with ALONG results
 #include "common/border.h"
+#include "common/latency.h"
 #include "common/launch.h"
 #include "common/threads.h"
 
@@ -95,7 +96,10 @@ DEVICE void run(const Launch& launch, const Shared& shared, const Job& job, u32 
   ROLLED for (i32 begin = 0; begin < job.size; begin += ALONG) {
     const i32 count = least(ALONG, job.size - begin);
     barrier();
-    each_cell(job, [&](i32 i, i32 line, int k) { held[k] = i < count ? load<Real>(src + starts[line] + (begin + i) * step) : 0; });
+    each_cell(job, [&](i32 i, i32 line, int k) {
+      if (AMD_SOURCE) load_if(i < count, held[k] = 0, src + starts[line], [&] { return (begin + i) * step; });
+      else held[k] = i < count ? load<Real>(src + starts[line] + (begin + i) * step) : 0;
+    });
     load_taps(begin);
     each_cell(job, [&](i32 i, i32 line, int k) { tile[i][line] = held[k]; });
     barrier();

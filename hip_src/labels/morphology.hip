@@ -7,6 +7,7 @@
 //   LOSE    clears those that it has lost
 //
 // A move that erodes is a dilation of the complement. Buffer 1 has three sets of bits for each job.
+#include "common/latency.h"
 #include "labels/masks.h"
 
 enum Phase { PACK, SPREAD, GAIN, LOSE };
@@ -41,8 +42,12 @@ DEVICE u32 real_bits(const Job& job, i32 number) { return ~0u >> most(32 * (numb
 DEVICE u64 with_margins(const Launch& launch, const Job& job, int set, const Word& word, bool complements) {
   if ((u32)word.d >= (u32)job.depth || (u32)word.h >= job.mask.plane.height) return 0;
   const auto at = [&](i32 number) -> u64 {
-    if ((u32)number >= (u32)job.row_words) return 0;
+    const bool is_outside = (u32)number >= (u32)job.row_words;
+    if (!AMD_SOURCE && is_outside) return 0;
+    if (is_outside) number = word.number;
     const u32 bits = load<u32>(word_address(launch, job, set, {word.d, word.h, number}));
+    // Without a branch, the three loads are in flight together.
+    if (AMD_SOURCE) return (bits ^ -(u32)complements) & real_bits(job, number) & -(u32)!is_outside;
     return complements ? ~bits & real_bits(job, number) : bits;
   };
   return at(word.number - 1) >> (32 - REACH) | at(word.number) << REACH | at(word.number + 1) << (32 + REACH);

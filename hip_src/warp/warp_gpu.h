@@ -101,7 +101,8 @@ DEVICE void finish(const Launch& launch, const Shared& shared, const Job& job, i
   DST results[SIZE];
   EACH_VALUE x[k] = convert<Real>(values[k]), results[k] = convert<DST>(values[k]);
   if (SLOTS > 0 && lane.on) {
-    apply_chain(launch, lane, x, 0, [&](int k) {
+    // Kept in registers beside a spline, the stages' parameters make LLVM 23 reserve scratch memory.
+    apply_chain(launch, ELASTIC ? read_anew(lane) : lane, x, 0, [&](int k) {
       const Triple voxel = line.at(shared, begin + k);
       return voxel_at(lane, job.size, voxel.at[0], voxel.at[1], voxel.at[2]);
     });

@@ -1,5 +1,6 @@
 // A plane's value at a position: the borders, and each interpolation.
 #pragma once
+#include "common/latency.h"
 
 enum Interpolation { NEAREST, LINEAR, CUBIC, LABEL };
 // One border more: fill beyond the outer faces of the outer voxels, and the edge within them.
@@ -153,6 +154,12 @@ template <class T> DEVICE T blend(const T (&x)[8], Real d, Real h, Real w) {
 template <bool INNER, class T> DEVICE T fetch(Address box, const Taps (&taps)[3], int d, int h, int w, T fill) {
   const Tap &deep = taps[0].at[d], &high = taps[1].at[h], &wide = taps[2].at[w];
   if (INNER && ADJACENT) return convert<T>(load<SRC>(box + (deep.offset + high.offset + taps[2].at[0].offset) + w * sizeof(SRC)));
+  if constexpr (AMD_SOURCE && !SAME<SRC, T>) {  // a conversion within the branch would wait for its load
+    SRC element = {};
+    const bool real = deep.real & high.real & wide.real;
+    load_if(real, element, box, [&] { return deep.offset + high.offset + wide.offset; });
+    return choose(real, convert<T>(element), fill);
+  }
   return deep.real & high.real & wide.real ? convert<T>(load<SRC>(box + (deep.offset + high.offset + wide.offset))) : fill;
 }
 
@@ -161,8 +168,13 @@ template <bool INNER, class T> DEVICE T interpolate(Address box, const Taps (&ta
     T planes[4] = {}, rows[4], x[4];
     Taps turned[3] = {taps[0], taps[1], taps[2]};
     ROLLED for (int d = 0; d < 4; ++d) {
+      T layer[16];  // or three loads of each row would move into the branch of `catmull_rom`
+      if constexpr (AMD_SOURCE) {
+        UNROLL for (int k = 0; k < 16; ++k) layer[k] = fetch<INNER>(box, turned, 0, k / 4, k % 4, fill);
+        finish_loads(layer);
+      }
       UNROLL for (int h = 0; h < 4; ++h) {
-        UNROLL for (int w = 0; w < 4; ++w) x[w] = fetch<INNER>(box, turned, 0, h, w, fill);
+        UNROLL for (int w = 0; w < 4; ++w) x[w] = AMD_SOURCE ? layer[4 * h + w] : fetch<INNER>(box, turned, 0, h, w, fill);
         rows[h] = catmull_rom(x, taps[2].part);
       }
       UNROLL for (int k = 0; k < 3; ++k) planes[k] = planes[k + 1], turned[0].at[k] = turned[0].at[k + 1];
