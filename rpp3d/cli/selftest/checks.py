@@ -9,6 +9,7 @@ import numpy as np
 import rpp3d
 from rpp3d.cli.devices import Transfer
 from rpp3d.cli.selftest import references
+from rpp3d.cli.selftest.binary_check import BINARY_CHECK
 from rpp3d.cli.selftest.check import RAGGED, SHAPE, Check, Outcome, data, op_check
 from rpp3d.cli.selftest.pipeline_checks import pipeline_checks
 from rpp3d.cli.selftest.references import Array
@@ -188,6 +189,7 @@ def checks() -> list[Check]:
         ],
         Check("gaussian_noise", _noise, 5e-5),
         Check("rpp.normalize", _groups, 1e-5),
+        BINARY_CHECK,
         op_check(
             "max_pool", lambda x: rpp3d.max_pool(x, halves), functools.partial(_in_windows, np.max)
         ),
