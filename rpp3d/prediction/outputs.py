@@ -231,6 +231,8 @@ class ZarrOutput(ObjectOutput):
 
 def open_output(out: Any, x: Any, source: Input, stack: contextlib.ExitStack) -> Output:
     """The output of `predict`, checked as far as it can be before the model has answered."""
+    if _is_stored_as(out.data if isinstance(out, Volume) else out, x, source):
+        raise ArgumentError("out is x, which windows would read after it has been overwritten")
     if out is None or isinstance(out, Volume) or is_array(out):
         return ArrayOutput(out, source)
     if isinstance(out, str | os.PathLike):
@@ -244,9 +246,21 @@ def open_output(out: Any, x: Any, source: Input, stack: contextlib.ExitStack) ->
     _dtype_of(out)
     if getattr(out, "read_only", False):
         raise ArgumentError("out is read-only; open it for writing")
-    if out is x or ((folder := zarr.folder_of(out)) and _lie_in(source.files, folder)):
-        raise ArgumentError("out is x, which windows would read after it has been overwritten")
     return ObjectOutput(out)
+
+
+def _is_stored_as(out: Any, x: Any, source: Input) -> bool:
+    """Whether `out` writes to the store that `x` is read from, other than by shared memory."""
+    if isinstance(out, np.memmap) and out.filename:
+        data, files = getattr(source, "data", None), source.files
+        if isinstance(data, np.memmap) and data.filename and data.offset == out.offset:
+            files = () if np.may_share_memory(data, out) else (Path(data.filename),)
+        return _lie_in(files, Path(out.filename))
+    if out is None or is_array(out) or isinstance(out, str | os.PathLike):
+        return False
+    is_same_dataset = type(out).__module__.startswith("h5py") and getattr(x, "id", None) == out.id
+    folder = zarr.folder_of(out)
+    return out is x or is_same_dataset or bool(folder and _lie_in(source.files, folder))
 
 
 def _check_size(shape: Index, size: Index) -> None:

@@ -307,3 +307,13 @@ def test_refusals(tmp_path, monkeypatch, options, words):
         rpp3d.predict(**{"fn": model, "x": scan(1, 8, 8, 8), "size": 4, **options})
     assert not list(tmp_path.iterdir())
     assert not isinstance(out := options.get("out"), np.ndarray) or not out.any()
+
+
+def test_an_out_that_opens_the_store_of_x_again_is_refused(tmp_path):
+    np.save(path := tmp_path / "x.npy", x := np.random.default_rng(0).random((1, 6, 6, 6), "f4"))
+    with needs.module("h5py").File(tmp_path / "x.h5", "w") as file:
+        file["x"], mapped = x, np.load(path, "r+")
+        for source, out in [(file["x"], file["x"]), (path, mapped), (np.load(path, "r"), mapped)]:
+            with pytest.raises(rpp3d.Error, match="out is x"):
+                rpp3d.predict(np.negative, source, 4, out=out)
+            np.testing.assert_array_equal(out[...], x)

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from rpp3d.data.cases import Case
 from rpp3d.data.feed import Feed, FeedOptions
 from rpp3d.data.store import Store
 from rpp3d.data.workers import Workers
@@ -30,22 +29,24 @@ _SUFFIXES = {_DATASETS.nnUNetDatasetBlosc2: ".b2nd", _DATASETS.nnUNetDatasetNump
 _PASS_BATCHES = 5000
 _MOST_DELAY = 0.05  # seconds
 _AHEAD_BYTES = 512 << 20  # on a GPU that nnU-Net's plans may have filled
+_ONLY_CUT = Pipeline([], roles={PREVIOUS: "label"}, dtype={"label": "int16", PREVIOUS: "int16"})
+AUGMENTED = "is_augmented"  # the key that marks these batches
 
 CaseFiles = dict[str, Path]
 
 
-def case_files(dataset: Any) -> dict[str, CaseFiles] | None:
-    """The volumes of each case by its name, unless only the data set's own code can read them."""
+def case_files(dataset: Any) -> list[CaseFiles] | None:
+    """The volumes of each case, unless only the data set's own code can read them."""
     if not (suffix := _SUFFIXES.get(type(dataset))):
         return None
     folder, earlier = dataset.source_folder, dataset.folder_with_segs_from_previous_stage
     places = {"image": (folder, ""), "label": (folder, "_seg")}
     places |= {} if earlier is None else {PREVIOUS: (earlier, "")}
-    files = {
-        name: {key: Path(own, f"{name}{end}{suffix}") for key, (own, end) in places.items()}
+    files = [
+        {key: Path(own, f"{name}{end}{suffix}") for key, (own, end) in places.items()}
         for name in dataset.identifiers
-    }
-    is_packed = suffix == ".npy" and not all(p.exists() for c in files.values() for p in c.values())
+    ]
+    is_packed = suffix == ".npy" and not all(path.exists() for c in files for path in c.values())
     return None if is_packed else files
 
 
@@ -59,15 +60,16 @@ class _Feed(Feed):
 class Batches:
     """Gives batches of random cases for ever, each of which a thread makes during the step before.
 
-    `pipeline` gives the steps that follow `crop`, and may give others later. `on_batch` is told how
-    many batches have been taken.
+    The steps of `fused` follow `crop` in one Program. Once `pipeline` gives anything else, the
+    loader only cuts, and that is called on each batch. `on_batch` is told how many have been taken.
     """
 
     def __init__(
         self,
-        files: dict[str, CaseFiles],
+        files: list[CaseFiles],
         crop: NnunetCrop,
-        pipeline: Callable[[], Pipeline],
+        fused: Pipeline,
+        pipeline: Callable[[], Any],
         *,
         is_2d: bool,
         device: Any,
@@ -79,13 +81,14 @@ class Batches:
         self._device, self._threads, self._on_batch = device, threads, on_batch
         self._rng, self._taken, self._given_at = np.random.default_rng(seed), 0, 0.0
         self._coming: Future[dict[str, Any]] | None = None
-        self._open(pipeline())
+        self._held: dict[int, dict[str, Any]] = {}
+        self._open(fused)
 
     def __repr__(self) -> str:
         return f"rpp3d's patch loader on {len(self._files)} cases, with {self._crop!r}"
 
     def _open(self, pipeline: Pipeline) -> None:
-        pickles, cases = LocationFiles(), list(self._files.values())
+        pickles, cases = LocationFiles(), self._files
         # Padding by nothing hides what lies beyond the crop, which a turn would otherwise reach.
         steps = [self._crop, Pad(0, fill=self._crop.fill), *pipeline.steps]
         options = FeedOptions(
@@ -101,23 +104,27 @@ class Batches:
             progress=False,
             folder=os.getcwd(),
         )
-        self.feed, self._opened = _Feed(options), pipeline
+        self.feed, self._fused = _Feed(options), pipeline
+        for number, resident in list(self._held.items()):
+            self.hold(number, resident)
 
-    def cases(self) -> dict[Path, Case]:
-        """The open cases, by the paths of their images."""
-        paths = (own["image"] for own in self._files.values())
-        return dict(zip(paths, self.feed.cases, strict=True))
+    @property
+    def images(self) -> list[Path]:
+        return [own["image"] for own in self._files]
+
+    def hold(self, number: int, resident: dict[str, Any]) -> None:
+        """Takes a case's patches from these volumes on the device. Any thread may call this."""
+        self._held[number] = resident  # first, so that a feed that is being opened gets it too
+        self.feed.cases[number].resident = resident
 
     def __iter__(self) -> "Batches":
         return self
 
     def __next__(self) -> dict[str, Any]:
-        if (pipeline := self._pipeline()) is not self._opened:
-            held = [case.resident for case in self.feed.cases]
-            self.close()
-            self._open(pipeline)
-            for case, resident in zip(self.feed.cases, held, strict=True):
-                case.resident = resident
+        pipeline = self._pipeline()
+        if self._fused is not pipeline and self._fused is not _ONLY_CUT:
+            self._stop()
+            self._open(_ONLY_CUT)
         if self._coming is None:
             self._maker, self._stream = Workers(1), self._endless(self.feed)
             weakref.finalize(self, self._maker.close)
@@ -127,12 +134,14 @@ class Batches:
         try:
             batch = self._coming.result()
         except Exception:
-            self.close()
+            self._stop()
             raise
+        keys = batch.pop("keys")
+        batch = to_nnunet(pipeline(batch) if self._fused is _ONLY_CUT else batch, self._is_2d)
         self._on_batch(self._taken)
         self._coming, self._taken = self._order(min(last_step / 3, _MOST_DELAY)), self._taken + 1
         self._given_at = time.perf_counter()
-        return batch
+        return {**batch, "keys": keys, AUGMENTED: True}
 
     def _order(self, delay: float) -> Future[dict[str, Any]]:
         """A delay spares the start of a step, when the GPU waits for whatever holds up Python."""
@@ -145,23 +154,24 @@ class Batches:
         return self._maker.submit(make)
 
     def _endless(self, feed: Feed) -> Generator[dict[str, Any], None, None]:
-        names, size = np.array(list(self._files)), self._crop.batch_size
+        names, size = np.array([path.stem for path in self.images]), self._crop.batch_size
         ids, source = np.arange(_PASS_BATCHES * size), KeySource(int(self._rng.integers(2**63)))
         for turn in itertools.count():
-            numbers, keys = (
-                self._rng.integers(len(names), size=len(ids)),
-                source.keys(len(ids), ids, turn),
-            )
+            numbers = self._rng.integers(len(names), size=len(ids))
+            keys = source.keys(len(ids), ids, turn)
             batches = feed.batches(ids, numbers, keys, size, self._threads, _AHEAD_BYTES)
             with contextlib.closing(batches):
                 for own, batch in zip(numbers.reshape(-1, size), batches, strict=True):
-                    yield {**to_nnunet(batch, self._is_2d), "keys": names[own]}
+                    yield batch | {"keys": names[own]}
 
-    def close(self) -> None:
-        """Ends the threads and frees the device's memory. A further batch starts them again."""
+    def _stop(self) -> None:
         if self._coming is not None:
             self._maker.submit(self._stream.close).result()
             self._maker.close()
             self._coming = None
-        for case in self.feed.cases:
-            case.resident = {}
+
+    def close(self) -> None:
+        """Ends the threads and frees the device's memory. A further batch starts them again."""
+        self._stop()
+        while self._held:
+            self.feed.cases[self._held.popitem()[0]].resident = {}

@@ -47,10 +47,11 @@ class Uploader:
 
     def _upload(self, loaders: Sequence[Batches]) -> None:
         held: dict[Path, dict[str, Any]] = {}  # as the fold "all" validates on its training cases
-        used, cases = 0, [(own.feed, *pair) for own in loaders for pair in own.cases().items()]
-        for feed, path, case in cases:
+        used, cases = 0, [(own, *pair) for own in loaders for pair in enumerate(own.images)]
+        for loader, number, path in cases:
             if self._stopped.is_set() or self._worker.is_closed:
                 return
+            case = (feed := loader.feed).cases[number]
             room = min(self._limit - used, free_bytes(self._device) - self._reserve)
             if path not in held and case.nbytes <= room:
                 try:
@@ -59,8 +60,8 @@ class Uploader:
                     self._log(f"rpp3d keeps no more cases on the GPU, after {error!r}")
                     break
                 used += case.nbytes
-            case.resident = held.get(path, {})
-        total = len({path for _, path, _ in cases})
+            loader.hold(number, held.get(path, {}))
+        total = len({path for *_, path in cases})
         self._log(f"rpp3d keeps {len(held)} of {total} cases on the GPU, in {used / 1e9:.1f} GB")
 
     def stop(self) -> None:

@@ -1,5 +1,6 @@
 """nnU-Net's trainers, fed by the patch loader and augmented on their device."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from rpp3d import presets
 from rpp3d import transforms as T
 from rpp3d.integrations.nnunet import _resident
-from rpp3d.integrations.nnunet._batches import Batches, case_files
+from rpp3d.integrations.nnunet._batches import AUGMENTED, Batches, case_files
 from rpp3d.integrations.nnunet._modules import nnunet
 from rpp3d.integrations.nnunet._recipe import (
     Recipe,
@@ -29,6 +30,16 @@ _CUDA = need("torch").device("cuda")
 # A class that has one of these of its own may rely on the batches of nnU-Net's workers.
 _SEE_BATCHES = ("train_step", "validation_step", "get_dataloaders", "get_validation_transforms")
 _WARM_STEPS = 3  # after which training has taken the GPU memory that it needs
+
+
+def _uses_loaders(cls: type) -> bool:
+    """Whether a method of this very class names one of the trainer's loaders."""
+    codes = [inspect.unwrap(own).__code__ for own in filter(inspect.isfunction, vars(cls).values())]
+    for code in filter(inspect.iscode, codes):
+        if {"dataloader_train", "dataloader_val"}.intersection(code.co_names):
+            return True
+        codes += code.co_consts  # which hold its inner functions
+    return False
 
 
 class nnUNetTrainer_rpp3d(_Trainer):  # type: ignore[misc, valid-type]
@@ -64,10 +75,14 @@ class nnUNetTrainer_rpp3d(_Trainer):  # type: ignore[misc, valid-type]
         self._loaders: list[Batches] = []
         self._uploader: _resident.Uploader | None = None
 
-    def _overrider(self, method: str) -> type | None:
-        """The first class that has the method, apart from ours and those that ours stand for."""
+    @property
+    def _derived(self) -> list[type]:
+        """This trainer's classes, apart from ours and those that ours stand for."""
         known = nnUNetTrainer_rpp3d, *self._replaces
-        return next((c for c in type(self).__mro__ if c not in known and method in vars(c)), None)
+        return [own for own in type(self).__mro__ if own not in known]
+
+    def _overrider(self, method: str) -> type | None:
+        return next((own for own in self._derived if method in vars(own)), None)
 
     @property
     def _is_2d(self) -> bool:
@@ -89,7 +104,7 @@ class nnUNetTrainer_rpp3d(_Trainer):  # type: ignore[misc, valid-type]
         """Builds the pipeline from nnU-Net's settings, and leaves the workers no transform."""
         previous = foreground_labels if is_cascaded else None
         targets = Targets(deep_supervision_scales, previous, regions, ignore_label)
-        self.pipeline = self._recipe.pipeline(
+        self.pipeline = self._preset = self._recipe.pipeline(
             patch_size,
             rotation_for_DA,
             do_dummy_2d_data_aug,
@@ -106,11 +121,14 @@ class nnUNetTrainer_rpp3d(_Trainer):  # type: ignore[misc, valid-type]
         for method in _SEE_BATCHES:
             if base := self._overrider(method):
                 return f"{base.__name__} has its own {method}, and does not set use_patch_loader"
+        if base := next(filter(_uses_loaders, self._derived), None):
+            return f"{base.__name__} uses the loaders itself, and does not set use_patch_loader"
         return None
 
     def get_dataloaders(self) -> tuple[Any, Any]:
         """The endless batches for training and for validation."""
         self._close_loaders()
+        self._loaders = []
         self.dataset_class = self.dataset_class or _dataset_class(self.preprocessed_dataset_folder)
         if not (cause := self._why_workers()):
             training, validation = map(case_files, self.get_tr_and_val_datasets())
@@ -160,12 +178,13 @@ class nnUNetTrainer_rpp3d(_Trainer):  # type: ignore[misc, valid-type]
             Batches(
                 training,
                 self._crop(size),
+                self._preset,
                 lambda: self.pipeline,
                 seed=seeds[0],
                 on_batch=upload_when_warm,
                 **shared,
             ),
-            Batches(validation, self._crop(patch), lambda: plain, seed=seeds[1], **shared),
+            Batches(validation, self._crop(patch), plain, lambda: plain, seed=seeds[1], **shared),
         ]
 
     def _crop(self, size: Any) -> NnunetCrop:
@@ -185,7 +204,7 @@ class nnUNetTrainer_rpp3d(_Trainer):  # type: ignore[misc, valid-type]
             self._uploader.stop()
         for loader in self._loaders:
             loader.close()
-        self._loaders, self._uploader = [], None
+        self._uploader = None
 
     def on_train_end(self) -> None:
         """Frees the GPU for the final validation."""
@@ -195,7 +214,8 @@ class nnUNetTrainer_rpp3d(_Trainer):  # type: ignore[misc, valid-type]
     def train_step(self, batch: dict[str, Any]) -> Any:
         """First augments a batch that nnU-Net's workers have cut."""
         size = tuple(self.configuration_manager.patch_size)
-        if not self._loaders or batch["data"].shape[2:] != size:
+        is_ready = self.use_patch_loader or AUGMENTED in batch or batch["data"].shape[2:] == size
+        if not (self._loaders and is_ready):
             cut = (batch[key].to(self.device, non_blocking=True) for key in ("data", "target"))
             batch = batch | to_nnunet(self.pipeline(from_nnunet(*cut)), self._is_2d)
         return super().train_step(batch)

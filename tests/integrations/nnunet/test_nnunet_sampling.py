@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import types
 
 import numpy as np
 import pytest
@@ -15,12 +16,24 @@ from support import needs, nnunet
 from support.nnunet import IGNORE, PLAIN, REGIONS, SHAPES
 
 
-def both_loaders(trainer):
+def both_loaders(trainer, steps_for=lambda preset: []):
     """nnU-Net's loader and ours, for training and then for validation."""
     trainer.use_patch_loader = False
     theirs = [own.data_loader for own in trainer.get_dataloaders()]
     trainer.use_patch_loader = True
-    return zip(theirs, trainer.get_dataloaders(), strict=True)
+    return zip(theirs, fused_loaders(trainer, steps_for), strict=True)
+
+
+def fused_loaders(trainer, steps_for):
+    """Our loaders, with `steps_for(preset)` in place of the preset's steps."""
+    recipe = type(trainer)._recipe
+
+    def pipeline(*settings):
+        preset = recipe.pipeline(*settings)
+        return Pipeline(steps_for(preset), **preset.options)
+
+    trainer._recipe = types.SimpleNamespace(pipeline=pipeline)
+    return trainer.get_dataloaders()
 
 
 def cut_by_nnunet(loader, name, start):
@@ -53,7 +66,7 @@ def test_patches_lie_where_nnunets_do(root, find, configuration, labels, probabi
     trainer.probabilistic_oversampling = probabilistic
     folder = root / "preprocessed" / nnunet.NAME / "cases"
     for theirs, ours in both_loaders(trainer):
-        trainer.pipeline, starts = Pipeline([]), collections.defaultdict(list)
+        starts = collections.defaultdict(list)
         for batch in itertools.islice(ours, count):
             for n, (name, patch) in enumerate(zip(batch["keys"], batch["data"], strict=True)):
                 starts[name, n].append(nnunet.start_of(patch, name))
@@ -81,7 +94,9 @@ def test_batches_are_what_nnunets_own_transforms_give(find, device, configuratio
     torch, trainer, settings = needs.module("torch"), find(configuration, labels, device), []
     trainer.enable_deep_supervision, configure = deep, trainer.get_training_transforms
     trainer.get_training_transforms = lambda *a, **k: settings.append((a, k)) or configure(*a, **k)
-    training, validation = both_loaders(trainer)
+    training, validation = both_loaders(
+        trainer, lambda preset: [step for step in preset.steps if not step._is_random]
+    )
     np.testing.assert_equal(settings[0], settings[1])
     stock = nnunet.module("training.nnUNetTrainer.nnUNetTrainer").nnUNetTrainer
     fixed = training[0].transforms = stock.get_training_transforms(
@@ -89,8 +104,6 @@ def test_batches_are_what_nnunets_own_transforms_give(find, device, configuratio
     )
     dropped = ("Random", "Spatial", "Mirror", "Convert3D", "Convert2D")
     fixed.transforms = [t for t in fixed.transforms if not type(t).__name__.startswith(dropped)]
-    steps = [step for step in trainer.pipeline.steps if not step._is_random]
-    trainer.pipeline = Pipeline(steps, **trainer.pipeline.options)
     for theirs, ours in (training, validation):
         for batch in itertools.islice(ours, 4):
             assert batch["data"].device.type == device.type
@@ -146,7 +159,7 @@ def test_a_wide_view_ends_where_nnunets_larger_patch_does(find):
     size = theirs.patch_size
     for steps in ([], [T.RandomAffine(scale=2, fill={"label": -1})]):
         np.random.seed(0)
-        loader, trainer.pipeline = trainer.get_dataloaders()[0], Pipeline(steps)
+        loader = fused_loaders(trainer, lambda _, own=steps: own)[0]
         runs.append(list(itertools.islice(loader, 5)))
     for plain, wide in zip(*runs, strict=True):
         for name, cut, patch in zip(plain["keys"], plain["data"], wide["data"], strict=True):

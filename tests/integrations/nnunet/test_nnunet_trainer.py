@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.stats
 
 from rpp3d import Pipeline
 from rpp3d import transforms as T
@@ -88,12 +89,36 @@ def test_a_derived_train_step_gets_the_patches_that_workers_have_cut(find, monke
     assert seen[0]["data"].shape == (3, 2, 16, 16, 16) and len(seen[0]["target"]) == 2
 
 
-def test_a_pipeline_that_is_replaced_is_used_from_the_next_batch_on(find):
-    trainer = find("3d_fullres")
+def test_whatever_replaces_the_pipeline_is_called_once_on_the_larger_patches(find, device):
+    torch, seen = needs.module("torch"), []
+    trainer = find("flat", device=device)
+    trainer.enable_deep_supervision = False
     loader = trainer.get_dataloaders()[0]
-    assert next(loader)["data"].min() < 5
-    trainer.pipeline = Pipeline([*trainer.pipeline.steps[:-1], T.Clip(5, 6)])
-    assert next(loader)["data"].min() == 5
+    assert next(loader)["data"].shape[2:] == (4, 16, 16)
+    own = Pipeline([T.CenterCrop((4, 8, 8)), T.RemapLabels({-1: 0, 1: 2, 2: 1})])
+    trainer.pipeline = lambda batch: seen.append(batch) or own(batch)
+    trainer.loss = lambda logits, target: seen.append(target) or logits[0].mean()
+    trainer.train_step(next(loader))
+    cut, target = seen
+    assert cut["label"].shape[2:] == (4, 18, 18) and cut["label"].dtype == torch.int16
+    middle = cut["label"][..., 5:13, 5:13].clamp(min=0)
+    assert torch.equal(target, -middle % 3)
+
+
+def test_a_class_that_wraps_a_loader_keeps_the_workers(find):
+    def on_train_start(self):
+        def batches():
+            return self.dataloader_train
+
+    trainer = find("3d_fullres", on_train_start=on_train_start)
+    assert next(trainer.get_dataloaders()[0])["target"].shape[2] > 16
+    assert "uses the loaders itself" in log_of(trainer)
+
+
+def test_a_case_that_a_split_repeats_comes_as_often(find):
+    trainer = find("3d_fullres", do_split=lambda _: (["wide"] * 9 + ["thin"], ["thin"]))
+    names = np.ravel([b["keys"] for b in itertools.islice(trainer.get_dataloaders()[0], 50)])
+    assert scipy.stats.binomtest(int((names == "wide").sum()), len(names), 0.9).pvalue > 1e-6
 
 
 def test_npz_cases_are_left_to_the_workers_until_they_are_unpacked(root, find):
@@ -138,6 +163,8 @@ def test_cases_stay_on_the_device_as_far_as_they_may(find, monkeypatch, device, 
         )
     needs.module("torch").testing.assert_close(*runs)
     assert f"keeps {kept} of 3 cases" in log_of(trainer)
+    trainer.pipeline = Pipeline([])
+    next(training)
     for loader in (training, validation):
         assert sum(bool(case.resident) for case in loader.feed.cases) == kept
     trainer.on_train_end()
