@@ -7,7 +7,8 @@ from typing import Any, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_untraced: list[Callable[..., Any]] = []  # `_run` as PyTorch wraps it, once there is a need
+# What the first call after Dynamo's import finds: `_run` as PyTorch wraps it, and two questions.
+_found: dict[str, Callable[..., Any]] = {}
 
 
 def graph_break(function: F) -> F:
@@ -15,28 +16,40 @@ def graph_break(function: F) -> F:
 
     @functools.wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
-        if "torch._dynamo" in sys.modules and _may_be_traced():
-            run = _untraced[0] if _untraced else sys.modules["torch"].compiler.disable(_first_run)
-            return run(call, function, arguments, options)
+        if may_be_traced():
+            return untraced(call, function, arguments, options)
         return function(*arguments, **options)
 
     return cast(F, call)
 
 
-def _may_be_traced() -> bool:
+def may_be_traced() -> bool:
     """Dynamo also traces the callees of a frame that it has left alone, so its hook counts too."""
+    if not _found:
+        return "torch._dynamo" in sys.modules
+    return bool(_found["is_compiling"]() or _found["hook"]())
+
+
+def untraced(wrapper: Any, function: Any, arguments: Any, options: Any) -> Any:
+    """Calls `function` with Dynamo switched off, on behalf of the function `wrapper`."""
+    run = _found["run"] if _found else sys.modules["torch"].compiler.disable(_first_run)
+    return run(wrapper, function, arguments, options)
+
+
+def _first_run(*arguments: Any) -> Any:
     torch = sys.modules["torch"]
-    hook = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", None)
-    return hook is None or torch.compiler.is_dynamo_compiling() or bool(hook())
-
-
-def _first_run(wrapper: Any, function: Any, arguments: Any, options: Any) -> Any:
-    # All wrappers share their code, which Dynamo would compile for each until it hit its limit.
-    if skip_code := getattr(sys.modules["torch._dynamo"].eval_frame, "skip_code", None):
-        skip_code(wrapper.__code__)
-    _untraced.append(sys.modules["torch"].compiler.disable(_run))
-    return function(*arguments, **options)
+    _found.update(  # an older PyTorch cannot be asked, so the answer is always yes
+        run=torch.compiler.disable(_run),
+        is_compiling=getattr(torch.compiler, "is_dynamo_compiling", lambda: True),
+        hook=getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", lambda: True),
+    )
+    return _run(*arguments)
 
 
 def _run(wrapper: Any, function: Any, arguments: Any, options: Any) -> Any:
+    # Wrappers share their code, which Dynamo would compile for each until it hit its limit.
+    # torch.compiler.reset() takes this mark off again.
+    if skip_code := getattr(sys.modules["torch._dynamo"].eval_frame, "skip_code", None):
+        for each in (wrapper, may_be_traced, untraced):
+            skip_code(each.__code__)
     return function(*arguments, **options)

@@ -82,6 +82,11 @@ def _libc() -> ctypes.CDLL:
     return ctypes.CDLL(None)
 
 
+def _may_be_borrowed(tensor: Any) -> bool:
+    resizable = getattr(tensor.untyped_storage(), "resizable", None)  # which PyTorch 2.1 lacks
+    return not (resizable and resizable()) and tensor.numel() > 0
+
+
 def _is_writable(address: int) -> bool:
     """Has the system write a byte back to where it is, which fails where a kernel would crash."""
     reader, writer = os.pipe()
@@ -140,8 +145,7 @@ class _Torch:
 
     def claim(self, array: Any, argument: str) -> None:
         # PyTorch takes over memory from NumPy and others without noting that it is read-only.
-        is_borrowed = self._is_cpu and array.numel() and not array.untyped_storage().resizable()
-        if is_borrowed and not _is_writable(array.data_ptr()):
+        if self._is_cpu and _may_be_borrowed(array) and not _is_writable(array.data_ptr()):
             raise ArgumentError(f"{argument} is read-only; pass a tensor that can be written")
         if not array.is_inference():  # lets autograd notice that a tensor it saved has changed
             self._torch.autograd.graph.increment_version(array)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from rpp3d.arrays.dynamo import graph_break
+from rpp3d.arrays.dynamo import may_be_traced, untraced
 from rpp3d.arrays.volume import Volume, holds_volumes, unwrap
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.anatomy import ANATOMICAL, anatomical_names, orientation
@@ -40,8 +40,7 @@ def takes_volumes(rule: Rule | None = None, moves_only: bool = False) -> Callabl
     """
 
     def decorate(op: F) -> F:
-        @functools.wraps(op)
-        def call(x: Any, *arguments: Any, **options: Any) -> Any:
+        def dispatch(x: Any, *arguments: Any, **options: Any) -> Any:
             if holds_volumes(x):
                 bound = inspect.signature(op).bind(x, *arguments, **options)
                 is_label = (x if isinstance(x, Volume) else x[0]).is_label
@@ -54,7 +53,13 @@ def takes_volumes(rule: Rule | None = None, moves_only: bool = False) -> Callabl
                 return _call(op, rule, dict(bound.arguments), keeps)
             return op(x, *arguments, **options)
 
-        return cast(F, graph_break(call))
+        @functools.wraps(op)
+        def call(x: Any, *arguments: Any, **options: Any) -> Any:
+            if may_be_traced():  # as `graph_break`, without the cost of one more call
+                return untraced(call, dispatch, (x, *arguments), options)
+            return (dispatch if holds_volumes(x) else op)(x, *arguments, **options)
+
+        return cast(F, call)
 
     return decorate
 

@@ -1,6 +1,7 @@
 """Whether a PyTorch tensor has memory for all of its elements, which its address does not show."""
 
 import functools
+import inspect
 from typing import Any
 
 from rpp3d.errors import ArgumentError, ArgumentTypeError
@@ -27,7 +28,7 @@ def tensor_memory(tensor: Any, argument: str) -> tuple[int, Any, tuple[int, ...]
     except (RuntimeError, TypeError, ValueError):
         raise no_memory(tensor, argument) from None
     if reach and (not begin or address + reach > begin + size):
-        if size and not begin:
+        if not begin and (size or inspect.ismethod(tensor.__torch_dispatch__)):  # a wrapper
             raise no_memory(tensor, argument)
         raise ArgumentError(
             f"{argument} needs {address + reach - begin} bytes and its storage has {size}, so it "

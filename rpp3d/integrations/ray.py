@@ -108,7 +108,7 @@ def _connect(ray: Any, address: str) -> None:
                 object_store_memory=128 << 20,  # only names pass through it
                 _node_ip_address="127.0.0.1",
             )
-    except (ValueError, TypeError, RuntimeError, OSError) as error:
+    except Exception as error:  # a start that times out raises no finer kind
         raise BackendError(f"cannot use the Ray cluster {address!r}: {error}") from None
 
 

@@ -107,7 +107,7 @@ def test_a_tensor_without_values_is_refused_wherever_it_is_passed(torch, name):
 def test_a_pipeline_refuses_such_a_sample_too(torch):
     freed, sample = torch.tensor(X[0]), torch.tensor(X[0])
     freed.untyped_storage().resize_(0)
-    for bad in (freed, sample.to_sparse_csr(), sample[0].to_sparse()):
+    for bad in (freed, (sample + 1).to_sparse_csr(), sample[0].to_sparse()):
         with pytest.raises(rpp3d.Error, match=r"freed|to_dense"):
             rpp3d.Pipeline([T.RandomFlip()])(bad)
 

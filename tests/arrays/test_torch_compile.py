@@ -60,6 +60,15 @@ def test_objects_can_be_made_and_used_in_a_compiled_function(torch):
         np.testing.assert_array_equal(got, wanted)
 
 
+def test_more_functions_than_dynamo_would_recompile_stay_out_of_graphs(torch):
+    graphs, x = [], torch.tensor(X)
+    for n in range(torch._dynamo.config.cache_size_limit + 2):
+        function = graph_break(lambda x, n=n: x + n)
+        compiled = torch.compile(function, backend=lambda graph, _: graphs.append(graph) or graph)
+        np.testing.assert_array_equal(compiled(x), X + n)
+    assert not graphs
+
+
 def test_a_function_or_pipeline_can_itself_be_compiled(torch):
     flip = torch.compile(rpp3d.flip, backend="eager")
     pipe = torch.compile(rpp3d.Pipeline([T.RandomFlip("W", p=1)]), backend="eager")
@@ -71,7 +80,7 @@ def test_a_function_or_pipeline_can_itself_be_compiled(torch):
 def test_every_public_function_is_a_graph_break():
     public = [getattr(rpp3d, name) for name in rpp3d.__all__]
     functions = [*filter(inspect.isfunction, public), rpp3d.Stitcher.add, T.find_foreground]
-    assert [f for f in functions if f.__code__ is not graph_break(abs).__code__] == []
+    assert [f for f in functions if "untraced" not in f.__code__.co_names] == []
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
