@@ -1,6 +1,7 @@
 // The GPU's loop for blur.hip, on any planes. A thread loads a column of its own and blurs it
 // along H and D in registers. Only the blur along W goes through shared memory.
 #pragma once
+#include "common/latency.h"
 #include "filter/gaussian.h"
 
 constexpr int LOADS = ROWS + 2 * RADIUS, QUADS = ROWS / 4;
@@ -11,6 +12,13 @@ struct alignas(16) Bell {
   i32 radius;
 };
 
+DEVICE Real sigma_of(const Job& job, i32 axis) {
+  if (!AMD_SOURCE) return axis == 0 ? job.sigma[0] : axis == 1 ? job.sigma[1] : job.sigma[2];
+  // All three are read first. LLVM 23 would choose among their addresses, which puts a bundle's job in scratch memory.
+  const Real deep = job.sigma[0], high = job.sigma[1], wide = job.sigma[2];
+  return axis == 0 ? deep : axis == 1 ? high : wide;
+}
+
 // The bells along D, H and W of the thread's member, which are ready after the next barrier.
 DEVICE const Bell* share_bells(const Shared& shared, const Job& job, const Box& box, i32 member) {
   __shared__ Bell bells[BUNDLED ? MAX_MEMBERS : 1][3];
@@ -19,9 +27,7 @@ DEVICE const Bell* share_bells(const Shared& shared, const Job& job, const Box& 
     Bell& own = bells[member][axis];
     own.radius = axis == 0 ? radius_of(shared, job, box, 0) : axis == 1 ? radius_of(shared, job, box, 1) : radius_of(shared, job, box, 2);
     for (i32 k = 0; k <= RADIUS; ++k) own.weight[k] = 0;
-    // All three are read first. A choice of their addresses would put a bundle's job in scratch memory.
-    const Real deep = job.sigma[0], high = job.sigma[1], wide = job.sigma[2];
-    find_weights(own.weight, own.radius, axis == 0 ? deep : axis == 1 ? high : wide);
+    find_weights(own.weight, own.radius, sigma_of(job, axis));
   }
   return bells[member];
 }

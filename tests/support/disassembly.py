@@ -14,7 +14,7 @@ import tempfile
 from support import needs
 
 
-@functools.lru_cache(maxsize=1)
+@functools.cache
 def _functions(code):
     rocm = os.environ.get("ROCM_PATH", "/opt/rocm")
     objdump = shutil.which("llvm-objdump", path=f"{rocm}/bin:{rocm}/llvm/bin")
@@ -24,11 +24,13 @@ def _functions(code):
         file.flush()
         text = subprocess.check_output([objdump, "--disassemble", file.name], text=True)
     parts = re.split(r"(?m)^[0-9a-f]+ <(\w+)>:$", text)
-    return dict(zip(parts[1::2], parts[2::2], strict=True))
+    wanted = re.compile(r"\t((?:global_|s_load|s_waitcnt )[^/]*)")
+    return dict(zip(parts[1::2], map(wanted.findall, parts[2::2]), strict=True))
 
 
 def instructions(code, entry):
-    return re.findall(r"(?m)^\t(.+?)\s*//", _functions(code)[entry])
+    """A kernel's accesses to memory, and its waits."""
+    return _functions(code)[entry]
 
 
 def round_trips(listing, arch):
