@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any, ParamSpec
 
+from rpp3d.arrays.dynamo import graph_break
 from rpp3d.errors import BackendError, Error
 
 UNSPECIFIED, ARGUMENTS, NOT_IMPLEMENTED = -1, -2, -6
@@ -38,7 +39,7 @@ def with_status(call: Callable[P, Any]) -> Callable[P, Any]:
             coded(_backend_status(error) if isinstance(error, BackendError) else ARGUMENTS, error)
             raise
 
-    return wrapper
+    return graph_break(wrapper)
 
 
 def _backend_status(error: BackendError) -> int:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import rpp3d
+import rpp3d.rpp
 from rpp3d import transforms as T
 from rpp3d.arrays.dynamo import graph_break
 
@@ -80,6 +81,7 @@ def test_a_function_or_pipeline_can_itself_be_compiled(torch):
 def test_every_public_function_is_a_graph_break():
     public = [getattr(rpp3d, name) for name in rpp3d.__all__]
     functions = [*filter(inspect.isfunction, public), rpp3d.Stitcher.add, T.find_foreground]
+    functions.append(rpp3d.rpp.flip_voxel)
     assert [f for f in functions if "untraced" not in f.__code__.co_names] == []
 
 

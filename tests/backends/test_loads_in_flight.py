@@ -11,6 +11,7 @@ from support import disassembly
 # The loads that some wait must share, in the families where that is the same for all variants.
 IN_FLIGHT = {
     "accumulate": 3,
+    "binary": 4,
     "blur": 8,
     "blur_axis": 4,
     "bounds": 8,
