@@ -108,7 +108,7 @@ def rows(setting: Setting, root: Path, device: str) -> Iterator[str]:
             continue
         with on_cores(cores):
             theirs = f"{fed_ms(stock, min(cores, 12) + 4):,.0f}"
-            kept, read = fed_ms(ours, 30), fed_ms(ours, 6, RPP3D_NNUNET_GPU_BYTES="0")
+            kept, read = fed_ms(ours, 30), fed_ms(ours, 8, RPP3D_NNUNET_GPU_BYTES="0")
         goal = f"≤ {target:g}{', missed' * (kept > target * alone)}"
         cells = setting.name, cores, f"{alone:.1f}", theirs, f"{kept:.1f}", f"{kept / alone:.2f}"
         yield f"| {' | '.join(map(str, cells))} | {goal} | {read:.1f} |"

@@ -3,6 +3,7 @@
 //   MEDIAN  whether the result is the median of a job's `extent`. Otherwise it is the voxel, less
 //           `sigma[0]` times its Laplacian.
 //   CELLS   the room for a box with its margins
+//   DEPTH   the most that a box has along D
 //
 // A GPU thread makes one result at a time, and the CPU a vector of them.
 #include "common/border.h"
@@ -60,21 +61,66 @@ DEVICE void put_in_order(Cells& low, Cells& high) {
   high = most(low, high), low = lower;
 }
 
-// Of more than half of the values, neither the lowest nor the highest can be the median. So those
-// two are dropped and one more is taken in, until one is left.
-DEVICE Cells median_of_27(i32 first, const Window& window) {
-  const auto value = [&](int k) { return window.at(first + k / 9 * window.slice + k / 3 % 3 * window.row + k % 3); };
-  Cells held[15];
-  UNROLL for (int k = 0; k < 15; ++k) held[k] = value(k);
-  UNROLL for (int count = 15; count >= 3; --count) {
-    const int half = (count + 1) / 2;
-    UNROLL for (int k = 0; k < 7; ++k) if (k < count / 2) put_in_order(held[k], held[count - 1 - k]);
-    UNROLL for (int k = 1; k < 8; ++k) if (k < half) put_in_order(held[0], held[k]);
-    UNROLL for (int k = 1; k < 8; ++k) if (k < half) put_in_order(held[count - 1 - k], held[count - 1]);
-    if (count > 3) held[0] = value(30 - count);
+// Batcher's odd-even merge of two sorted lists, whose items lie STEP apart.
+template <int M, int N, int STEP = 1> DEVICE void merge(const Cells* a, const Cells* b, Cells* out) {
+  if constexpr (M * N <= 1) {
+    UNROLL for (int k = 0; k < M + N; ++k) out[k] = k < M ? a[k * STEP] : b[(k - M) * STEP];
+    if constexpr (M * N) put_in_order(out[0], out[1]);
+  } else {
+    constexpr int EVENS = (M + 1) / 2 + (N + 1) / 2, ODDS = M + N - EVENS;
+    Cells evens[EVENS], odds[ODDS];
+    merge<(M + 1) / 2, (N + 1) / 2, 2 * STEP>(a, b, evens);
+    merge<M / 2, N / 2, 2 * STEP>(M > 1 ? a + STEP : a, N > 1 ? b + STEP : b, odds);
+    UNROLL for (int k = 0; k < EVENS; ++k) out[least(2 * k, k + ODDS)] = evens[k];
+    UNROLL for (int k = 0; k < ODDS; ++k) out[2 * k + 1] = odds[k];
+    UNROLL for (int k = 1; k < EVENS; ++k) if (k <= ODDS) put_in_order(out[2 * k - 1], out[2 * k]);
   }
-  return held[1];
 }
+
+template <int N> DEVICE void sort(Cells* values) {
+  if constexpr (N > 1) {
+    Cells merged[N];
+    sort<N / 2>(values), sort<N - N / 2>(values + N / 2);
+    merge<N / 2, N - N / 2>(values, values + N / 2, merged);
+    UNROLL for (int k = 0; k < N; ++k) values[k] = merged[k];
+  }
+}
+
+struct Square {
+  Cells values[9];
+};
+
+DEVICE Square sorted_square(i32 first, const Window& window) {
+  Square square;
+  UNROLL for (int k = 0; k < 9; ++k) square.values[k] = window.at(first + k / 3 * window.row + k % 3);
+  sort<9>(square.values);
+  return square;
+}
+
+// The medians of 3³ for the voxels along D, in order. Each square of 3² is sorted once for the three
+// voxels that see it, and two voxels share the merge of the two squares that both see.
+struct MediansOf27 {
+  Square before = {}, last = {};
+  Cells both[18] = {};
+
+  DEVICE Cells next(i32 d, i32 first, const Window& window) {
+    if (d == 0) before = sorted_square(first, window), last = sorted_square(first + window.slice, window);
+    const Square coming = sorted_square(first + 2 * window.slice, window);
+    if (d & 1) return last = coming, median_with(coming);
+    merge<9, 9>(last.values, coming.values, both);
+    const Cells median = median_with(before);
+    before = coming;
+    return median;
+  }
+
+  // The 14 lowest values are some of the square's and the rest from `both`. Any other choice of 14
+  // has a highest value that is no lower.
+  DEVICE Cells median_with(const Square& square) const {
+    Cells median = both[13];
+    UNROLL for (int k = 0; k < 9; ++k) median = least(median, most(both[12 - k], square.values[k]));
+    return median;
+  }
+};
 
 template <class Visit> DEVICE void each_value(i32 first, const Window& window, const Visit& visit) {
   ROLLED for (i32 d = 0; d < window.size[0]; ++d)
@@ -100,19 +146,26 @@ DEVICE Cells median_by_halving(i32 first, const Window& window) {
   return low;
 }
 
-DEVICE Cells filtered(const Job&, i32 first, const Window& window) {
-  const bool is_27 = window.size[0] == 3 && window.size[1] == 3 && window.size[2] == 3;
-  return is_27 ? median_of_27(first, window) : median_by_halving(first, window);
-}
+// Filters the voxels of one line along D, from d = 0 on.
+struct Line {
+  MediansOf27 medians;
+
+  DEVICE Cells next(const Job&, i32 d, i32 first, const Window& window) {
+    const bool is_27 = window.size[0] == 3 && window.size[1] == 3 && window.size[2] == 3;
+    return is_27 ? medians.next(d, first, window) : median_by_halving(first, window);
+  }
+};
 
 #else
 
-DEVICE Cells filtered(const Job& job, i32 first, const Window& window) {
-  const i32 middle = first + window.slice + window.row + 1;
-  const Cells x = window.at(middle);
-  const auto bend = [&](i32 step) { return (x - window.at(middle - step)) + (x - window.at(middle + step)); };
-  return x + job.sigma[0] * (bend(window.slice) + bend(window.row) + bend(1));
-}
+struct Line {
+  DEVICE Cells next(const Job& job, i32, i32 first, const Window& window) {
+    const i32 middle = first + window.slice + window.row + 1;
+    const Cells x = window.at(middle);
+    const auto bend = [&](i32 step) { return (x - window.at(middle - step)) + (x - window.at(middle + step)); };
+    return x + job.sigma[0] * (bend(window.slice) + bend(window.row) + bend(1));
+  }
+};
 
 #endif
 
@@ -153,15 +206,17 @@ DEVICE void make_box(const Shared& shared, const Job& job, const Box& box, Tally
     }
   for (int k = 0; k < VECTOR; ++k) row[k] = 0;
 
-  Real x[RUN];
-  for (i32 d = 0; d < box.depth; ++d)
-    for (i32 h = 0; h < box.height; ++h) {
-      for (i32 w = 0; w < box.width; w += VECTOR) {
-        const Cells found = filtered(job, d * window.slice + h * window.row + w, window);
-        for (int k = 0; k < VECTOR; ++k) x[w + k] = from_cell(found[k]);
+  Real x[DEPTH][RUN];
+  for (i32 h = 0; h < box.height; ++h) {
+    for (i32 w = 0; w < box.width; w += VECTOR) {
+      Line line;
+      for (i32 d = 0; d < box.depth; ++d) {
+        const Cells found = line.next(job, d, d * window.slice + h * window.row + w, window);
+        for (int k = 0; k < VECTOR; ++k) x[d][w + k] = from_cell(found[k]);
       }
-      put_run(box, tally, x, box.width, box.d + d, box.h + h);
     }
+    for (i32 d = 0; d < box.depth; ++d) put_run(box, tally, x[d], box.width, box.d + d, box.h + h);
+  }
 #else
   constexpr int IN_FLIGHT = 4;
   for (i32 place = THREAD; place < window.slice; place += THREADS) {
@@ -179,8 +234,9 @@ DEVICE void make_box(const Shared& shared, const Job& job, const Box& box, Tally
 
   const Seat seat(shared);
   if (seat.column >= box.width || seat.row >= box.height) return;
+  Line line;
   ROLLED for (i32 d = 0; d < box.depth; ++d) {
-    Real x[1] = {from_cell(filtered(job, d * window.slice + seat.row * window.row + seat.column, window))};
+    Real x[1] = {from_cell(line.next(job, d, d * window.slice + seat.row * window.row + seat.column, window))};
     put_values<false>(box, tally, x, 1, box.d + d, box.h + seat.row, box.w + seat.column);
   }
 #endif

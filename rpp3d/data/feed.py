@@ -98,7 +98,7 @@ class Feed:
         keys: Keys,
         size: int,
         most_readers: int = _READERS,
-        ahead_bytes: int = _AHEAD_BYTES,
+        ahead_bytes: int | None = None,
     ) -> Generator[dict[str, Any], None, None]:
         """One pass over some patches. `numbers` has the case of each."""
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else _PREPARERS
@@ -111,7 +111,7 @@ class Feed:
         try:
             coming, ahead = next(rounds, None), 0
             while coming or drawn or reading:
-                while len(reading) < depth and ahead < ahead_bytes:
+                while len(reading) < depth and ahead < (ahead_bytes or _AHEAD_BYTES):
                     if not drawn:
                         # A round that is late, or has failed, waits for the batches before it.
                         if not coming or (reading and (not coming.done() or coming.exception())):

@@ -210,7 +210,7 @@ def test_gunpowders_cremi():
         T.RandomCrop(FLAT),
         T.RandomAffine({"D": (0, 90)}, size=(8, 32, 32), border="reflect"),
         T.RandomElastic({"H": 2, "W": 2}, (5, 4, 4), border="reflect"),
-        T.SliceShift((-4.5, 4.5), border="reflect"),
+        T.SliceShift((-4, 4), border="reflect"),
         T.CenterCrop(FLAT),
         T.RandomFlip(),
         T.RandomTranspose("HW"),

@@ -54,6 +54,8 @@ def python(*arguments, cwd=None, ok=True, **environment):
     """Runs Python in a new process. A variable set to None is removed."""
     env = {k: str(v) for k, v in (os.environ | environment).items() if v is not None}
     command = [sys.executable, *map(str, arguments)]
-    done = subprocess.run(command, env=env, cwd=cwd, capture_output=True, text=True, timeout=600)
+    done = subprocess.run(
+        command, env=env, cwd=cwd, capture_output=True, encoding="utf-8", timeout=600
+    )
     assert (done.returncode == 0) == ok, done.stdout + done.stderr
     return done

@@ -13,6 +13,7 @@ from rpp3d.integrations.nnunet._batches import Batches
 from rpp3d.optional import need
 
 _VARIABLE = "RPP3D_NNUNET_GPU_BYTES"
+_PLANNED_BYTES = 8 << 30  # that nnU-Net's default plans take for training
 _LEAST_FREE = 3 << 30  # for the boxes that are read ahead, and for the largest augmentation
 
 
@@ -31,6 +32,15 @@ def most_bytes() -> float:
 def free_bytes(device: Any) -> int:
     """What no process holds of a device's memory. The CPU keeps no cases."""
     return need("torch").cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
+
+
+def overflows(loader: Batches, device: Any) -> bool:
+    """Whether a GPU that has yet to train is unlikely to have room for all of a loader's cases."""
+    if not (free := free_bytes(device)):
+        return False
+    sizes = {path: case.nbytes for path, case in zip(loader.images, loader.feed.cases, strict=True)}
+    left = free - _PLANNED_BYTES
+    return sum(sizes.values()) > min(most_bytes(), left // 2, left - _LEAST_FREE)
 
 
 class Uploader:

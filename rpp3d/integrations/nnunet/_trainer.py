@@ -132,11 +132,16 @@ class nnUNetTrainer_rpp3d(_Trainer):  # type: ignore[misc, valid-type]
         self.dataset_class = self.dataset_class or _dataset_class(self.preprocessed_dataset_folder)
         if not (cause := self._why_workers()):
             training, validation = map(case_files, self.get_tr_and_val_datasets())
-            if training is not None and validation is not None:
-                self._loaders = self._patch_loaders(training, validation)
-                return self._loaders[0], self._loaders[1]
             cause = "the cases are not plain .b2nd or unpacked .npy files"
-        self.print_to_log_file(f"nnU-Net's workers cut the patches, which is slower, as {cause}")
+            if training is not None and validation is not None:
+                ours = self._patch_loaders(training, validation)
+                # Threads read a hundred small boxes for each step more slowly than processes do.
+                may_read = self.use_patch_loader or not self._is_2d
+                if may_read or not _resident.overflows(ours[0], self.device):
+                    self._loaders = ours
+                    return ours[0], ours[1]
+                cause = "the patches are 2D and the cases do not all fit on the GPU"
+        self.print_to_log_file(f"nnU-Net's workers cut the patches, as {cause}")
         loaders: tuple[Any, Any] = super().get_dataloaders()
         return loaders
 

@@ -69,5 +69,6 @@ def _plan(
         sides[0 if sides[0] > 1 else 1 if sides[1] >= sides[2] else 2] //= 2
     depth, height, width = sides
     threads = max(height * width, block_threads(dst, "neighbours", 1)) if gpu else 0
-    box, macros = Box((depth,), height, width, 1, threads), {"MEDIAN": is_median, "CELLS": cells}
+    box = Box((depth,), height, width, 1, threads)
+    macros = {"MEDIAN": is_median, "CELLS": cells, "DEPTH": depth}
     return FilterPass("neighbours", src, dst, epilogue, box, shared, None, ROWS=1, **macros)

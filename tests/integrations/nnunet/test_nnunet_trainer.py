@@ -171,6 +171,14 @@ def test_cases_stay_on_the_device_as_far_as_they_may(find, monkeypatch, device, 
     assert not any(case.resident for case in training.feed.cases)
 
 
+@pytest.mark.parametrize(("free", "uses_workers"), [(80 << 30, False), (10 << 30, True)])
+def test_2d_cases_that_the_gpu_cannot_hold_go_to_the_workers(find, monkeypatch, free, uses_workers):
+    monkeypatch.setattr("rpp3d.integrations.nnunet._resident.free_bytes", lambda _: free)
+    batch = next((trainer := find("2d")).get_dataloaders()[0])
+    assert (batch["data"].shape[2] > 16) == ("do not all fit" in log_of(trainer)) == uses_workers
+    assert np.isfinite(trainer.train_step(batch)["loss"])
+
+
 def test_mirror_axes_are_followed_and_the_uncovered_is_refused(find, monkeypatch):
     with pytest.raises(ArgumentError, match=r"the device mps.*-tr nnUNetTrainer"):
         find("3d_fullres", device="mps")
@@ -190,6 +198,7 @@ def test_mirror_axes_are_followed_and_the_uncovered_is_refused(find, monkeypatch
         mixed(trainer.plans_manager.plans, "3d_fullres", 0, PLAIN)
 
 
+@pytest.mark.filterwarnings("ignore:.*empty chunks")
 def test_two_ranks_take_different_patches_and_share_the_foreground(root):
     nnunet.write(root)
     needs.python(Path(__file__).with_name("two_ranks.py"), root)
