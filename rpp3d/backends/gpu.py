@@ -4,7 +4,8 @@ import abc
 import ctypes
 import threading
 from collections import deque
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -140,6 +141,18 @@ def checked(function: Any, *arguments: Any) -> Any:
     return values[0] if len(values) == 1 else values
 
 
+@contextmanager
+def _keeping_locale() -> Iterator[None]:
+    """NVRTC can leave its thread in the C locale, where Python then opens text files as ASCII."""
+    use = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(("uselocale", ctypes.CDLL(None)))
+    before = use(None)
+    try:
+        yield
+    finally:
+        use(before)
+
+
+@_keeping_locale()
 def compile_program(rtc: Any, prefix: str, getter: str, source: str, options: list[str]) -> bytes:
     """Compiles with hiprtc or NVRTC, whose interfaces differ only in their names."""
 

@@ -1,6 +1,7 @@
 """Each family of kernels through NVRTC 12, for the oldest card. .ci/run installs that apart."""
 
 import importlib.metadata
+import locale
 
 import pytest
 
@@ -28,7 +29,9 @@ def kernels(compiler):
 
 @pytest.mark.parametrize("family", sorted(path.stem for path in SOURCES.glob("*/*.hip")))
 def test_a_family_compiles_for_the_v100(compiler, kernels, family):
+    encoding = locale.getencoding()
     code = compiler.compile(kernels[family].source(gpu=True))
+    assert locale.getencoding() == encoding
     # An ELF file in the format of CUDA 12, whose flags begin with the architecture.
     assert (code[:4], code[8], code[48]) == (b"\x7fELF", 7, 70)
     assert kernels[family].entry.encode() in code
