@@ -66,7 +66,13 @@ void KERNEL_NAME(const void* bytes, u64* taken, u64 blocks) {
     run_block(arguments, arguments.launch.first_block + block);
 }
 #else
-extern "C" __global__ void __launch_bounds__(MAX_THREADS) KERNEL_NAME(KERNEL_ARGUMENT Arguments given) {
+// Unless told that one block at a time will do, NVIDIA's compiler may spill to make room for more.
+#ifdef NEEDS_REGISTERS
+#define LAUNCH_BOUNDS __launch_bounds__(MAX_THREADS, 1)
+#else
+#define LAUNCH_BOUNDS __launch_bounds__(MAX_THREADS)
+#endif
+extern "C" __global__ void LAUNCH_BOUNDS KERNEL_NAME(KERNEL_ARGUMENT Arguments given) {
   const Arguments& arguments = in_place(given);
   run_block(arguments, arguments.launch.first_block + blockIdx.x);
 }

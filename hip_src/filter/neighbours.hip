@@ -12,6 +12,7 @@
 
 // The median compares integers that are ordered as the values are, which gives NaN a place too.
 #if MEDIAN
+#define NEEDS_REGISTERS
 template <int BYTES> struct Signed { typedef i32 type; };
 template <> struct Signed<8> { typedef i64 type; };
 typedef Signed<sizeof(Real)>::type Cell;
@@ -100,24 +101,32 @@ DEVICE Square sorted_square(i32 first, const Window& window) {
 // The medians of 3³ for the voxels along D, in order. Each square of 3² is sorted once for the three
 // voxels that see it, and two voxels share the merge of the two squares that both see.
 struct MediansOf27 {
-  Square before = {}, last = {};
-  Cells both[18] = {};
+  Square before = {};
+  // Before an even voxel, its own square. After it, the middle ten of that and the next, as the four
+  // at either end cannot be a median. One array for both spares registers.
+  Cells kept[10] = {};
+
+  DEVICE void keep(const Square& square) { UNROLL for (int k = 0; k < 9; ++k) kept[k] = square.values[k]; }
 
   DEVICE Cells next(i32 d, i32 first, const Window& window) {
-    if (d == 0) before = sorted_square(first, window), last = sorted_square(first + window.slice, window);
+    if (d == 0) before = sorted_square(first, window), keep(sorted_square(first + window.slice, window));
     const Square coming = sorted_square(first + 2 * window.slice, window);
-    if (d & 1) return last = coming, median_with(coming);
-    merge<9, 9>(last.values, coming.values, both);
+    if (d & 1) {
+      const Cells median = median_with(coming);
+      return keep(coming), median;
+    }
+    Cells both[18];
+    merge<9, 9>(kept, coming.values, both);
+    UNROLL for (int k = 0; k < 10; ++k) kept[k] = both[4 + k];
     const Cells median = median_with(before);
-    before = coming;
-    return median;
+    return before = coming, median;
   }
 
-  // The 14 lowest values are some of the square's and the rest from `both`. Any other choice of 14
-  // has a highest value that is no lower.
+  // The median is the highest of the lowest ten, which are some of the square's and the rest from
+  // those kept. Any other choice of ten has a highest value that is no lower.
   DEVICE Cells median_with(const Square& square) const {
-    Cells median = both[13];
-    UNROLL for (int k = 0; k < 9; ++k) median = least(median, most(both[12 - k], square.values[k]));
+    Cells median = kept[9];
+    UNROLL for (int k = 0; k < 9; ++k) median = least(median, most(kept[8 - k], square.values[k]));
     return median;
   }
 };
