@@ -102,7 +102,7 @@ class Preparation:
 
     def _check_fits(self, cases: list[Case]) -> None:
         """Refuses now a case that would be read whole, and that the memory could never hold."""
-        engine, largest = self.whole, max(cases, key=_size)
+        engine, largest = self.whole, max(cases, key=lambda case: case.nbytes)
         seeing = (engine.measurements[n] for n, own in self._measurer.queries.items() if own)
         spatial = [op for op in self.boxes.ops if isinstance(op, ResampleOp)]
         if self._head:
@@ -113,7 +113,7 @@ class Preparation:
             cause = "no step crops it"
         elif not (cause := self.why_whole() or ""):
             return
-        check_memory(_size(largest), f"{largest.name} is read whole, as {cause}, and")
+        check_memory(largest.nbytes, f"{largest.name} is read whole, as {cause}, and")
 
     @property
     def is_split(self) -> bool:
@@ -176,6 +176,7 @@ class Preparation:
             }
 
     def uploaded(self, case: Case) -> dict[str, Any]:
+        """Copies the volumes that patches are read from to the device."""
         return {k: self._device.keep(own.copy(own.whole_box)) for k, own in case.stored.items()}
 
     def _run_head(self, head: Runner, case: Case, whole: WholeCase, drawn: DrawnBatch) -> None:
@@ -207,10 +208,6 @@ class Preparation:
             scan.open()
         head.move_rows(drawn, [case.others])
         case.stays = self._takes_room(case)
-
-
-def _size(case: Case) -> int:
-    return sum(scan.nbytes for scan in case.scans.values())
 
 
 def _ops_to_prepare(engine: Engine) -> int:

@@ -50,9 +50,9 @@ def case_files(dataset: Any) -> list[CaseFiles] | None:
     return None if is_packed else files
 
 
-class _Feed(Feed):
+class _FeedWithLazyLocations(Feed):
     def _set_locations(self, locations: Any, queries: Sequence[Query]) -> None:
-        """Reading them all in advance, to check them, would take minutes and gigabytes."""
+        """Leaves the locations unread, as checking them all would take minutes and gigabytes."""
         for case, own in zip(self.cases, locations, strict=True):
             case.locations = own
 
@@ -104,7 +104,7 @@ class Batches:
             progress=False,
             folder=os.getcwd(),
         )
-        self.feed, self._fused = _Feed(options), pipeline
+        self.feed, self._fused = _FeedWithLazyLocations(options), pipeline
         for number, resident in list(self._held.items()):
             self.hold(number, resident)
 
@@ -128,7 +128,7 @@ class Batches:
         if self._coming is None:
             self._maker, self._stream = Workers(1), self._endless(self.feed)
             weakref.finalize(self, self._maker.close)
-            self._coming = self._order(0)
+            self._coming = self._make_next(0)
         last_step = time.perf_counter() - self._given_at
         self._is_wanted.set()
         try:
@@ -139,12 +139,18 @@ class Batches:
         keys = batch.pop("keys")
         batch = to_nnunet(pipeline(batch) if self._fused is _ONLY_CUT else batch, self._is_2d)
         self._on_batch(self._taken)
-        self._coming, self._taken = self._order(min(last_step / 3, _MOST_DELAY)), self._taken + 1
+        self._coming, self._taken = (
+            self._make_next(min(last_step / 3, _MOST_DELAY)),
+            self._taken + 1,
+        )
         self._given_at = time.perf_counter()
         return {**batch, "keys": keys, AUGMENTED: True}
 
-    def _order(self, delay: float) -> Future[dict[str, Any]]:
-        """A delay spares the start of a step, when the GPU waits for whatever holds up Python."""
+    def _make_next(self, delay: float) -> Future[dict[str, Any]]:
+        """Has the thread make a batch after `delay`, or as soon as that batch is wanted.
+
+        The delay spares the start of a step, when the GPU waits for whatever holds up Python.
+        """
         stream, self._is_wanted = self._stream, (is_wanted := threading.Event())
 
         def make() -> dict[str, Any]:

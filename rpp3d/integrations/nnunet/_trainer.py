@@ -28,7 +28,12 @@ _processes = nnunet("utilities.default_n_proc_DA").get_allowed_n_proc_DA
 _CUDA = need("torch").device("cuda")
 
 # A class that has one of these of its own may rely on the batches of nnU-Net's workers.
-_SEE_BATCHES = ("train_step", "validation_step", "get_dataloaders", "get_validation_transforms")
+_METHODS_THAT_SEE_BATCHES = (
+    "train_step",
+    "validation_step",
+    "get_dataloaders",
+    "get_validation_transforms",
+)
 _WARM_STEPS = 3  # after which training has taken the GPU memory that it needs
 
 
@@ -56,7 +61,7 @@ class nnUNetTrainer_rpp3d(_Trainer):  # type: ignore[misc, valid-type]
     dataset_class: Any
     use_patch_loader: bool | None = None
     _recipe = Recipe(presets.nnunet, p_mask=0.5)
-    _replaces: tuple[type, ...] = (_Trainer,)  # the classes for whose transforms that stands
+    _replaces: tuple[type, ...] = (_Trainer,)  # nnU-Net's classes that `_recipe` stands for
 
     # nnU-Net looks these names up in its own constructor, to save them in checkpoints.
     def __init__(
@@ -118,7 +123,7 @@ class nnUNetTrainer_rpp3d(_Trainer):  # type: ignore[misc, valid-type]
         """Says why this class needs nnU-Net's own loader, if it does."""
         if self.use_patch_loader is not None:
             return None if self.use_patch_loader else "use_patch_loader is False"
-        for method in _SEE_BATCHES:
+        for method in _METHODS_THAT_SEE_BATCHES:
             if base := self._overrider(method):
                 return f"{base.__name__} has its own {method}, and does not set use_patch_loader"
         if base := next(filter(_uses_loaders, self._derived), None):
