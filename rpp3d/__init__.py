@@ -1,4 +1,59 @@
-"""3D augmentation at the speed of a memory copy, on AMD GPUs, NVIDIA GPUs and the CPU."""
+"""3D augmentation at the speed of a memory copy, on AMD GPUs, NVIDIA GPUs and the CPU.
+
+The functions of this module draw no random parameters. For random augmentation, put the steps of
+`rpp3d.transforms` in a `Pipeline`, or take one from `rpp3d.presets`.
+
+>>> x = np.arange(6, dtype=np.float32).reshape(2, 1, 1, 1, 3)  # N, C, D, H, W
+>>> rpp3d.flip(x, "W").reshape(2, 3).tolist()
+[[2.0, 1.0, 0.0], [5.0, 4.0, 3.0]]
+
+The functions share the arguments below.
+
+`x` is an array of NumPy, PyTorch, CuPy or JAX, a `Volume`, or a list of either. The work runs on
+the array's device, and the result has its framework, device, dtype and number of axes. `x` is not
+changed, unless it is also `out`.
+
+`layout` gives the order of the axes. The samples of a list may differ in size, but must have one
+framework, device, dtype and number of axes.
+
+| `x`               | "NCDHW", the default | "NDHWC"       |
+|-------------------|----------------------|---------------|
+| a batch           | N, C, D, H, W        | N, D, H, W, C |
+| a sample          | C, D, H, W           | D, H, W, C    |
+| a bare volume     | D, H, W              | D, H, W       |
+
+`out` is an array to write the result into, or a list of them if the result is a list. It must have
+the result's framework, device, dtype and shape, and may have any strides that give each element
+its own address. It may overlap `x`, which is then copied first where that is needed.
+
+`dtype` gives the result another dtype than that of `x`. It is a dtype of NumPy or PyTorch, or the
+name of one. Results are rounded to the nearest value, with ties to even. Integer results also
+saturate, and NaN gives 0.
+
+`border` says what lies outside the volume, at any distance, and takes the names of `numpy.pad`.
+`fill` is the value of a "constant" border.
+
+| `border`    | 1 2 3 with two more on each side | `mode` in scipy.ndimage |
+|-------------|----------------------------------|-------------------------|
+| "constant"  | f f 1 2 3 f f, where f is `fill` | "grid-constant"         |
+| "edge"      | 1 1 1 2 3 3 3                    | "nearest"               |
+| "reflect"   | 3 2 1 2 3 2 1                    | "mirror"                |
+| "symmetric" | 2 1 1 2 3 3 2                    | "reflect"               |
+| "wrap"      | 2 3 1 2 3 1 2                    | "grid-wrap"             |
+
+Other parameters are values on the host: numbers, lists, NumPy arrays or CPU tensors. Most can
+differ from sample to sample, and three values are always in the order D, H, W. Each function says
+of what kind its parameters are:
+
+| kind                   | forms                                                            |
+|------------------------|------------------------------------------------------------------|
+| per-axis parameter     | a scalar, (3,), or (N, 3) with a row for each sample             |
+| filter parameter       | those, or (N, C, 3) by sample and channel                        |
+| intensity parameter    | a scalar, (N, 1) by sample, (1, C) by channel, or (N, C) by both |
+
+An intensity parameter of a single sample may also be (C,). A batch or a list refuses that form,
+since it could mean samples or channels. Intensity parameters must be finite.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -8,6 +8,19 @@ from rpp3d.geometry.dtypes import DType, as_dtype
 Shape = tuple[int, ...]
 
 
+class Array(Protocol):
+    """An array of NumPy, PyTorch, CuPy or JAX, or of another library that has DLPack."""
+
+    @property
+    def shape(self) -> Any: ...
+
+    @property
+    def dtype(self) -> Any: ...
+
+    @property
+    def __dlpack__(self) -> Callable[..., object]: ...
+
+
 class Device(NamedTuple):
     kind: str  # the name of its back end
     number: int = 0

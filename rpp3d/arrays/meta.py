@@ -27,9 +27,9 @@ class MetaAllocator:
         self.launches: list[Any] = []
         self._addresses = itertools.count(1 << 44, 1 << 44)
 
-    def array(self, shape: Shape, dtype: Any) -> MetaArray:
-        meta: MetaArray = self.empty(shape, as_dtype(dtype))[0]
-        return meta
+    def array(self, shape: Shape, dtype: Any) -> Any:
+        """A new MetaArray, which stands in for an array of any framework."""
+        return self.empty(shape, as_dtype(dtype))[0]
 
     def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> tuple[Any, int]:
         strides, address = dense_strides(shape, dtype.size), next(self._addresses)

@@ -1,20 +1,16 @@
 """The types in public signatures, by which a type checker knows that a tensor gives a tensor."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Literal, TypeVar
 
+from rpp3d.arrays.allocator import Array as Array
+from rpp3d.arrays.volume import Volume
 
-class Array(Protocol):
-    """An array of NumPy, PyTorch, CuPy or JAX, or a Volume."""
-
-    @property
-    def shape(self) -> Any: ...
-
-    @property
-    def dtype(self) -> Any: ...
-
-
-# One array, or a list of samples whose sizes may differ.
-Arrays = Array | Sequence[Array]
+# One array or Volume, or a list of samples whose sizes may differ.
+Arrays = Array | Volume | Sequence[Array] | Sequence[Volume]
 ArrayT = TypeVar("ArrayT", bound=Array)
 ArraysT = TypeVar("ArraysT", bound=Arrays)
+
+Border = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
+Interpolation = Literal["nearest", "linear", "cubic", "label"]
+Blend = Literal["mean", "gaussian"]

@@ -1,8 +1,9 @@
 """The element types, under one description for all frameworks."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 
 from rpp3d.errors import ArgumentTypeError
 
@@ -14,6 +15,16 @@ _SIZES = {
     "float32": 4,
     "float64": 8,
 }
+
+
+class TorchDType(Protocol):
+    """A dtype of PyTorch, such as torch.float16."""
+
+    @property
+    def is_floating_point(self) -> bool: ...
+
+
+DTypeLike: TypeAlias = npt.DTypeLike | TorchDType
 
 
 class DType(NamedTuple):

@@ -1,9 +1,11 @@
 """Which axis of an array is which."""
 
-from typing import Any
+from typing import Any, Literal
 
 from rpp3d.errors import ArgumentError
 
+Layout = Literal["NCDHW", "NDHWC"]
+LayoutOrPacked = Literal["NCDHW", "NDHWC", "NC4DHW4"]
 LAYOUTS = ("NCDHW", "NDHWC")
 SPATIAL = "DHW"
 
