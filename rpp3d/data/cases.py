@@ -118,7 +118,7 @@ def _is_volume(value: Any) -> bool:
 
 
 def copied_cases(given: Any) -> list[dict[str, Any]]:
-    """The user's list, which no later change of theirs can reach."""
+    """Copies the user's cases, so that no later change reaches them, with keys in one order."""
     if not isinstance(given, Sequence) or isinstance(given, str):
         raise ArgumentTypeError(
             f"cases is a {type(given).__name__}; expected a list such as [{{'image': path}}]"
@@ -131,12 +131,12 @@ def copied_cases(given: Any) -> list[dict[str, Any]]:
             raise ArgumentTypeError(
                 f"cases[{n}] is a {type(one).__name__}; expected a mapping from key to path"
             )
-        cases.append(dict(one))
-        if one.keys() != cases[0].keys():
+        if one.keys() != given[0].keys():
             raise ArgumentError(
-                f"cases[{n}] has the keys {list(one)}, and cases[0] {list(cases[0])}; "
+                f"cases[{n}] has the keys {list(one)}, and cases[0] {list(given[0])}; "
                 "all must have the same"
             )
+        cases.append({k: one[k].copy() if type(one[k]) is list else one[k] for k in given[0]})
     return cases
 
 
@@ -149,7 +149,7 @@ def open_cases(
 ) -> list[Case]:
     """Reads every header, so that a missing file or a stray grid shows before training begins."""
     cases: list[Case] = []
-    as_case = getattr(pipeline, "as_case", dict)  # which a pipeline from MONAI has
+    as_case = getattr(pipeline, "as_case", None) or getattr(pipeline, "_as_case", dict)
     for n, one in enumerate(given):
         cases.append(case := Case(as_case(one), f"cases[{n}]", roles, grids, folder))
         for key, scan in case.scans.items():

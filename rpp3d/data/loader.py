@@ -98,6 +98,9 @@ class PatchLoader:
         self._order = order.Order(len(cases), patches, flag(shuffle, "shuffle"), weights)
         self._feed: Feed | None = Feed(self._options)
         self._feed.warn_of_whole_volumes()
+        if locations is not None:  # a copy of the loader gets them as they were checked
+            checked = [case.locations for case in self._feed.cases]
+            self._options = self._options._replace(locations=checked)
         seed = self._options.pipeline.options["seed"]
         self._has_seed = seed is not None
         self._seed = secrets.randbits(63) if seed is None else seed

@@ -163,7 +163,7 @@ class Measurer:
         """
         engine, scans = self._engine, [case.scans[key] for key in keys]
         steps = [node.step for node in engine.nodes[:end]]
-        forms = [(key, role.name, self.dtypes[key].name) for key, role in self.roles]
+        forms = [(k, role.name, self.dtypes[k].name, case.scans[k].shape) for k, role in self.roles]
         grid = case.affine is None or case.affine.tolist()
         variants = [scan.variant for scan in scans]
         text = repr((steps, engine.runner.options.label_interpolation, forms, grid, variants, more))

@@ -143,59 +143,66 @@ class Preparation:
         return fits
 
     def prepare(self, case: Case) -> None:
+        """Makes a case ready. After a failure, such as a full disk, a later pass may try again."""
         with case.lock:
             if case.is_ready:
                 return
             with self._progress.case():
+                others = dict(case.others)
                 whole = WholeCase(case, self._measurer.dtypes, self._device, self.is_split)
                 if self._head or self._has_tables:
                     drawn = self._measurer.measure(case, whole)
                     if self._head:
                         self._run_head(self._head, case, whole, drawn)
+                        self._head.move_rows(drawn, [others])
                 whole.forget()
                 self._open(case)
+            keys = self.whole.coordinates.roles
+            rows = others.keys() & {*keys, *map(flags_key, keys)}
+            case.others = others | {key: self._device.keep(others[key]) for key in rows}
             case.is_ready = True
 
     def _open(self, case: Case) -> None:
         """Takes what remains to be known of the volumes that patches are read from."""
         for scan in case.stored.values():
             scan.open()
-        keep, means = self._device.keep, (self._files.store, self._progress)
+        store, progress = self._files.store, self._progress
         if (given := self.given) and case.images:
             scans = (case.scans[key] for key in given.keys or case.images)
             case.statistics = np.hstack(
-                [statistics.moments(s, given.nonzero, *means) for s in scans]
+                [statistics.moments(scan, given.nonzero, store, progress) for scan in scans]
             )
         if self._needs_minima:
-            case.minima = {key: statistics.minima(own, *means) for key, own in case.stored.items()}
+            case.minima = {k: statistics.minima(s, store, progress) for k, s in case.stored.items()}
         if case.stays:
             case.resident = self.uploaded(case)
-        for key in self.whole.coordinates.roles:
-            case.others |= {
-                k: keep(case.others[k]) for k in case.others.keys() & {key, flags_key(key)}
-            }
 
     def uploaded(self, case: Case) -> dict[str, Any]:
         """Copies the volumes that patches are read from to the device."""
         return {k: self._device.keep(own.copy(own.whole_box)) for k, own in case.stored.items()}
 
     def _run_head(self, head: Runner, case: Case, whole: WholeCase, drawn: DrawnBatch) -> None:
-        end = head.ops[-1].index + 1
+        """Runs the leading ops on a case, and has its patches read from what they give.
+
+        The closures leave out the case, which would otherwise hold itself, and with that its disk
+        and GPU memory until Python next collects garbage.
+        """
+        end, name, scans, files = head.ops[-1].index + 1, case.name, case.scans, self._files
         measures = any(k.statistics for op in head.ops if isinstance(op, StageOp) for k in op.kinds)
 
         def make(key: str) -> NDArray[Any]:
-            with within(case.name):
+            with within(name):
                 batch = as_batch(whole.after(head, self._roles, drawn)[key], "NCDHW")
             volume = host_sample(batch, 0).astype(self.forms[key][1], order="C")
             if measures and self.boxes.roles[key] is IMAGE and any(map(_is_lost, volume)):
                 raise ArgumentError(
-                    f"{case.scans.get(key, case).name} holds NaN or infinity, so it has no "
-                    "statistics; begin the pipeline with Pointwise(np.nan_to_num)"
+                    f"{scans[key].name if key in scans else name} holds NaN or infinity, so it has "
+                    "no statistics; begin the pipeline with Pointwise(np.nan_to_num)"
                 )
             return volume
 
         def voxels(key: str) -> Any:
-            entry, files = self._measurer.entry(case, case.scans, "prepared", end, key), self._files
+            entry = self._measurer.entry(case, scans, "prepared", end, key)
             mapped = functools.partial(files.store.get, entry, functools.partial(make, key))
             return functools.partial(files.volume, entry, mapped)
 
@@ -206,8 +213,7 @@ class Preparation:
         }
         for scan in case.stored.values():
             scan.open()
-        head.move_rows(drawn, [case.others])
-        case.stays = self._takes_room(case)
+        case.stays = case.stays or self._takes_room(case)
 
 
 def _ops_to_prepare(engine: Engine) -> int:
