@@ -12,7 +12,7 @@ class TooLargeError(ArgumentError, MemoryError):
 
 
 def check_memory(size: int, what: str) -> None:
-    """Linux may grant more than it has, and then kills the process that fills it."""
+    """Refuses a size beyond all memory. Linux may grant it, and then kill the process."""
     if size > MEMORY_BYTES:
         raise TooLargeError(
             f"{what} would take {size} bytes; the limit is this machine's memory, {MEMORY_BYTES}"

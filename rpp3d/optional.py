@@ -12,7 +12,7 @@ class _MissingError(BackendError, ImportError):
 
 
 def need(module: str, requirement: str | None = None) -> Any:
-    """The module. `requirement` is what pip knows it as, if that is not its top name."""
+    """Imports a module, or says how to install it. `requirement` is its name for pip."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

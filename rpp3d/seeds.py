@@ -18,7 +18,7 @@ _GOLDEN, _FIRST, _SECOND, _27, _30, _31 = (
 
 
 def mix(x: Keys) -> Keys:
-    """SplitMix64's finaliser. `x` must have an axis: NumPy warns when scalars wrap around."""
+    """Applies SplitMix64's finaliser. `x` needs an axis, as NumPy warns when scalars wrap."""
     x = x ^ x >> _30
     x *= _FIRST
     x ^= x >> _27
@@ -28,7 +28,7 @@ def mix(x: Keys) -> Keys:
 
 
 def as_keys(value: Any, argument: str) -> Keys:
-    """Integers of up to 64 bits, signed or not, with the shape that they came in."""
+    """Reads integers of up to 64 bits, signed or not, and keeps the shape that they came in."""
     if all(type(v) is int and 0 <= v < 2**64 for v in (value if type(value) is list else [value])):
         return np.array(value, np.uint64)
     if not hasattr(value, "dtype"):  # NumPy would make floats of large ones beside small ones

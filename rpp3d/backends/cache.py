@@ -86,7 +86,7 @@ def binary(compiler: Compiler, kernel: Kernel, must_store: bool = False) -> byte
         return _compile(compiler, kernel, source)
     if (code := _read(path, key)) is not None:
         return code
-    with _turn(path):
+    with _locked(path):
         if (code := _read(path, key)) is not None:
             return code
         code = _compile(compiler, kernel, source)
@@ -102,7 +102,7 @@ def _compile(compiler: Compiler, kernel: Kernel, source: str) -> bytes:
 
 
 def _read(path: Path, key: bytes) -> bytes | None:
-    """The file is judged once it is open, so that no other can take its place meanwhile."""
+    """Reads a valid entry. It is judged once it is open, so no other file can take its place."""
     try:
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | _PLAIN)) as file:
             status = os.fstat(file.fileno())
@@ -113,19 +113,19 @@ def _read(path: Path, key: bytes) -> bytes | None:
 
 
 @contextlib.contextmanager
-def _turn(path: Path) -> Iterator[None]:
+def _locked(path: Path) -> Iterator[None]:
     """Waits for whoever is making the entry. The system frees the lock of a process that dies."""
     lock, deadline = path.with_suffix(".lock"), time.monotonic() + _PATIENCE_SECONDS
     with contextlib.ExitStack() as cleanup:
         with contextlib.suppress(OSError):  # a folder that cannot be written, or has no locks
             file = os.open(lock, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-            cleanup.callback(_leave, file, lock)
-            while not _take(file) and time.monotonic() < deadline:
+            cleanup.callback(_unlock, file, lock)
+            while not _try_lock(file) and time.monotonic() < deadline:
                 time.sleep(0.02)
         yield
 
 
-def _take(file: int) -> bool:
+def _try_lock(file: int) -> bool:
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -133,7 +133,7 @@ def _take(file: int) -> bool:
     return True
 
 
-def _leave(file: int, lock: Path) -> None:
+def _unlock(file: int, lock: Path) -> None:
     with contextlib.suppress(OSError):
         lock.unlink()
     with contextlib.suppress(OSError):

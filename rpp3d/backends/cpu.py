@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from rpp3d.backends import threads as pool
+from rpp3d.backends.build_folders import in_build_folder, sweep_build_folders
 from rpp3d.backends.protocol import Compiler
-from rpp3d.backends.scratch import in_scratch, sweep_scratch
 from rpp3d.errors import BackendError
 
 _NATIVE = "-march=native" if platform.machine().lower() in ("x86_64", "amd64") else "-mcpu=native"
@@ -51,8 +51,8 @@ class HostCompiler:
                 raise BackendError(f"exit status {status}\n{log}")
             return library.read_bytes()
 
-        sweep_scratch()
-        return in_scratch(build)
+        sweep_build_folders()
+        return in_build_folder(build)
 
 
 def _run(command: list[str], folder: Path) -> tuple[int, str]:
@@ -134,7 +134,7 @@ class Cpu:
             path.write_bytes(binary)
             return ctypes.CDLL(str(path))[entry]
 
-        function = in_scratch(from_copy)
+        function = in_build_folder(from_copy)
         function.argtypes = (ctypes.c_char_p, ctypes.c_void_p, ctypes.c_uint64)
         function.restype = None
         return function

@@ -26,7 +26,7 @@ def _bindings(name: str) -> Any:
 
 
 def _load_nvrtc_12() -> None:
-    """The bindings take an NVRTC that is loaded, and else 13 even if they are for 12.
+    """Loads NVRTC 12 for bindings of CUDA 12, which would otherwise prefer an installed NVRTC 13.
 
     pip leaves NVRTC 13 in place when the `cuda12` extra follows the `cuda` extra.
     """
@@ -70,7 +70,7 @@ class Nvrtc:
 
 
 class Cuda(Gpu):
-    """Works in the device's primary context, as PyTorch and CuPy do."""
+    """An NVIDIA GPU. It works in the device's primary context, as PyTorch and CuPy do."""
 
     wavefront = 32
 

@@ -16,7 +16,7 @@ _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # in cuda.h
 
 
 def _ask_driver() -> tuple[int | None, int | None]:
-    """Its major version of CUDA, and the first card's capability. This needs no bindings."""
+    """The driver's major version of CUDA and the first card's capability, without any bindings."""
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -45,7 +45,7 @@ def cupy_package() -> str:
 
 
 def use_cuda_12() -> str:
-    """A framework for CUDA 13 loads its own NVRTC, which the bindings would then take."""
+    """The advice to use CUDA 12. A framework for 13 must go too, as it loads its own NVRTC."""
     also = ", with a PyTorch or CuPy for CUDA 12" if frameworks_cuda() == 13 else ""
     return _EXTRAS[12] + also
 
@@ -58,7 +58,7 @@ def unknown_card(capability: int, known: list[int]) -> str | None:
 
 
 def check_driver(driver: int, nvrtc: tuple[int, int]) -> None:
-    """A driver, numbered as 12040 for 12.4, loads the code of any NVRTC up to its major version."""
+    """Refuses a driver, numbered as 12040 for 12.4, whose major version is below NVRTC's."""
     has = f"the NVIDIA driver is for CUDA {driver // 1000}.{driver % 1000 // 10}"
     if driver < 12000:
         raise BackendError(f"{has}, and rpp3d needs 12. Fix: upgrade the driver to 525 or later")

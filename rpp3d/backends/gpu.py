@@ -44,7 +44,7 @@ class _Slab:
 
 
 class Gpu(abc.ABC):
-    """Uploads tables through pinned memory, so that the host does not wait for the stream."""
+    """A GPU back end. It uploads through pinned memory, so the host need not wait for a stream."""
 
     def __init__(self) -> None:
         self._slabs: deque[_Slab] = deque()  # the oldest first

@@ -100,7 +100,7 @@ class Hip(Gpu):
             raise
 
     def _check_one_runtime(self) -> None:
-        """Takes too long for each launch, so it runs after an import and for each new kernel."""
+        """Refuses a second runtime. That is slow, so it runs only after imports and on loading."""
         modules, self._modules = len(sys.modules), 0
         rocm.check_one_runtime()
         self._modules = modules

@@ -2,10 +2,12 @@
 
 import functools
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 # The runtimes take 4 KB of arguments, and HIP appends 256 bytes of its own.
 MAX_ARGUMENT_BYTES = 4096 - 256
@@ -20,7 +22,7 @@ _SCALAR = re.compile(r"([iuf])(8|16|32|64)")
 
 
 class Kernel(NamedTuple):
-    """A file in hip_src and the values of its macros. These never come from the user's text."""
+    """A variant of a kernel: a file in hip_src and its macros, which hold no text of the user's."""
 
     family: str
     macros: tuple[tuple[str, int | str], ...]
@@ -36,6 +38,13 @@ class Kernel(NamedTuple):
 
     def struct(self, name: str) -> np.dtype[Any]:
         return _struct(self.family, self.macros, name)
+
+    def jobs(self, count: int, fields: Mapping[str, Any] | None = None) -> NDArray[np.void]:
+        """A table of jobs that holds these fields, each with one row or `count`, and else zeros."""
+        table = np.zeros(count, self.struct("Job"))
+        for name, value in (fields or {}).items():
+            table[name] = value
+        return table
 
     @property
     def capacity(self) -> int:

@@ -50,9 +50,9 @@ def is_capturing(allocator: Allocator) -> bool:
 
 
 def block_threads(spec: Spec, family: str, work: int) -> int:
-    """Whole wavefronts, and no more of them than a job with work for `work` threads can fill.
+    """The size of a block: whole wavefronts, and no more than work for `work` threads can fill.
 
-    Within that, the size is the one that `rpp3d tune` stored, or else the largest.
+    Within that, it is the size that `rpp3d tune` stored, or else the largest.
     """
     allocator, wavefront, threads = spec.allocator, 64, MAX_THREADS
     if is_gpu(allocator) and not isinstance(allocator, MetaAllocator):
@@ -82,9 +82,8 @@ class Launch:
     ) -> None:
         self.allocator, self.jobs, self._one_by_one = allocator, jobs, one_by_one
         self._gpu = is_gpu(allocator)
-        self._waits = self._gpu and isinstance(
-            allocator, DLPackAllocator
-        )  # whose library has no stream
+        # A library that is known only through DLPack gives no stream to order its work on.
+        self._waits = self._gpu and isinstance(allocator, DLPackAllocator)
         self._threads = threads
         together = 1 if one_by_one else len(jobs)
         self.kernel = kernel._replace(
@@ -117,9 +116,8 @@ class Launch:
         self._series = find_series(jobs) if sends_all else None
         if self._series:
             size = np.array([-(-self._series.shared["total"] // MAX_THREADS)])
-            single = np.zeros(1, EXPANSION.struct("Job"))
             self._expansion: Launch = Launch(
-                allocator, EXPANSION, self._series.shared, single, size
+                allocator, EXPANSION, self._series.shared, EXPANSION.jobs(1), size
             )
 
     def table(self) -> Table:
@@ -140,7 +138,7 @@ class Launch:
             self._function = registry.function(self.allocator.device, self.kernel)
 
     def __call__(self, *buffers: Batch, jobs: Table | None = None, trailer: bytes = b"") -> None:
-        """A `trailer` follows the jobs in the arguments, which must have room for it."""
+        """Launches the planned jobs, or `jobs`. The arguments must have room for a `trailer`."""
         if jobs is None and self._series:
             self.launch_with({}, *buffers)
             return

@@ -25,7 +25,7 @@ def backend(device: Device) -> Backend:
 
 
 def function(device: Device, kernel: Kernel) -> Any:
-    """Threads that want the same kernel wait for one compile; the others are not held up."""
+    """Loads a kernel once. Only the threads that want this very kernel wait for its compile."""
     key = (device, kernel)
     if key not in _functions:
         with _locks.setdefault(key, threading.Lock()):

@@ -27,9 +27,10 @@ def bindings(name: str) -> Any:
 
 @functools.cache
 def _prefer_loaded_libraries() -> None:
-    """PyTorch brings its own runtime, and a second copy would know none of its streams.
+    """Makes hip-python use the libraries that this process has already loaded.
 
-    hip-python has no setting for this. It does ask one function for each path, on first use.
+    PyTorch brings its own runtime, and a second copy would know none of its streams. hip-python
+    has no setting for this, but it asks one function for each path, on first use.
     """
     paths: Any = importlib.import_module("rocm.bindings.util.paths")
     default = paths.get_library_path
@@ -78,7 +79,7 @@ def load_comgr(hiprtc: Path) -> Path:
 
 
 def known_architectures(library: Path) -> list[str]:
-    """Asks the code object manager: hiprtc itself aborts on an unknown name."""
+    """The targets that comgr lists. hiprtc cannot be asked, as it aborts on an unknown name."""
     comgr = ctypes.CDLL(str(library))
     count, name, names = ctypes.c_size_t(), ctypes.c_char_p(), []
     status = comgr.amd_comgr_get_isa_count(ctypes.byref(count))

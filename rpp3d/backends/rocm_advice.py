@@ -64,7 +64,7 @@ def no_gpu() -> str:
 
 
 def _driver_targets() -> list[str]:
-    """The driver writes gfx90a as 90010, and a CPU as 0."""
+    """The architectures of the driver's GPUs. It writes gfx90a as 90010, and a CPU as 0."""
     targets = set()
     for file in _MACHINE.glob("sys/class/kfd/kfd/topology/nodes/*/properties"):
         try:
@@ -87,7 +87,7 @@ def unknown_target() -> str:
 
 
 def _find(pattern: str) -> list[Path]:
-    """In the chosen ROCm first, and then in those of /opt."""
+    """The libraries that match, first in the chosen ROCm and then in those of /opt."""
     roots = [root(), *sorted(_MACHINE.glob("opt/rocm*"), reverse=True)]
     return [file for folder in roots for file in sorted(folder.glob(f"lib/{pattern}"))]
 

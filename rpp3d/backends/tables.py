@@ -102,14 +102,15 @@ class Series:
 
 
 def find_series(jobs: Table) -> Series | None:
-    """None also for a table so small that sending it whole is quicker."""
+    """The table as a Series, unless it is none, or so small that sending it whole is quicker."""
     if not _LEAST_BYTES <= jobs.nbytes <= _MOST_BYTES:
         return None
     for period in range(1, min(_LONGEST_PERIOD, len(jobs) // 3) + 1):
         if len(jobs) % period:
             continue
-        turns = jobs.view(np.uint64).reshape(len(jobs) // period, -1)
-        step = turns[1] - turns[0]
-        if all((np.diff(part, axis=0) == step).all() for part in (turns[:_LONGEST_PERIOD], turns)):
-            return Series(jobs, period, turns[0], step)
+        periods = jobs.view(np.uint64).reshape(len(jobs) // period, -1)
+        step = periods[1] - periods[0]
+        parts = periods[:_LONGEST_PERIOD], periods  # the first few rule most periods out quickly
+        if all((np.diff(part, axis=0) == step).all() for part in parts):
+            return Series(jobs, period, periods[0], step)
     return None

@@ -67,7 +67,7 @@ def trying(family: str, threads: int) -> Iterator[set[Key]]:
 
 
 def read(file: Path) -> dict[Key, int]:
-    """Raises for a file that is there and cannot be used."""
+    """Reads the stored block sizes. A missing file has none, and a damaged one is an error."""
     try:
         stored = json.loads(file.read_bytes())
         version = stored["version"]

@@ -14,7 +14,7 @@ from rpp3d.geometry.dtypes import DType
 from rpp3d.kernels.copy.aligned import is_usable, readable
 from rpp3d.kernels.copy.gather import gather
 from rpp3d.kernels.labels.lookup import relabeller
-from rpp3d.kernels.labels.search import lost_value
+from rpp3d.kernels.labels.lossless import lost_value
 from rpp3d.program.buffers import result_like
 from rpp3d.program.chain import plan_chain
 from rpp3d.program.drawn import DrawBlock, Outline, StepParams

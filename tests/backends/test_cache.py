@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import rpp3d
-from rpp3d.backends import cache, registry, scratch
+from rpp3d.backends import build_folders, cache, registry
 from rpp3d.backends.tables import EXPANSION
 from rpp3d.catalogue import common_kernels
 
@@ -108,13 +108,13 @@ def test_a_cache_is_shared_on_request(filled, monkeypatch):
         compiles()
 
 
-def test_no_kernel_is_loaded_from_scratch_in_a_cache_that_others_can_write(tmp_path, monkeypatch):
+def test_no_kernel_is_loaded_from_a_cache_that_others_can_write(tmp_path, monkeypatch):
     monkeypatch.setenv("RPP3D_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(scratch, "_parents", lambda: [tmp_path])
-    assert scratch.in_scratch(lambda folder: folder.parent) == tmp_path
+    monkeypatch.setattr(build_folders, "_parents", lambda: [tmp_path])
+    assert build_folders.in_build_folder(lambda folder: folder.parent) == tmp_path
     tmp_path.chmod(0o777)
     with pytest.raises(rpp3d.Error, match="other users can write to it"):
-        scratch.in_scratch(lambda folder: folder.parent)
+        build_folders.in_build_folder(lambda folder: folder.parent)
 
 
 def wrapper(folder, script):

@@ -6,7 +6,7 @@ from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.results import empty_like
 from rpp3d.arrays.spec import Spec, alignment_of, cached_on_spec
 from rpp3d.backends.launch import is_gpu
-from rpp3d.kernels.copy.gather import copy_if_overlapping, gather
+from rpp3d.kernels.copy.gather import copied, copy_if_overlapping, gather
 
 
 @cached_on_spec
@@ -17,11 +17,7 @@ def is_usable(spec: Spec) -> bool:
 
 def readable(x: Batch) -> Batch:
     """The input, or an aligned copy of it."""
-    if is_usable(x.spec):
-        return x
-    copy = empty_like(x)
-    gather(x, copy)
-    return copy
+    return x if is_usable(x.spec) else copied(x)
 
 
 def run_aligned(src: Batch, dst: Batch, run: Callable[[Batch, Batch], None]) -> None:

@@ -14,7 +14,7 @@ _LINE_BYTES = 128
 
 @dataclass
 class Axis:
-    """Each array has one value for all samples, or one for each."""
+    """An axis of a copy. Each of its arrays has one value for all samples, or one for each."""
 
     letter: str  # "" once merged
     size: Ints  # in dst
@@ -61,7 +61,7 @@ def axes_of(src: Spec, dst: Spec, moved: str, padded: bool, whole: bool) -> list
 
 
 def in_dst_order(axes: list[Axis]) -> list[Axis]:
-    """From outermost to innermost, without those that make no difference."""
+    """Sorts axes from outermost to innermost in dst, and drops those that make no difference."""
     axes = [axis for axis in axes if not (axis.plain and (axis.size == 1).all())]
     return sorted(axes, key=lambda axis: -np.abs(axis.dst_stride).mean())
 
@@ -90,10 +90,10 @@ def is_transposed(axes: list[Axis], unit: int) -> bool:
     """Whether src and dst part ways in the order of their axes within a cache line."""
     axes = [axis for axis in axes if (axis.size > 1).any() and axis.src_stride.any()]
     in_src = sorted(axes, key=lambda axis: -np.abs(axis.src_stride).mean())
-    for one, other in zip(reversed(axes), reversed(in_src), strict=True):
-        if one is not other:
+    for written, read in zip(reversed(axes), reversed(in_src), strict=True):
+        if written is not read:
             return unit < _LINE_BYTES
-        unit *= int(one.size.max())
+        unit *= int(written.size.max())
     return False
 
 

@@ -80,13 +80,15 @@ def gather(
     plan.launch.launch_with(jobs, src, dst)
 
 
+def copied(x: Batch) -> Batch:
+    """A dense and aligned copy of a batch."""
+    gather(x, copy := empty_like(x))
+    return copy
+
+
 def copy_if_overlapping(x: Batch, out: Batch) -> Batch:
     """The input, copied first if writing the result could change it."""
-    if not overlap(x, out):
-        return x
-    copy = empty_like(x)
-    gather(x, copy)
-    return copy
+    return copied(x) if overlap(x, out) else x
 
 
 @cached_on_spec
@@ -135,24 +137,21 @@ def _plan(
         macros, blocks, threads = _cut_for_gpu(src, dst, axes, unit, shifted, padding, fields)
     else:
         macros, blocks, threads = {}, _cut_for_cpu(unit, fields, shared), 0
-        shared["streams"] = (
-            dst.shape.prod(axis=1).mean() * dst.count * dst.dtype.size >= _STREAMED_BYTES
-        )
-    program = kernel("gather", UNIT=unit, PADDED=padding is not None, **macros)
-    room = (program.capacity - 1) * program.struct("Job").itemsize
+        result_bytes = dst.shape.prod(axis=1).mean() * dst.count * dst.dtype.size
+        shared["streams"] = result_bytes >= _STREAMED_BYTES
+    variant = kernel("gather", UNIT=unit, PADDED=padding is not None, **macros)
+    room = (variant.capacity - 1) * variant.struct("Job").itemsize
     alike = is_gpu(dst.allocator) and uniform and mirror is None and not shifted
-    alike = alike and program.capacity < dst.count <= room
+    alike = alike and variant.capacity < dst.count <= room
     if alike:
-        program = program._replace(macros=(*program.macros, ("ALIKE", 1)))
+        variant = variant._replace(macros=(*variant.macros, ("ALIKE", 1)))
         shared |= {"src_step": src.step, "dst_step": dst.step, "sample_blocks": blocks[0]}
         shared["by_sample_blocks"] = reciprocal(blocks[0])
         blocks = blocks * dst.count
     if not (whole or alike):
         fields |= {"src": src.offsets, "dst": dst.offsets}
-    jobs = np.zeros(1 if whole or alike else dst.count, program.struct("Job"))
-    for name, value in fields.items():
-        jobs[name] = value
-    launch = Launch(dst.allocator, program, shared, jobs, blocks, threads, one_by_one)
+    jobs = variant.jobs(1 if whole or alike else dst.count, fields)
+    launch = Launch(dst.allocator, variant, shared, jobs, blocks, threads, one_by_one)
     in_place = all(axes[AXES.index(letter)].letter == letter for letter in shifted)
     return _Plan(launch, None if in_place else slots, mirror_bits, alike)
 

@@ -15,7 +15,7 @@ _MOST_VOXEL_BYTES = 256  # beyond this, separate copies write whole cache lines
 
 @cached_on_spec
 def interleaving(dst: Spec, *parts: Spec) -> Launch | None:
-    """For batches that are no lists. None unless all are dense, with their channels last."""
+    """The launch that joins arrays, or None unless all are dense with their channels last."""
     specs = (dst, *parts)
     widths = [int(spec.shape[0, 0]) * spec.dtype.size for spec in specs]
     if dst.is_empty or not 2 <= len(parts) <= _PARTS or widths[0] > _MOST_VOXEL_BYTES:
@@ -26,10 +26,10 @@ def interleaving(dst: Spec, *parts: Spec) -> Launch | None:
             return None
     gpu = is_gpu(dst.allocator)
     grain = alignment_of(*widths, *(spec.alignment for spec in specs if gpu))
-    program = kernel("interleave", GRAIN="Pack" if grain == 16 else f"u{8 * grain}")
+    variant = kernel("interleave", GRAIN="Pack" if grain == 16 else f"u{8 * grain}")
     grains, voxels = widths[0] // grain, int(dst.shape[0, 1:].prod())
     whole = all(s.step == voxels * w for s, w in zip(specs, widths, strict=True))
-    jobs = np.zeros(1 if whole else dst.count, program.struct("Job"))
+    jobs = variant.jobs(1 if whole else dst.count)
     jobs["voxels"] = voxels * dst.count // len(jobs)
     for buffer, spec in enumerate(specs):
         jobs["start"][:, buffer] = spec.offsets[: len(jobs)]
@@ -37,4 +37,4 @@ def interleaving(dst: Spec, *parts: Spec) -> Launch | None:
     first = np.cumsum([0, *widths[1:], *[0] * (_PARTS - len(parts))]) // grain
     shared = {"grains": grains, "by_grains": reciprocal(grains), "first": first}
     shared["block_voxels"] = block_voxels
-    return Launch(dst.allocator, program, shared, jobs, -(-jobs["voxels"] // block_voxels))
+    return Launch(dst.allocator, variant, shared, jobs, -(-jobs["voxels"] // block_voxels))

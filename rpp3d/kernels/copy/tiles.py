@@ -26,7 +26,7 @@ def box_axes(box: list[int], side: Side) -> list[int]:
 
 
 def widest_access(side: Side, size: list[int], quanta: list[int], room: int) -> int:
-    """Elements in an aligned access. Raises `quanta`, of which the box's sizes are multiples."""
+    """The elements in an aligned access. It grows `quanta`, which divide the sizes of the box."""
     first, second = side.order[:2]
     length = side.sizes[first]
     if side.strides[first] != side.itemsize or side.shifted[first]:

@@ -63,7 +63,7 @@ class Transposition(NamedTuple):
 
 
 def is_worth_tiling(src: Spec, dst: Spec) -> bool:
-    """Unlike samples take a launch each, which pays only if they are large."""
+    """Whether the tiled copy pays. Unlike samples take a launch each, so they must be large."""
     if all(len(spec.shape) == len(spec.strides) == 1 for spec in (src, dst)):
         return True
     return bool(dst.shape.prod(axis=1).mean() * dst.dtype.size >= _LAUNCH_BYTES)
@@ -78,7 +78,7 @@ def transposition(
     one_by_one: bool = False,
     channels: Ints | None = None,
 ) -> Transposition:
-    """As `gather`, with a cast. `mirror` is None if the call brings flags.
+    """Plans what `gather` does, and a cast too. `mirror` is None if the call brings flags.
 
     With `whole`, one job may take all samples. `channels` is the true C, if a side is NC4DHW4.
     """
@@ -208,21 +208,18 @@ def _launch(
     types = ctype(src.dtype), ctype(dst.dtype)
     if src.dtype == dst.dtype:
         types = (f"u{8 * src.dtype.size}",) * 2
-    program = kernel("transpose", FROM=types[0], TO=types[1], READ=reads, WRITE=writes, **macros)
+    variant = kernel("transpose", FROM=types[0], TO=types[1], READ=reads, WRITE=writes, **macros)
 
     slots = np.array([[axis.letter == letter for axis in axes] for letter in AXES], np.int64)
     mirror_bits = slots[1:].dot(1 << np.arange(_AXES))
-    jobs = np.zeros(len(starts[0]), program.struct("Job"))
+    jobs = variant.jobs(len(starts[0]))
     jobs["src"], jobs["dst"] = starts
     jobs["mirror"] = sum(int(mirror_bits["DHW".index(letter)]) for letter in mirror or "")
     # Eight loads a thread pay for finding the box.
     threads = block_threads(dst, "transpose", math.prod(read_box) // (8 * reads)) if gpu else 0
     blocks = np.array([math.prod(tiles)])
-    return (
-        Launch(dst.allocator, program, shared, jobs, blocks, threads, one_by_one),
-        slots,
-        mirror_bits,
-    )
+    launch = Launch(dst.allocator, variant, shared, jobs, blocks, threads, one_by_one)
+    return launch, slots, mirror_bits
 
 
 def _sides(
@@ -235,7 +232,7 @@ def _sides(
     lanes = next((k for k, axis in enumerate(axes) if axis.letter == _SPARE), None)
 
     def order(strides: list[int], sizes: list[int]) -> list[int]:
-        """Axes that go nowhere come last."""
+        """Sorts the axes by their strides, with those that go nowhere last."""
         idle = [(sizes if k == lanes else size)[k] == 1 or not strides[k] for k in range(_AXES)]
         return sorted(range(_AXES), key=lambda k: (idle[k], abs(strides[k])))
 

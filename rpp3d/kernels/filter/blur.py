@@ -72,16 +72,11 @@ class Blur:
         self.planes, self.blocks, self.launches = run.planes, run.blocks, run.launches
 
     def __call__(
-        self,
-        buffers: tuple[Batch, ...],
-        columns: Columns,
-        sigma: Any,
-        radius: Any,
+        self, buffers: tuple[Batch, ...], columns: Columns, sigma: Any, radius: Any
     ) -> None:
         radius = np.asarray(radius, np.int64)
-        if np.count_nonzero(
-            radius.view(np.uint64) > self._most_radius
-        ):  # negative ones become huge
+        # Negative radii become huge as unsigned numbers.
+        if np.count_nonzero(radius.view(np.uint64) > self._most_radius):
             wrong = radius[(radius < 0) | (radius > self._most_radius)][0]
             raise ArgumentError(
                 f"the blur's radius is {wrong}; it was planned for 0 to {self._most_radius}"
@@ -92,10 +87,8 @@ class Blur:
 def _fused_box(src: Spec, dst: Spec, epilogue: Epilogue, radius: int) -> tuple[Box, dict[str, int]]:
     members, measures = bundle_size(src, dst), epilogue.moments is not None
     if not is_gpu(dst.allocator):
-        return CPU_BOX._replace(members=members), {
-            "TILE_H": CPU_BOX.height,
-            "TILE_W": CPU_BOX.width,
-        }
+        box = CPU_BOX._replace(members=members)
+        return box, {"TILE_H": box.height, "TILE_W": box.width}
     threads, rows = block_threads(dst, "blur", MAX_THREADS), TILE_ROWS[radius]
     width = TILE_WIDTH[radius]
     box = Box(GPU_DEPTHS, rows * threads * 4 // width, width, 1, threads)

@@ -47,14 +47,14 @@ def convolve_around(
 def _plan(spec: Spec, adds: bool) -> tuple[Launch, Table]:
     """The launch, which has blocks enough for any axis, and the jobs by size and axis."""
     lines = 512 // spec.dtype.size if is_gpu(spec.allocator) else 64
-    program, sizes = kernel("circulant", REAL=ctype(spec.dtype), LINES=lines), spec.shape[:, 1:]
-    table = np.zeros(sizes.shape, program.struct("Job"))
+    variant, sizes = kernel("circulant", REAL=ctype(spec.dtype), LINES=lines), spec.shape[:, 1:]
+    table = variant.jobs(sizes.shape)
     table["size"], table["lines"] = sizes, sizes.prod(axis=1, keepdims=True) // sizes
     table["step"], table["tiles"] = spec.strides[:, 1:] // spec.dtype.size, -(-sizes // _ALONG)
     table["by_step"], table["by_tiles"] = reciprocal(table["step"]), reciprocal(table["tiles"])
     blocks = (table["tiles"] * -(-table["lines"] // lines)).max(axis=1)
-    jobs = np.zeros(spec.count, program.struct("Job"))
-    return Launch(spec.allocator, program, {"adds": adds}, jobs, blocks), table
+    jobs = variant.jobs(spec.count)
+    return Launch(spec.allocator, variant, {"adds": adds}, jobs, blocks), table
 
 
 def sample_calls(allocator: MetaAllocator) -> None:

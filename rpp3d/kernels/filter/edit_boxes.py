@@ -46,9 +46,8 @@ class EditedBoxes(DenseFilter):
         shape = dst.spec.shape[:, None, 1:]
         end, start = (start + size).clip(0, shape), start.clip(0, shape)
         boxes = _new_boxes(start, np.maximum(end - start, 0), self._edit)
-        numbers = channels.astype(np.uint64) << np.uint64(32) | np.arange(
-            start.shape[1], dtype="u8"
-        )
+        box_numbers = np.arange(start.shape[1], dtype=np.uint64)
+        numbers = channels.astype(np.uint64) << np.uint64(32) | box_numbers
         boxes["key"] = mix(mix(seeds.astype(np.uint64)) + numbers)[..., None].view(np.uint32)
         gather(src, dst)
         _edit(dst, np.arange(len(seeds)), boxes)
@@ -79,31 +78,31 @@ class EditedSections(DenseFilter):
         start[:, axis], size[:, axis] = sections, 1
         boxes = _new_boxes(start, size, rows[:, 0])
         within = [a for a in range(3) if a != axis]
-        one, other = rows[:, 3:].reshape(-1, 2, 2).swapaxes(0, 1) * (size[:, within] - 1)
-        normal = (other - one)[:, ::-1] * (1, -1)
+        begin, end = rows[:, 3:].reshape(-1, 2, 2).swapaxes(0, 1) * (size[:, within] - 1)
+        normal = (end - begin)[:, ::-1] * (1, -1)
         normal /= np.maximum(np.linalg.norm(normal, axis=1, keepdims=True), 1e-9)
         boxes["value"], boxes["lift"] = rows[:, 1:3].T
         boxes["shift"][:, within] = np.rint(normal * self._apart)
         normal /= self._apart / 2
-        boxes["normal"][:, within], boxes["offset"] = normal, (normal * one).sum(axis=1)
+        boxes["normal"][:, within], boxes["offset"] = normal, (normal * begin).sum(axis=1)
         _edit(dst, planes, boxes[:, None])
 
 
-def _program(real: DType) -> Kernel:
+def _kernel(real: DType) -> Kernel:
     return kernel("edit_boxes", REAL=ctype(real))
 
 
 def _new_boxes(start: Ints, size: Ints, edit: Any) -> Table:
     if (voxels := size.prod(axis=-1).max()) > MAX_BOX_VOXELS:
         raise ArgumentError(f"a box or section has {voxels} voxels; the limit is {MAX_BOX_VOXELS}")
-    boxes = np.zeros(start.shape[:-1], _program(FLOAT32).struct("Box"))
+    boxes = np.zeros(start.shape[:-1], _kernel(FLOAT32).struct("Box"))
     boxes["start"], boxes["size"], boxes["edit"] = start, size, edit
     boxes["by_height"], boxes["by_width"] = reciprocal(size[..., 1]), reciprocal(size[..., 2])
     return boxes
 
 
 def _edit(dense: Batch, planes: Ints, boxes: Table) -> None:
-    """Each row of `boxes` is a job, and lies in one of the `planes`. No two jobs may meet."""
+    """Edits each row of `boxes` as one job, in one of the `planes`. No two jobs may overlap."""
     spec, item = dense.spec, dense.spec.dtype.size
     launch = _plan(spec, 1 << (len(planes) - 1).bit_length())
     jobs = launch.table()[: len(planes)]
@@ -116,8 +115,8 @@ def _edit(dense: Batch, planes: Ints, boxes: Table) -> None:
 
 @cached_on_spec
 def _plan(spec: Spec, most_jobs: int) -> Launch:
-    jobs = np.zeros(most_jobs, (program := _program(spec.dtype)).struct("Job"))
-    return Launch(spec.allocator, program, {}, jobs, np.ones(1, np.int64))
+    variant = _kernel(spec.dtype)
+    return Launch(spec.allocator, variant, {}, variant.jobs(most_jobs), np.ones(1, np.int64))
 
 
 def sample_calls(allocator: MetaAllocator) -> None:

@@ -51,10 +51,10 @@ class FilterPass:
         wide = max(reach, int(size.prod(axis=1).max())) >= 2**31
         macros["WIDE"] = wide * (1 + (in_slice >= 2**31))
         macros["MEASURE"] = moments is not None
-        program = kernel(family, SRC=ctype(src.dtype), DST=ctype(dst.dtype), **{**chain, **macros})
+        variant = kernel(family, SRC=ctype(src.dtype), DST=ctype(dst.dtype), **{**chain, **macros})
 
         self.sizes = self.planes.by_job(size).astype(np.float64)  # one row, or one for each job
-        geometry = np.zeros(dst.count if ragged else 1, program.struct("Geometry"))
+        geometry = np.zeros(dst.count if ragged else 1, variant.struct("Geometry"))
         geometry["src_stride"], geometry["dst_stride"] = src.strides[:, 1:], dst.strides[:, 1:]
         geometry["size"] = size
         deep, high = (size[:, :2] if part is None else np.minimum(size[:, :2], part)).T
@@ -72,10 +72,10 @@ class FilterPass:
             blocks = -(-max(int(boxes.max()), 1) // box.members)
             if blocks in self._blocks:
                 break
-            jobs = epilogue.fill_in(self.planes.table(program, src, dst, {"geometry": geometry}))
+            jobs = epilogue.fill_in(self.planes.table(variant, src, dst, {"geometry": geometry}))
             jobs = jobs.take(np.arange(len(jobs) + -len(jobs) % box.members), mode="clip")
             values = {**shared, "geometry": geometry[0], "depth": depth}
-            launch = Launch(dst.allocator, program, values, jobs, np.array([blocks]), box.threads)
+            launch = Launch(dst.allocator, variant, values, jobs, np.array([blocks]), box.threads)
             self.launches.append(launch)
             self._blocks.append(blocks)
         self.blocks = np.full(len(self.planes.sample), self._blocks[0] * box.members)

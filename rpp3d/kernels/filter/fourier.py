@@ -37,11 +37,8 @@ class SpectrumMask(DenseFilter):
             self._filter_alike(src.take(rows), dst.take(rows), values[0][rows])
 
     def _filter_alike(self, src: Batch, dst: Batch, values: Floats) -> None:
-        allocator, dtype, (_, *sizes) = (
-            src.spec.allocator,
-            src.spec.dtype,
-            src.spec.shape[0].tolist(),
-        )
+        allocator, dtype = src.spec.allocator, src.spec.dtype
+        _, *sizes = src.spec.shape[0].tolist()
         array, _ = allocator.empty((len(values), 1, *sizes), dtype)
         gather(src, as_batch(array, "NCDHW"))
         whole = [size if axis in self._axes else 1 for axis, size in enumerate(sizes)]

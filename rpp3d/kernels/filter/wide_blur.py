@@ -53,10 +53,8 @@ class WideBlur:
         self._members = members if members * (2 * reach + 2) <= _WEIGHTS else 1
         between = self._cut_slabs()
 
-        d_as_h, plain = (
-            _d_as_h(src, between),
-            no_stages(between, between)._replace(partial=epilogue.partial),
-        )
+        d_as_h = _d_as_h(src, between)
+        plain = no_stages(between, between)._replace(partial=epilogue.partial)
         self._passes = [self._pass(*d_as_h, plain, (reach, 0), (MAX_EXTENT, self._slab))]
         # A pass that blurs two axes blurs one of them in the margin of the other too.
         box, part = self._box(dst, reach, epilogue.moments is not None), (self._slab, MAX_EXTENT)
@@ -110,19 +108,9 @@ class WideBlur:
         made = replace(dst, shape=np.minimum(dst.shape, (MAX_EXTENT, *part, MAX_EXTENT)))
         box = self._box(made, reach[1], epilogue.moments is not None)
         macros = {"ROWS": self._rows} if self._gpu else {"TILE_H": box.height, "TILE_W": box.width}
+        macros |= {"RADIUS": MAX_RADIUS, **self._taps}
         shared = {**self._shared, "reach": reach}
-        return FilterPass(
-            "blur_axis",
-            src,
-            dst,
-            epilogue,
-            box,
-            shared,
-            part,
-            RADIUS=MAX_RADIUS,
-            **macros,
-            **self._taps,
-        )
+        return FilterPass("blur_axis", src, dst, epilogue, box, shared, part, **macros)
 
     def __call__(self, buffers: tuple[Batch, ...], columns: Columns) -> None:
         planes = len(self.blocks)
@@ -173,8 +161,8 @@ def _d_as_h(src: Spec, dst: Spec) -> tuple[Spec, Spec]:
         while height % (2 * joined) == 0 and 0 < joined * width < 64:
             joined *= 2
     swap, shape = [0, 2, 1, 3], dst.shape // (1, 1, joined, 1) * (1, 1, 1, joined)
-    one, other = (
+    src, dst = (
         replace(spec, shape=shape[:, swap], strides=(spec.strides * (1, 1, joined, 1))[:, swap])
         for spec in (src, dst)
     )
-    return one, other
+    return src, dst

@@ -11,7 +11,7 @@ from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import Launch
 from rpp3d.geometry.parameters import Floats
 from rpp3d.kernels.copy.aligned import readable
-from rpp3d.kernels.labels.search import plane_rows
+from rpp3d.kernels.labels.voxels import plane_rows
 from rpp3d.kernels.planes import Planes
 from rpp3d.kernels.scratch import downloaded, uploaded
 
@@ -54,13 +54,13 @@ def _run(launch: Launch, planes: Planes, src: Batch, size: int) -> Batch:
 @cached_on_spec
 def _plan(spec: Spec, above: float | None) -> tuple[Launch, Planes]:
     (rows, macros), planes = plane_rows(spec), Planes(spec)
-    program = kernel("bounds", LOWEST=above is None, **macros)
-    jobs = np.zeros(len(planes.sample), program.struct("Job"))
+    variant = kernel("bounds", LOWEST=above is None, **macros)
+    jobs = variant.jobs(len(planes.sample))
     jobs["plane"] = planes.by_job(rows)
     jobs["words"] = 8 * np.arange(len(jobs)) if above is None else _BOX_BYTES * planes.sample[:, 0]
     shared = {"above": above or 0, "block_voxels": _BLOCK_VOXELS}
     blocks = -(-jobs["plane"]["voxels"] // _BLOCK_VOXELS)
-    return Launch(spec.allocator, program, shared, jobs, blocks), planes
+    return Launch(spec.allocator, variant, shared, jobs, blocks), planes
 
 
 def sample_calls(allocator: MetaAllocator) -> None:

@@ -16,7 +16,7 @@ from rpp3d.geometry.dtypes import as_dtype
 from rpp3d.geometry.parameters import Flags
 from rpp3d.kernels.copy.aligned import readable
 from rpp3d.kernels.elements import ctype
-from rpp3d.kernels.labels.search import plane_rows
+from rpp3d.kernels.labels.voxels import plane_rows
 from rpp3d.kernels.memory_order import voxel_step
 from rpp3d.kernels.planes import Planes
 from rpp3d.kernels.scratch import downloaded, uploaded
@@ -63,7 +63,7 @@ class _Layer(NamedTuple):
 def classify(
     label: Batch, groups: tuple[ClassGroup, ...], mask: Mask | None, first_class: int | None = 1
 ) -> Classified:
-    """Which voxels are in which group. This waits for the device.
+    """Finds which voxels are in which group. This waits for the device.
 
     The channels of a label that has several are the classes from `first_class` on, and class 0
     is otherwise where none is set. With None they count from 0, and channel 0 is not looked at.
@@ -91,15 +91,15 @@ def within_mask(label: Batch, mask: Mask) -> Batch:
 def _by_value(groups: Sequence[ClassGroup]) -> tuple[list[_Layer], list[int]]:
     """Puts each group into the first layer in which it shares no value with another."""
     layers: list[_Layer] = []
-    places = []
+    chosen = []
     for number, group in enumerate(groups, 1):
         fits = (n for n, layer in enumerate(layers) if not _overlap(layer, group))
-        places.append(place := next(fits, len(layers)))
-        entries, positive, negative, _ = [*layers, _Layer({})][place]
+        chosen.append(index := next(fits, len(layers)))
+        entries, positive, negative, _ = [*layers, _Layer({})][index]
         entries |= dict.fromkeys(group.values, number)
         signs = positive or number * group.positive, negative or number * group.negative
-        layers[place : place + 1] = [_Layer(entries, *signs)]
-    return layers, places
+        layers[index : index + 1] = [_Layer(entries, *signs)]
+    return layers, chosen
 
 
 def _overlap(layer: _Layer, group: ClassGroup) -> bool:
@@ -138,13 +138,13 @@ class _Plan:
         self._within = planes.channel[:, 0] * planes.by_job(src.strides[:, 0]) * (not groups)
         strided = voxel_step(src) is None or voxel_step(mask) is None
         types = {"SRC": ctype(src.dtype), "MASK": ctype(mask.dtype)}
-        program = kernel("classes", MODE=mode, STRIDED=strided, **types)
+        variant = kernel("classes", MODE=mode, STRIDED=strided, **types)
 
         # The tables begin with each sample's flags, and a Group of the kernel is one uint32.
         codes = np.array([0, *(n | g.needs_mask << 16 for n, g in enumerate(groups, 1))], np.uint32)
         self.flag_bytes = 4 * len(codes) * src.count
         self._tables = bytearray(self.flag_bytes)
-        by_layer = np.zeros(len(layers), program.struct("Job"))
+        by_layer = variant.jobs(len(layers))
         for job, layer in zip(by_layer, layers, strict=True):
             keys, numbers = np.array(sorted(layer.entries.items()), np.int64).reshape(-1, 2).T
             for name, values in (("keys", keys), ("groups", codes[numbers])):
@@ -161,10 +161,10 @@ class _Plan:
             jobs[stride] = planes.by_job(spec.strides[:, 0])
         shared = {"above": above, "mask_channels": mask.shape[0, 0], "block_voxels": _BLOCK_VOXELS}
         blocks = -(-jobs["plane"]["voxels"] // _BLOCK_VOXELS)
-        self._launch = Launch(src.allocator, program, shared, jobs, blocks)
+        self._launch = Launch(src.allocator, variant, shared, jobs, blocks)
 
     def __call__(self, label: Batch, mask: Batch) -> tuple[Batch, Batch]:
-        """The result, and the tables on the device."""
+        """Launches the kernel, and gives its result and its tables on the device."""
         dst, tables = allocate(self._result), uploaded(label.spec, bytes(self._tables))
         samples = self._planes.sample[:, 0]
         columns = {

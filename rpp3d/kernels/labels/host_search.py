@@ -110,7 +110,7 @@ def _within(sizes: Ints) -> Ints:
 
 
 def _rank(offer: Any, count: Any) -> Any:
-    """One voxel from each of equal stretches. A fixed step could fall in with the rows' length."""
+    """The rank of an offered voxel, one of each equal stretch. A fixed step could match a row."""
     begin, end = offer * count // MOST_LOCATIONS, (offer + 1) * count // MOST_LOCATIONS
     spread = begin + np.floor(offer * GOLDEN % 1 * (end - begin)).astype(np.int64)
     return np.where(count <= MOST_LOCATIONS, offer, spread)
@@ -123,23 +123,23 @@ def _search(runs: LabelRuns, components: int | None, may_hint: bool) -> list[Fou
     if may_hint and len(channels[0].values) > _MOST_LISTED:
         return [_hints(runs, channels[0])]
     offers = [own.offered(np.arange(len(own.values))) for own in channels]
-    places = _places(runs, channels, [numbers for _, numbers in offers])
+    indices = _flat_indices(runs, channels, [numbers for _, numbers in offers])
     return [
         Found(own.values[classes], np.stack(np.unravel_index(flat, shape), axis=1))
-        for own, (classes, _), flat in zip(channels, offers, places, strict=True)
+        for own, (classes, _), flat in zip(channels, offers, indices, strict=True)
     ]
 
 
-def _places(runs: LabelRuns, channels: list[_Classes], wanted: list[Ints]) -> list[Ints]:
+def _flat_indices(runs: LabelRuns, channels: list[_Classes], wanted: list[Ints]) -> list[Ints]:
     """The flat indices of the voxels with these rising numbers. Other layers are not read."""
-    places = [np.empty_like(numbers) for numbers in wanted]
+    indices = [np.empty_like(numbers) for numbers in wanted]
     spans = [
         numbers.searchsorted([own.numbers, own.numbers + own.extents.counts])
         for own, numbers in zip(channels, wanted, strict=True)
     ]
     needed = [own.extents.layers[a < b] for own, (a, b) in zip(channels, spans, strict=True)]
     for layer in np.unique(np.concatenate(needed)).tolist():
-        of_layer = zip(channels, wanted, places, spans, runs.of_layer(layer), strict=True)
+        of_layer = zip(channels, wanted, indices, spans, runs.of_layer(layer), strict=True)
         for own, numbers, flat, (begin, end), (_, starts, lengths) in of_layer:
             rows = np.flatnonzero(own.extents.layers == layer)
             sizes, counts = (end - begin)[rows], own.extents.counts[rows]
@@ -149,7 +149,7 @@ def _places(runs: LabelRuns, channels: list[_Classes], wanted: list[Ints]) -> li
             )
             run = (ends := lengths.cumsum()).searchsorted(position, "right")
             flat[taken] = starts[run] + position - (ends - lengths)[run]
-    return places
+    return indices
 
 
 def _hints(runs: LabelRuns, own: _Classes) -> Found:
@@ -158,7 +158,7 @@ def _hints(runs: LabelRuns, own: _Classes) -> Found:
     is_large = (extents.high - extents.low + 1).prod(axis=1) > BLOCK_VOXELS
     large = np.unique(own.of_extent[is_large])
     classes, numbers = own.offered(large)
-    (flat,), rows = _places(runs, [own], [numbers]), ~np.isin(own.of_extent, large)
+    (flat,), rows = _flat_indices(runs, [own], [numbers]), ~np.isin(own.of_extent, large)
     corners = (np.ravel_multi_index(tuple(c[rows].T), shape) for c in (extents.low, extents.high))
     columns = zip(
         (own.of_extent[rows], own.numbers[rows], *corners),
@@ -229,7 +229,7 @@ class ClassTable(Mapping[int, Any]):
         if first == last:
             return low
         voxels = self._read(box_of(low, high + 1))[0]
-        places = np.flatnonzero(voxels == voxels.dtype.type(value % 2**64))
-        if rank - before >= len(places):
+        indices = np.flatnonzero(voxels == voxels.dtype.type(value % 2**64))
+        if rank - before >= len(indices):
             raise ArgumentError("a label has changed since it was searched; make a new loader")
-        return low + np.unravel_index(places[rank - before], voxels.shape)
+        return low + np.unravel_index(indices[rank - before], voxels.shape)

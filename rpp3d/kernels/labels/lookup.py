@@ -18,7 +18,7 @@ from rpp3d.geometry.parameters import Ints
 from rpp3d.kernels.copy.aligned import readable
 from rpp3d.kernels.copy.gather import gather
 from rpp3d.kernels.elements import ctype
-from rpp3d.kernels.labels.tables import Bits, Keys, arrange_keys, encode, short_length
+from rpp3d.kernels.labels.tables import Bits, KeyTable, arrange_keys, encode, short_length
 from rpp3d.kernels.planes import Planes
 from rpp3d.kernels.pointwise.pointwise import choose_walk
 from rpp3d.kernels.scratch import uploaded
@@ -30,7 +30,7 @@ _THREAD_PACKS = 8
 
 class _Plan(NamedTuple):
     launch: Launch
-    keys: Keys
+    keys: KeyTable
     sample: Ints  # of each job
     channel: Ints  # the first that each job writes
     src_within: Ints  # each job's offset from its sample
@@ -123,7 +123,7 @@ def _plan(
     channels: tuple[int, ...] | None,
     fill: int = 0,
 ) -> _Plan:
-    """Without `channels`, each channel of src has its own in dst. With them, all come from 0."""
+    """Plans a look-up of each channel, or of channel 0 for all of these `channels` of dst."""
     walk = choose_walk(src, dst, channels is not None, False, most_lanes=1)
     planes, written = walk.planes, np.ones(1, np.int64)
     channel = planes.channel[:, 0]
@@ -139,10 +139,10 @@ def _plan(
 
     value, short = f"u{8 * dst.dtype.size}", 1 if mode == "MASK" else short_length(dst.dtype.size)
     stored = ctype(dst.dtype) if channels is None else value
-    program = kernel(
+    variant = kernel(
         "labels", MODE=mode, SRC=ctype(src.dtype), DST=stored, VALUE=value, SHORT=short
     )
-    jobs = np.zeros(len(sample), program.struct("Job"))
+    jobs = variant.jobs(len(sample))
     jobs["src"], jobs["dst"] = src.offsets[sample] + src_within, dst.offsets[sample] + dst_within
     jobs["channels"] = written
     fields = {
@@ -179,7 +179,7 @@ def _plan(
         "block_voxels": block_voxels,
     }
     launch = Launch(
-        dst.allocator, program, shared, jobs, -(-jobs["voxels"] // block_voxels), threads
+        dst.allocator, variant, shared, jobs, -(-jobs["voxels"] // block_voxels), threads
     )
     return _Plan(launch, keys, sample, channel, src_within, dst_within)
 

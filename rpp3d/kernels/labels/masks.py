@@ -12,7 +12,7 @@ from rpp3d.backends.launch import Launch
 from rpp3d.backends.tables import Table
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.parameters import Ints
-from rpp3d.kernels.labels.search import plane_rows
+from rpp3d.kernels.labels.voxels import plane_rows
 from rpp3d.kernels.scratch import scratch
 from rpp3d.seeds import Keys
 
@@ -74,7 +74,7 @@ def drop_components(label: Batch, masks: Masks, keys: Keys, largest_share: float
 
 
 def _rounded_up(count: int) -> int:
-    """Launches are planned for a power of two of jobs, and then take the first few."""
+    """The power of two of jobs that a launch is planned for. A call takes the first few."""
     return 1 << (count - 1).bit_length()
 
 
@@ -100,17 +100,14 @@ def _planes(spec: Spec) -> tuple[Any, dict[str, Any]]:
 @cached_on_spec
 def _plan(spec: Spec, family: str, count: int) -> list[Launch]:
     """A launch for each phase. All jobs have the blocks of the largest sample."""
-    program = kernel(family, **_planes(spec)[1])
+    variant = kernel(family, **_planes(spec)[1])
     if family == "morphology":
         phases, name, work = 4, "block_words", _words(spec.shape)[1]
     else:
         phases, name, work = 5, "block_rows", spec.shape[:, 1] * spec.shape[:, 2]
-    jobs, blocks = (
-        np.zeros(count, program.struct("Job")),
-        -(-work.max(keepdims=True) // MAX_THREADS),
-    )
+    jobs, blocks = variant.jobs(count), -(-work.max(keepdims=True) // MAX_THREADS)
     shared = ({"phase": phase, name: MAX_THREADS} for phase in range(phases))
-    return [Launch(spec.allocator, program, own, jobs, blocks) for own in shared]
+    return [Launch(spec.allocator, variant, own, jobs, blocks) for own in shared]
 
 
 def sample_calls(allocator: MetaAllocator) -> None:

@@ -10,14 +10,11 @@ from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.spec import Spec, cached_on_spec, rows_of
 from rpp3d.backends.kernel import MAX_THREADS, Kernel, kernel
 from rpp3d.backends.launch import Launch, is_gpu
-from rpp3d.backends.tables import Columns, Table, reciprocal
+from rpp3d.backends.tables import Columns, Table
 from rpp3d.errors import ArgumentError
-from rpp3d.geometry.dtypes import UINT8, DType
 from rpp3d.geometry.parameters import Floats, Ints
 from rpp3d.kernels.copy.aligned import readable
-from rpp3d.kernels.elements import ctype
-from rpp3d.kernels.memory_order import voxel_step
-from rpp3d.kernels.planes import Planes
+from rpp3d.kernels.labels.voxels import plane_rows
 from rpp3d.kernels.scratch import downloaded, scratch, uploaded
 
 MOST_LOCATIONS = 10_000  # that one class offers
@@ -85,24 +82,24 @@ class _Search:
         self._zeros = bytes(self._records + 8 * (channels + room) * count)
         self._bytes = len(self._zeros) + 4 * blocks * count
 
-        def launches(program: Kernel, shared: Any, jobs: Table, blocks: list[int]) -> list[Launch]:
+        def launches(variant: Kernel, shared: Any, jobs: Table, blocks: list[int]) -> list[Launch]:
             jobs["record"] = numbers * 8 * _RECORD_WORDS
             jobs["plane"], jobs["channel_stride"] = self._planes[0], spec.strides[0, 0]
             return [
                 Launch(
-                    spec.allocator, program, shared | {"phase": phase}, jobs.copy(), np.array([n])
+                    spec.allocator, variant, shared | {"phase": phase}, jobs.copy(), np.array([n])
                 )
                 for phase, n in enumerate(blocks)
             ]
 
-        program = kernel("foreground", MOST_LOCATIONS=MOST_LOCATIONS, **macros)
-        jobs = np.zeros(count, program.struct("Job"))
+        variant = kernel("foreground", MOST_LOCATIONS=MOST_LOCATIONS, **macros)
+        jobs = variant.jobs(count)
         jobs["present"] = self._records + numbers * 8 * (channels + room)
         jobs["set"] = jobs["present"] + 8 * channels
         jobs["counts"] = len(self._zeros) + numbers * 4 * blocks
         shared = {"slots": room, "channels": channels}
         shared["block_bits"] = block_voxels.bit_length() - 1
-        self._by_class = launches(program, shared, jobs, [blocks, 1, blocks, 1])
+        self._by_class = launches(variant, shared, jobs, [blocks, 1, blocks, 1])
         self._by_component: list[Launch] = []
         if components:
             if voxels > MAX_COMPONENT_VOXELS:
@@ -111,23 +108,21 @@ class _Search:
                     f"{MAX_COMPONENT_VOXELS}, so pass locations="
                 )
             del self._by_class[_COUNT:]
-            program, block_rows = (
-                kernel("components", **macros),
-                MAX_THREADS if gpu else _CPU_BLOCK_ROWS,
-            )
-            jobs = np.zeros(count, program.struct("Job"))
+            variant = kernel("components", **macros)
+            block_rows = MAX_THREADS if gpu else _CPU_BLOCK_ROWS
+            jobs = variant.jobs(count)
             jobs["parents"], jobs["boxes"] = numbers * 4 * voxels, numbers * 24 * room
             self._work_bytes = 4 * voxels * count, 24 * room * count
             shared = {"most_boxes": room, "block_rows": block_rows, "largest": components}
             blocks = -(-int(spec.shape[:, 1:3].prod(axis=1).max()) // block_rows)
             self._by_component = launches(
-                program, shared, jobs, [blocks] * (_COMPONENT_PHASES - 1) + [1]
+                variant, shared, jobs, [blocks] * (_COMPONENT_PHASES - 1) + [1]
             )
 
     def __call__(
         self, label: Batch, samples: Ints, numbers: Floats, classes: Sequence[Any] | None
     ) -> list[list[int]]:
-        """Each sample's record."""
+        """Runs the search, and downloads each sample's record."""
         first = self._zeros
         if classes:  # the records are then as CHOOSE would leave them
             chosen = np.zeros((len(samples), _RECORD_WORDS), np.int64)
@@ -163,50 +158,7 @@ class _Search:
 _search = cached_on_spec(_Search)
 
 
-def plane_rows(spec: Spec, strided: bool = False) -> tuple[Table, dict[str, Any]]:
-    """The Plane of voxels.h for the first channel, in one row or N, and the macros for it.
-
-    With `strided`, it is for a kernel that allows for gaps whether or not it has any.
-    """
-    step = None if strided else voxel_step(spec)
-    macros = {"SRC": ctype(spec.dtype), "STRIDED": step is None}
-    count = max(len(spec.shape), len(spec.strides))
-    planes = np.zeros(count, kernel("foreground", **macros).struct("Plane"))  # type: ignore[arg-type]
-    planes["voxels"] = spec.shape[:, 1:].prod(axis=1)
-    planes["stride"] = spec.strides[:, 1:] if step is None else step
-    for name, sizes in (("height", spec.shape[:, 2]), ("width", spec.shape[:, 3])):
-        planes[name], planes[f"by_{name}"] = sizes, reciprocal(sizes)
-    return planes, macros
-
-
-def lost_value(src: Batch, dtype: DType, lowest_marker: int = 0) -> float | None:
-    """A value that an integer dtype or bool cannot hold, or None. This waits for the device.
-
-    Whole numbers from `lowest_marker` up to 0 do not count.
-    """
-    if src.spec.is_empty:
-        return None
-    launch, planes = _lossless(src.spec, dtype, lowest_marker)
-    report = uploaded(src.spec, bytes(8))
-    launch.launch_with({"plane.src": planes.offsets(src.spec, src.starts())[:, 0]}, src, report)
-    return float(np.frombuffer(downloaded(report, 8))[0]) or None
-
-
-@cached_on_spec
-def _lossless(spec: Spec, dtype: DType, lowest_marker: int) -> tuple[Launch, Planes]:
-    (rows, macros), planes = plane_rows(spec), Planes(spec)
-    program = kernel("lossless", DST=ctype(dtype), **macros)
-    jobs = np.zeros(len(planes.sample), program.struct("Job"))
-    jobs["plane"] = planes.by_job(rows)
-    size = _GPU_BLOCK_VOXELS if is_gpu(spec.allocator) else _CPU_BLOCK_VOXELS
-    shared = {"lowest_marker": lowest_marker, "block_voxels": size}
-    return Launch(
-        spec.allocator, program, shared, jobs, -(-jobs["plane"]["voxels"] // size)
-    ), planes
-
-
 def sample_calls(allocator: MetaAllocator) -> None:
     for dtype, components in (("uint8", 2), ("int16", None)):
         label = as_batch(allocator.array((2, 1, 8, 8, 8), dtype), "NCDHW")
         pick_foreground(label, [0, 1], np.zeros((2, 2)), components)
-    lost_value(as_batch(allocator.array((2, 1, 8, 8, 8), "float32"), "NCDHW"), UINT8)

@@ -14,7 +14,9 @@ _ATTEMPTS = 2048
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
-class Keys(NamedTuple):
+class KeyTable(NamedTuple):
+    """The values that a look-up matches, as its kernel takes them."""
+
     bits: Bits  # ascending, and never empty
     columns: NDArray[np.intp]  # where each was among the keys given; empty if none can match
     multiplier: int  # 0 if the table is long
@@ -41,8 +43,8 @@ def encode(numbers: NDArray[Any], dtype: DType) -> tuple[Bits, NDArray[np.bool_]
     return bits.byteswap() if dtype.swapped else bits, held
 
 
-def arrange_keys(keys: tuple[int, ...], dtype: DType, short: int) -> Keys:
-    """Drops the keys that the dtype cannot hold. Zero stands in if that leaves none."""
+def arrange_keys(keys: tuple[int, ...], dtype: DType, short: int) -> KeyTable:
+    """Sorts the keys that the dtype can hold. Zero stands in if there are none."""
     low, high = 0, 1
     if dtype.is_float:
         low, high = -(2**1023), 2**1023
@@ -54,11 +56,11 @@ def arrange_keys(keys: tuple[int, ...], dtype: DType, short: int) -> Keys:
     bits, first = np.unique(bits[held], return_index=True)
     if not len(bits):
         bits = np.zeros(1, bits.dtype)
-    return Keys(bits, columns[held][first], _multiplier(bits) if len(bits) <= short else 0)
+    return KeyTable(bits, columns[held][first], _multiplier(bits) if len(bits) <= short else 0)
 
 
 def _multiplier(keys: Bits) -> int:
-    """One with which `slot_of` tells all keys apart, or 0. The first tried takes the low byte."""
+    """A factor with which `slot_of` tells all keys apart, or 0. The low byte is tried first."""
     word = np.dtype(np.uint64 if keys.itemsize == 8 else np.uint32)
     shift = 8 * word.itemsize - 8
     tried = (np.arange(_ATTEMPTS, dtype=np.uint64) * _ODD).astype(word)

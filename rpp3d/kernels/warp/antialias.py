@@ -14,7 +14,7 @@ RADII = {"linear": 1, "cubic": 2}
 
 
 def resize_filtered(src: Batch, dst: Batch, interpolation: str) -> None:
-    """For aligned batches that lie apart. Values are rounded to dst's dtype only at the end."""
+    """Resizes aligned batches that do not overlap, and rounds to dst's dtype only at the end."""
     real = arithmetic_type(src.spec.dtype, dst.spec.dtype)
     changed = (src.spec.shape != dst.spec.shape).any(axis=0)
     axes = np.flatnonzero(changed).tolist() or [1]
@@ -33,7 +33,7 @@ def resize_filtered(src: Batch, dst: Batch, interpolation: str) -> None:
 @cached_on_spec
 def _plan(dst: Spec, src: Spec, axis: int, radius: int) -> Launch:
     real = ctype(arithmetic_type(src.dtype, dst.dtype))
-    program = kernel(
+    variant = kernel(
         "antialias", SRC=ctype(src.dtype), DST=ctype(dst.dtype), REAL=real, RADIUS=radius
     )
     steps = dst.shape.prod(axis=1)
@@ -52,8 +52,6 @@ def _plan(dst: Spec, src: Spec, axis: int, radius: int) -> Launch:
         "ratio": src.shape[:, axis] / np.maximum(dst.shape[:, axis], 1),
         "extent": src.shape[:, axis],
     }
-    jobs = np.zeros(dst.count, program.struct("Job"))
-    for name, value in fields.items():
-        jobs[name] = value
+    jobs = variant.jobs(dst.count, fields)
     shared = {"axis": axis, "per_block": per_block}
-    return Launch(dst.allocator, program, shared, jobs, -(-steps // per_block), threads)
+    return Launch(dst.allocator, variant, shared, jobs, -(-steps // per_block), threads)

@@ -5,12 +5,11 @@ The CPU's loops run along rows, so there the source is copied into the result's 
 """
 
 from rpp3d.arrays.batch import Batch
-from rpp3d.arrays.results import empty_like
 from rpp3d.arrays.spec import Spec, cached_on_spec
 from rpp3d.backends.launch import is_gpu
 from rpp3d.backends.tables import Columns
 from rpp3d.geometry.parameters import Ints
-from rpp3d.kernels.copy.gather import Padding, gather
+from rpp3d.kernels.copy.gather import Padding, copied
 from rpp3d.kernels.memory_order import channels_lie_last, fastest_axis
 from rpp3d.kernels.passes import Epilogue
 from rpp3d.kernels.warp.warp import Warp, shifted_by
@@ -29,10 +28,7 @@ def axis_order_differs(src: Spec, dst: Spec) -> bool:
 
 def to_c_order(src: Batch, dst: Batch) -> Batch:
     """The source, or on the CPU a C-ordered copy of it where that pays."""
-    if not c_order_pays(src.spec, dst.spec):
-        return src
-    gather(src, copy := empty_like(src))
-    return copy
+    return copied(src) if c_order_pays(src.spec, dst.spec) else src
 
 
 @cached_on_spec
@@ -58,7 +54,7 @@ class TransposingPointwise:
 
 
 def transposing_crop(src: Batch, dst: Batch, start: Ints, padding: Padding) -> None:
-    """As `gather`, with a shift along D, H and W alone."""
+    """Does through the warp what `gather` does with a shift along D, H and W alone."""
     _padded_warp(dst.spec, src.spec, padding).run(src, dst, shifted_by(start, dst.spec.count))
 
 

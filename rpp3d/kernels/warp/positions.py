@@ -27,7 +27,7 @@ class PositionMap(NamedTuple):
 
 
 def inverse_of(matrices: Floats) -> Floats:
-    """(N,3,4): the affine maps that undo these."""
+    """The (N,3,4) affine maps that undo these."""
     try:
         linear = np.linalg.inv(matrices[:, :3, :3])
     except np.linalg.LinAlgError:
@@ -90,7 +90,7 @@ def _run(
     if dst.spec.is_empty:
         return
     spec, args, points = dst.spec, mapping.args, dst
-    program = kernel(
+    variant = kernel(
         "positions",
         WORK=work,
         SRC=ctype(src.spec.dtype),
@@ -104,27 +104,23 @@ def _run(
         points, offsets = uploaded(spec, elastic.points.tobytes()), np.arange(spec.count)
         fields |= {"bends": elastic.bends, "to_grid": elastic.to_grid}
         fields["points"] = offsets * elastic.points[0].nbytes
-    jobs = np.zeros(spec.count, program.struct("Job"))
-    for name, value in fields.items():
-        jobs[name] = value
+    jobs = variant.jobs(spec.count, fields)
     per_block = MAX_THREADS if is_gpu(spec.allocator) else _CPU_BLOCK
     shared = {"grid": mapping.grid or 0, "backward": mapping.backward, "per_block": per_block}
     shared["has_flags"] = old_flags is not None
-    launch = Launch(spec.allocator, program, shared, jobs, -(-jobs["count"] // per_block))
+    launch = Launch(spec.allocator, variant, shared, jobs, -(-jobs["count"] // per_block))
     launch(src, dst, flags or dst, points, old_flags or dst)
 
 
 def sample_calls(allocator: MetaAllocator) -> None:
     elastic = Elastic(np.ones(1, bool), np.eye(3, 4)[None], np.zeros((1, 64, 4), np.float32))
-    bent, sizes = (
-        PositionMap(shifted_by(0, 1)._replace(elastic=elastic), (4, 4, 4)),
-        np.ones((1, 3)),
-    )
+    bent = PositionMap(shifted_by(0, 1)._replace(elastic=elastic), (4, 4, 4))
+    sizes = np.ones((1, 3), np.int64)
     rows, volume = (
         as_batch(allocator.array(shape, "float32"), "NCDHW")
         for shape in ((1, 1, 1, 2, 6), (1, 3, 4, 4, 4))
     )
-    move_rows(rows, rows, rows, None, False, PositionMap(shifted_by(0, 1)), sizes.astype(int))
-    move_rows(rows, rows, rows, None, True, bent, sizes.astype(int))
+    move_rows(rows, rows, rows, None, False, PositionMap(shifted_by(0, 1)), sizes)
+    move_rows(rows, rows, rows, None, True, bent, sizes)
     turn_vectors(volume, bent)
-    find_inverse_field(volume, bent, sizes.astype(int))
+    find_inverse_field(volume, bent, sizes)

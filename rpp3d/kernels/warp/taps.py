@@ -37,7 +37,7 @@ def single_taps(voxels: Ints) -> Taps:
 def resample_by_taps(
     src: Batch, dst: Batch, tables: Sequence[Sequence[Taps]], fill: int = 0, copies: bool = False
 ) -> None:
-    """For aligned batches that lie apart. `tables` has those of D, H and W for each sample.
+    """Resamples aligned batches that do not overlap, by each sample's tables for D, H and W.
 
     A result with no tap within the source is `fill`, a `fill_pattern` of dst's dtype. With
     `copies` all tables must be `single_taps`, and no value goes through floating point.
@@ -55,7 +55,7 @@ def resample_by_taps(
 @cached_on_spec
 def _plan(dst: Spec, src: Spec, fill: int, copies: bool) -> Launch:
     real = ctype(arithmetic_type(src.dtype, dst.dtype))
-    program = kernel("taps", SRC=ctype(src.dtype), DST=ctype(dst.dtype), REAL=real, COPIES=copies)
+    variant = kernel("taps", SRC=ctype(src.dtype), DST=ctype(dst.dtype), REAL=real, COPIES=copies)
     steps = dst.shape[:, 1:].prod(axis=1)
     if is_gpu(dst.allocator):
         per_block = threads = block_threads(dst, "taps", int(steps.max()))
@@ -70,11 +70,9 @@ def _plan(dst: Spec, src: Spec, fill: int, copies: bool) -> Launch:
         "by_size": reciprocal(dst.shape),
         "extent": src.shape[:, 1:],
     }
-    jobs = np.zeros(dst.count, program.struct("Job"))
-    for name, value in fields.items():
-        jobs[name] = value
+    jobs = variant.jobs(dst.count, fields)
     shared = {"fill": fill, "per_block": per_block}
-    return Launch(dst.allocator, program, shared, jobs, -(-steps // per_block), threads)
+    return Launch(dst.allocator, variant, shared, jobs, -(-steps // per_block), threads)
 
 
 def sample_calls(allocator: MetaAllocator) -> None:

@@ -46,15 +46,15 @@ def smoothed(field: Batch, filters: Sequence[Floats]) -> Batch:
 
 @cached_on_spec
 def _plan(dst: Spec) -> Launch:
-    program, voxels = kernel("uniform_field"), dst.shape[:, 1:].prod(axis=1)
+    variant, voxels = kernel("uniform_field"), dst.shape[:, 1:].prod(axis=1)
     per_block, threads = CPU_BLOCK_BYTES // 12, 0
     if is_gpu(dst.allocator):
         per_block = threads = block_threads(dst, "uniform_field", int(voxels.max()))
-    jobs = np.zeros(dst.count, program.struct("Job"))
+    jobs = variant.jobs(dst.count)
     jobs["voxels"], jobs["dst_stride"] = voxels, dst.strides
     jobs["size"], jobs["by_size"] = dst.shape, reciprocal(dst.shape)
     blocks = -(-voxels // per_block)
-    return Launch(dst.allocator, program, {"per_block": per_block}, jobs, blocks, threads)
+    return Launch(dst.allocator, variant, {"per_block": per_block}, jobs, blocks, threads)
 
 
 def sample_calls(allocator: MetaAllocator) -> None:

@@ -103,7 +103,7 @@ class Warp:
         self.planes, self._dst, self._has_ties = Planes(dst, cut.lanes), dst, ties
         src_stride, dst_stride = (s.strides[:, 1:] * (s.shape[:, 1:] > 1) for s in (src, dst))
         reach = max(int((abs(s.strides) * s.shape)[:, 1:].sum(axis=1).max()) for s in (src, dst))
-        program = kernel(
+        variant = kernel(
             "warp",
             SRC=ctype(src.dtype),
             DST=ctype(dst.dtype),
@@ -140,13 +140,13 @@ class Warp:
             fields["points"] = np.arange(dst.count) * 16 * int(np.prod(grid))
         if field is not None:
             fields["field_stride"] = field.strides
-        jobs = epilogue.fill_in(self.planes.table(program, src, dst, fields))
+        jobs = epilogue.fill_in(self.planes.table(variant, src, dst, fields))
         shared = {"moments": moments or 0, "border": _BORDERS.index(border), "grid": grid or 0}
         shared["fill"] = fill or 0
         blocks = self.planes.by_job(tiles.prod(axis=1))
         self.blocks = np.broadcast_to(blocks, len(jobs))
         self._launch = Launch(
-            dst.allocator, program, shared | cut.shared, jobs, blocks, cut.threads
+            dst.allocator, variant, shared | cut.shared, jobs, blocks, cut.threads
         )
         self.launches = [self._launch]
 
@@ -162,23 +162,25 @@ class Warp:
             own["field"] = args.field
         if args.elastic is not None and np.count_nonzero(args.elastic.bends):
             own["bends"], own["to_grid"], points = args.elastic
-            buffers = (
-                *(*buffers, buffers[1])[:3],
-                uploaded(self._dst, points.tobytes()),
-                *buffers[3:],
-            )
+            # The points go in before the chain's spare buffer, which is then the fifth.
+            buffers = (*_padded(buffers, 3), uploaded(self._dst, points.tobytes()), *buffers[3:])
         if args.channels is not None:
             order = uploaded(self._dst, args.channels.astype(np.int32).tobytes())
-            buffers = (*(*buffers, *[buffers[1]] * 2)[:4], order)
+            buffers = (*_padded(buffers, 4), order)
         table = args.fills
         if self._has_ties and args.ties is not None:
             own["ties"] = np.arange(0, args.ties.size, args.ties.shape[2]).reshape(-1, 3)
             table = uploaded(self._dst, args.ties.tobytes())
         if table is not None:
-            buffers = (*(*buffers, *[buffers[1]] * 3)[:5], table)
+            buffers = (*_padded(buffers, 5), table)
         if not self.planes.are_alike:  # otherwise all samples have as many jobs
             own = {name: values[self.planes.sample[:, 0]] for name, values in own.items()}
         self._launch.launch_with(columns | own, *buffers)
+
+
+def _padded(buffers: tuple[Batch, ...], count: int) -> tuple[Batch, ...]:
+    """The first `count` buffers. The result stands in for those that the call does not use."""
+    return (buffers + buffers[1:2] * count)[:count]
 
 
 def _can_join(src: Spec, lanes: int) -> bool:

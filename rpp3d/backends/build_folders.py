@@ -16,7 +16,7 @@ _PREFIX = "rpp3d-kernel-"
 T = TypeVar("T")
 
 
-def in_scratch(work: Callable[[Path], T]) -> T:
+def in_build_folder(work: Callable[[Path], T]) -> T:
     """Calls `work` with a new folder, and after an OSError with one on another disk."""
     failures = []
     for parent in _parents():
@@ -37,7 +37,7 @@ def in_scratch(work: Callable[[Path], T]) -> T:
     )
 
 
-def sweep_scratch() -> None:
+def sweep_build_folders() -> None:
     for parent in _parents():
         sweep(parent, _PREFIX)
 
