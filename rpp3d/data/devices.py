@@ -6,7 +6,7 @@ import re
 import sys
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,13 @@ from rpp3d.optional import need
 
 Shape = tuple[int, ...]
 Fill = Callable[[NDArray[Any]], Any]
+_MANY_BOXES = 32
 
 
 class Host:
     is_gpu = False
+    # From so many boxes on, one kernel for all is quicker than the framework's copy of each.
+    many_boxes = sys.maxsize
 
     def fetch(self, shape: Shape, dtype: np.dtype[Any], fill: Fill) -> Any:
         """An array on the device, ready on every stream, of what `fill` writes on the host."""
@@ -37,8 +40,11 @@ class Host:
         return np.empty(shape, dtype)
 
     def copy(self, source: Any, target: Any) -> None:
-        """From a fetched or kept array, on the current stream."""
+        """Copies on the current stream."""
         target[...] = source
+
+    def mark_read(self, sources: Sequence[Any]) -> None:
+        """Keeps the memory of fetched or kept arrays until the current stream's work has ended."""
 
     def channels_last(self, array: Any) -> Any:
         return np.moveaxis(array, -4, -1)
@@ -65,7 +71,7 @@ class TorchHost(Host):
 
 
 class TorchGpu(TorchHost):
-    is_gpu = True
+    is_gpu, many_boxes = True, _MANY_BOXES
 
     def __init__(self, torch: Any, number: int) -> None:
         self._torch, self._device = torch, torch.device("cuda", number)
@@ -102,12 +108,16 @@ class TorchGpu(TorchHost):
 
     def copy(self, source: Any, target: Any) -> None:
         target.copy_(source)
-        # The memory belongs to the side stream, which could otherwise refill it before this copy.
-        source.record_stream(self._torch.cuda.current_stream(self._device))
+
+    def mark_read(self, sources: Sequence[Any]) -> None:
+        # The memory belongs to the side stream, which could otherwise refill it before a copy.
+        stream = self._torch.cuda.current_stream(self._device)
+        for source in sources:
+            source.record_stream(stream)
 
 
 class CupyGpu(Host):
-    is_gpu = True
+    is_gpu, many_boxes = True, _MANY_BOXES
 
     def __init__(self, cupy: Any, number: int) -> None:
         self._cupy, self._number = cupy, number
@@ -138,13 +148,16 @@ class CupyGpu(Host):
             return self._cupy.empty(shape, dtype)
 
     def copy(self, source: Any, target: Any) -> None:
+        with self._cupy.cuda.Device(self._number):
+            target[...] = source
+
+    def mark_read(self, sources: Sequence[Any]) -> None:
         while self._copying and self._copying[0][0].done:
             self._copying.popleft()
         with self._cupy.cuda.Device(self._number):
-            target[...] = source
             copied = self._cupy.cuda.Event(disable_timing=True)
             copied.record()
-        self._copying.append((copied, source))
+        self._copying.append((copied, sources))
 
     def channels_last(self, array: Any) -> Any:
         axes = list(range(len(array.shape)))

@@ -14,6 +14,7 @@ from rpp3d.data.grids import Grids
 from rpp3d.data.preparation import Preparation
 from rpp3d.data.progress import Progress
 from rpp3d.data.requests import BatchRequest, Requester
+from rpp3d.data.staging import Box, copy_boxes, slices
 from rpp3d.data.store import Files, Store
 from rpp3d.data.workers import Workers
 from rpp3d.errors import warn
@@ -158,7 +159,7 @@ class Feed:
         ]
 
     def _read(self, case: Case, start: list[int], size: list[int]) -> dict[str, Any]:
-        box = _box(start, size)
+        box = slices(start, size)
         return {
             key: self._device.fetch(
                 (scan.shape[0], *size), scan.dtype, functools.partial(scan.read, box)
@@ -169,24 +170,20 @@ class Feed:
     def _finish(self, request: BatchRequest, reads: Reads) -> dict[str, Any]:
         """Boxes of any size go into arrays of a shape that repeats, so that plans are reused."""
         device, cases, batch = self._device, request.cases, {}
+        boxes = [
+            Box(n, read.result(), [0, 0, 0], size) if read else Box(n, case.resident, start, size)
+            for n, (case, read, start, size) in enumerate(
+                zip(cases, reads, request.starts, request.sizes, strict=True)
+            )
+            if 0 not in size
+        ]
         for key, (channels, dtype) in self._preparation.forms.items():
             if request.staging:
                 batch[key] = device.empty((len(cases), channels, *request.staging), dtype)
             else:
                 batch[key] = [device.empty((channels, *size), dtype) for size in request.sizes]
-        for n, (case, read, size) in enumerate(zip(cases, reads, request.sizes, strict=True)):
-            if 0 in size:
-                continue
-            corner, box = _box([0, 0, 0], size), _box(request.starts[n], size)
-            pieces = read.result() if read else {k: v[:, *box] for k, v in case.resident.items()}
-            for key, piece in pieces.items():
-                device.copy(piece, batch[key][n, :, *corner] if request.staging else batch[key][n])
+        copy_boxes(boxes, batch, device)
         if self._preparation.whole.layout == "NDHWC":
             turn = device.channels_last
             batch = {k: turn(v) if request.staging else [*map(turn, v)] for k, v in batch.items()}
         return request.run(batch | {k: [case.others[k] for case in cases] for k in cases[0].others})
-
-
-def _box(start: list[int], size: list[int]) -> tuple[slice, slice, slice]:
-    (d, h, w), (depth, height, width) = start, size
-    return slice(d, d + depth), slice(h, h + height), slice(w, w + width)
