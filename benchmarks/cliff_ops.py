@@ -24,10 +24,11 @@ class Trial(NamedTuple):
     # From the last plane of x and that of the result, both float32: what the latter should be.
     reference: Callable[[Tensor, Tensor], Tensor]
     wrong: float = 0  # the share of voxels that may differ
+    replay: Call | None = None  # for a random call: one with the draw that the reference knows
 
     def checked(self, name: str) -> int:
         """Raises unless the result is right, and returns its size."""
-        result = self.call()
+        result = (self.replay or self.call)()
         got = result[-1, -1].float()
         expected = self.reference(self.x[-1, -1].float(), got)
         got = got[tuple(map(slice, expected.shape))]
@@ -123,12 +124,11 @@ def _turn(x: Tensor, interpolation: str) -> Trial:
     return Trial(x, call, reference, 0.1 * (interpolation == "label"))
 
 
-def _turn_labels(x: Tensor) -> Trial:
-    """On cubes of 12 voxels, each with one label, and with the strides of x."""
-    labels = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
-    d, h, w = (torch.arange(n, device=x.device).div(12).floor().to(x.dtype) for n in x.shape[2:])
-    labels.copy_((d[:, None, None] + h[:, None] * 2) % 32 + w * 3 % 32)
-    return _turn(labels, "label")
+def cubes(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """Cubes of 12 voxels, each with one label, in the shape and with the strides of x."""
+    labels = torch.empty_strided(x.shape, x.stride(), dtype=dtype, device=x.device)
+    d, h, w = (torch.arange(n, device=x.device).div(12).floor().to(dtype) for n in x.shape[2:])
+    return labels.copy_((d[:, None, None] + h[:, None] * 2) % 32 + w * 3 % 32)
 
 
 def _resize(x: Tensor) -> Trial:
@@ -160,14 +160,14 @@ def _pipeline(x: Tensor) -> Trial:
     """Mirrors, brightness and a clip."""
     pipe = rpp3d.Pipeline([T.RandomFlip("DHW"), T.Brightness((0.5, 2)), T.Clip(-2, 100)], seed=0)
 
-    def reference(v: Tensor, got: Tensor) -> Tensor:
-        draw = pipe.draw(x)
-        (_, flip), (_, brightness), _ = draw.steps
+    draw = pipe.draw(x)
+    (_, flip), (_, brightness), _ = draw.steps
+
+    def reference(v: Tensor, _: Tensor) -> Tensor:
         axes = np.flatnonzero(flip["flags"][-1]).tolist()
-        got.copy_(pipe.apply(draw, x)[-1, -1])
         return (v.flip(axes) * brightness["factor"][-1, -1]).clamp(-2, 100)
 
-    return Trial(x, lambda: pipe(x), reference)
+    return Trial(x, lambda: pipe(x), reference, replay=lambda: pipe.apply(draw, x))
 
 
 OPS: dict[str, Callable[[Tensor], Trial]] = {
@@ -181,7 +181,7 @@ OPS: dict[str, Callable[[Tensor], Trial]] = {
     "normalize": _normalize,
     "noise": _noise,
     "affine": lambda x: _turn(x, "linear"),
-    "labels": _turn_labels,
+    "labels": lambda x: _turn(cubes(x, x.dtype), "label"),
     "resize": _resize,
     "blur": _blur,
     "low res.": _low_resolution,

@@ -9,9 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 
 from .cliff_ops import OPS, Trial
+from .cliff_steps import STEPS
 from .harness import TOO_LARGE, random_tensor, seconds
 
 Maker = Callable[[], torch.Tensor]
+Ops = dict[str, Callable[[torch.Tensor], Trial]]
 
 
 def inputs(gpu: bool) -> Iterator[tuple[str, Maker]]:
@@ -52,14 +54,14 @@ def _memory(trial: Trial) -> float:
     return (torch.cuda.max_memory_allocated() - before) / result.nbytes
 
 
-def _measure(x: torch.Tensor, gpu: bool) -> tuple[list[float], float]:
+def _measure(ops: Ops, x: torch.Tensor, gpu: bool) -> tuple[list[float], float]:
     """Seconds for each op and voxel of the result or of x, whichever has more; and the memory."""
-    trials = [make(x) for make in OPS.values()]
+    trials = [make(x) for make in ops.values()]
     if gpu and x.nbytes < 2**30:
         with ThreadPoolExecutor() as pool:  # compiles the kernels side by side
             list(pool.map(lambda trial: trial.call().shape, trials))
     times = []
-    for name, trial in zip(OPS, trials, strict=True):
+    for name, trial in zip(ops, trials, strict=True):
         voxels = max(trial.checked(name), math.prod(x.shape))
         times.append(seconds(trial.call, gpu, loops=3, loop_seconds=0.005) / voxels)
     return times, max(map(_memory, trials)) if gpu else math.nan
@@ -75,12 +77,17 @@ def _reuse_memory() -> None:
 def report(gpu: bool) -> None:
     if not gpu:
         _reuse_memory()
-    print("\n| input |", " | ".join(OPS), "| memory |" if gpu else "|")
-    print("|---" * (len(OPS) + 1 + gpu) + "|")
+    _table(OPS, gpu)
+    _table(STEPS, gpu)
+
+
+def _table(ops: Ops, gpu: bool) -> None:
+    print("\n| input |", " | ".join(ops), "| memory |" if gpu else "|")
+    print("|---" * (len(ops) + 1 + gpu) + "|")
     tidy: list[float] = []
     for name, make in inputs(gpu):
         try:
-            times, memory = _measure(make(), gpu)
+            times, memory = _measure(ops, make(), gpu)
         except TOO_LARGE:
             if not tidy:
                 raise
