@@ -6,7 +6,6 @@ RPP3D_TEST_ELEMENTS sets another size, and lets the tests run without a GPU.
 """
 
 import functools
-import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -20,16 +19,25 @@ from rpp3d import transforms as T
 from rpp3d.arrays.batch import as_batch
 from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.backends import registry
-from rpp3d.geometry.layouts import dense_strides
+from rpp3d.integrations.monai import zoom_steps
 
-from support import stress
+from support import artefacts, stress
 from support.fuzz import plain
+from support.periodic import (
+    ELEMENTS,
+    FORMS,
+    HEIGHT,
+    PERIOD,
+    WIDTH,
+    assert_repeats,
+    repeated,
+    shape_of,
+    unit_of,
+)
 
 pytestmark = pytest.mark.large
 
-ELEMENTS = 2**32 + 2**27
-PERIOD, HEIGHT = 10, 62
-FORMS = {"one-plane": 1, "many-planes": 3}  # the channels
+ONE, MANY = ("one-plane",), ("many-planes",)
 TURN = np.array([[1, 0, 1 / 64, -0.25], [0, 0.96, -0.28, 9.3], [0, 0.28, 0.96, -7.1]])
 NUDGE = np.c_[np.eye(3), (1.25, -2.25, 0.75)]
 MARGIN = ((0, 0), (0, 0), (1, 2), (3, 1))
@@ -40,10 +48,13 @@ class Case(NamedTuple):
     reference: Any  # of a sample, in float64
     tolerance: float = 0
     memory: float = 2.3  # bytes for each element
-    width: int = 67
+    width: int = WIDTH
     dtype: str = "uint8"
     axes: tuple[int, ...] | None = None  # brings the result back to NCDHW
     forms: tuple[str, ...] = tuple(FORMS)
+
+    def unit(self, form):
+        return unit_of(form, self.width, self.dtype)
 
 
 def each_plane(function, *arguments, **options):
@@ -84,6 +95,46 @@ def on_label(step):
     return lambda x: Pipeline([step])({"label": x})["label"]
 
 
+def on_image(step):
+    return Pipeline([step], dtype="uint8")
+
+
+def saturated(reference):
+    return lambda x: reference(x).clip(0, 255)
+
+
+def rescaled(x):
+    low, high = np.percentile(x, (10, 90), axis=(1, 2, 3), keepdims=True)
+    return (x - low) / (high - low) * 255
+
+
+def about_the_mean(factor, axes):
+    return lambda x: factor * x + (1 - factor) * x.mean(axes, keepdims=True)
+
+
+def by_areas(x):
+    """One more row, each of which is the mean of the old rows that it touches."""
+    return np.concatenate([x[:, :, :1], (x[:, :, :-1] + x[:, :, 1:]) / 2, x[:, :, -1:]], axis=2)
+
+
+def winners(logits, axis, factor, classes):
+    zoom = [factor if a == axis else 1 for a in range(4)]
+    finer = ndimage.zoom(logits, zoom, order=1, mode="nearest", grid_mode=True)
+    return finer.argmax(classes, keepdims=True)
+
+
+def added(x, other):
+    """`x` and a part of it, which has only its first few indices along each axis."""
+    dims, y = tuple(x.shape[1:]), rpp3d.scale_shift(x, 0)
+    desc, rois = Descriptor(x.shape, "uint8"), [(0, 0, 0, 0, *own) for own in (dims, other)]
+    return rpp.tensor_add_tensor(x, x, desc, desc, y, desc, True, *rois)
+
+
+def as_vectors(layout):
+    pipe = Pipeline([T.RandomFlip("W", p=1)], roles={"flow": "vectors"}, layout=layout)
+    return lambda x: pipe({"flow": x})["flow"]
+
+
 CASES = {
     "gather-aligned": Case(lambda x: rpp3d.flip(x, "DW"), lambda x: x[:, ::-1, :, ::-1], width=80),
     "gather-ragged": Case(lambda x: rpp3d.flip(x, "DW"), lambda x: x[:, ::-1, :, ::-1]),
@@ -120,7 +171,7 @@ CASES = {
         lambda x: rpp3d.warp_affine(x, NUDGE, interpolation="nearest"), warped(NUDGE, 0)
     ),
     "warp-field": Case(
-        lambda x: rpp3d.warp(x, x), displaced, 0.01, 4.3, dtype="float16", forms=("many-planes",)
+        lambda x: rpp3d.warp(x, x), displaced, 0.01, 4.3, dtype="float16", forms=MANY
     ),
     "antialias": Case(
         lambda x: rpp3d.resize(x, (x.shape[2], HEIGHT - 1, x.shape[4]), antialias=True),
@@ -131,65 +182,125 @@ CASES = {
         on_label(T.RemapLabels({1: 2, 2: 1})), lambda x: x + (x == 1) - (x == 2), memory=3.3
     ),
     "labels-regions": Case(
-        on_label(T.Regions([(3, 200)])), lambda x: np.isin(x, (3, 200)), forms=("one-plane",)
+        on_label(T.Regions([(3, 200)])), lambda x: np.isin(x, (3, 200)), forms=ONE
     ),
     "accumulate-mean": Case(
         lambda x: rpp3d.mirror_average(lambda y: rpp3d.flip(y, ""), x, "D"), lambda x: x, memory=9
     ),
-    "accumulate-blend": Case(stitched, lambda x: x, memory=11.5, forms=("one-plane",)),
+    "accumulate-blend": Case(stitched, lambda x: x, memory=11.5, forms=ONE),
     "pipeline": Case(
         Pipeline([T.RandomFlip("DH", p=1), T.Brightness(0.5)], dtype="uint8"),
         lambda x: x[:, ::-1, ::-1] / 2,
         0.51,
         6.5,
     ),
+    "median": Case(lambda x: rpp3d.median_filter(x, 3), each_plane(ndimage.median_filter, 3)),
+    "median-even": Case(
+        lambda x: rpp3d.median_filter(x, (2, 1, 2)),
+        each_plane(ndimage.median_filter, (2, 1, 2)),
+        forms=ONE,
+    ),
+    "laplacian": Case(
+        lambda x: rpp3d.sharpen(x, 0.1), saturated(each_plane(artefacts.sharpen, 0.1)), 0.51
+    ),
+    "circulant-ghosts": Case(
+        on_image(T.Ghosting(0.5, 4, axes="W")),
+        saturated(each_plane(artefacts.ghosting, {"axis": 2, "count": 4, "intensity": 0.5}, 0)),
+        0.51,
+        10.5,
+    ),
+    "circulant-motion": Case(
+        on_image(T.Motion(0, {"W": 1.5}, 1, axis="H")),
+        saturated(
+            each_plane(artefacts.motion, {"degrees": [(0, 0, 0)], "shift": [(0, 0, 1.5)]}, 1)
+        ),
+        0.51,
+        14.5,
+        forms=ONE,
+    ),
+    "edit_boxes-sections": Case(
+        on_image(T.SliceDefects(0, 1, contrast=0.5, axis="H")),
+        about_the_mean(0.5, (1, 3)),
+        0.51,
+        10.5,
+        forms=ONE,
+    ),
+    "edit_boxes-mean": Case(
+        on_image(T.Cutout({"W": WIDTH}, fill="mean")),
+        about_the_mean(0, (1, 2, 3)),
+        0.51,
+        10.5,
+        forms=MANY,
+    ),
+    "warp-sections": Case(
+        on_label(T.SliceShift(1, p_slip=1, p_shift=0)),
+        each_plane(ndimage.shift, (0, -1, -1), order=0),
+    ),
+    "warp-argmax": Case(
+        lambda x: rpp3d.resize(x, (*x.shape[2:4], 4 * WIDTH), argmax=True),
+        lambda x: winners(x, 3, 4, 0),
+        memory=2.6,
+        forms=MANY,
+    ),
+    "warp-argmax-last": Case(  # one sample, whose classes lie last
+        lambda x: rpp3d.resize(x, (1, x.shape[2], 16 * HEIGHT), argmax=True, layout="NDHWC"),
+        lambda x: winners(x, 2, 16, 3),
+        width=16,
+        forms=ONE,
+    ),
+    "taps": Case(
+        on_image(zoom_steps.Resize((0, HEIGHT + 1, 0), modes={"image": "area"})),
+        by_areas,
+        0.51,
+        6.5,
+        forms=ONE,
+    ),
+    "positions": Case(
+        as_vectors("NCDHW"),
+        lambda x: x[..., ::-1] * np.reshape([1, 1, -1], (3, 1, 1, 1)),
+        memory=8.3,
+        dtype="float16",
+        forms=MANY,
+    ),
+    "positions-last": Case(  # one sample, whose channels lie last
+        as_vectors("NDHWC"),
+        lambda x: x[:, :, ::-1] * (1, 1, -1),
+        memory=8.3,
+        width=3,
+        dtype="float16",
+        forms=ONE,
+    ),
+    "binary": Case(lambda x: added(x, tuple(x.shape[1:])), saturated(lambda x: 2 * x), memory=3.3),
+    "binary-broadcast": Case(
+        lambda x: added(x, (1, 1, 1, WIDTH)), saturated(lambda x: x + x[:1, :1, :1]), memory=3.3
+    ),
+    "percentile": Case(
+        on_image(T.Rescale(0, 255, percentiles=(10, 90))), saturated(rescaled), 0.51, 7.5
+    ),
+    "pointwise-traced": Case(
+        on_image(T.Pointwise(lambda x: np.where(x > 99, x - 99, 7))),
+        lambda x: np.where(x > 99, x - 99, 7),
+        forms=ONE,
+    ),
+    "morphology": Case(
+        on_label(T.RandomMorphology(1, "erode")),
+        lambda x: x * each_plane(ndimage.binary_erosion, border_value=1)(x > 0),
+        memory=3.3,
+        forms=MANY,
+    ),
 }
 RUNS = [(name, form) for name, case in CASES.items() for form in case.forms]
-
-
-def unit_of(case, form):
-    """What the data repeat: a stretch of slices of the one plane, or a sample."""
-    channels = FORMS[form]
-    shape = (channels, PERIOD * channels, HEIGHT, case.width)
-    values = np.random.default_rng(0).integers(0, 256, shape)
-    return (values if case.dtype == "uint8" else values / 64).astype(case.dtype)
-
-
-def shape_of(unit, elements):
-    repeats = max(-(-elements // unit.size), 3)
-    return (1, 1, repeats * PERIOD, *unit.shape[2:]) if len(unit) == 1 else (repeats, *unit.shape)
-
-
-def repeated(target, unit, elements):
-    shape = shape_of(unit, elements)
-    buffer = target.allocate(math.prod(shape) * unit.itemsize)
-    plain(buffer).reshape(-1, unit.nbytes)[...] = plain(target.upload(unit.ravel().view("u1")))
-    return target.view(buffer, 0, shape, dense_strides(shape, unit.itemsize), unit.dtype)
 
 
 @functools.cache
 def expected_of(name, form):
     """The first unit of the result, any in the middle, and the last."""
     case = CASES[name]
-    unit = unit_of(case, form).astype("f8")
+    unit = case.unit(form).astype("f8")
     if form == "many-planes":
         return np.stack([case.reference(unit)] * 3)
     whole = case.reference(np.tile(unit, (1, 3, 1, 1)))
     return whole.reshape(3, PERIOD, *whole.shape[2:])
-
-
-def assert_repeats(target, units, expected, tolerance):
-    """`units` is on the device. Those in the middle are compared there, a part at a time."""
-    for index, wanted in zip((0, 1, len(units) - 1), expected, strict=True):
-        got = units[index] * 1  # without gaps, which would be downloaded too
-        worst = abs((got if isinstance(got, np.ndarray) else target.get(got)) - wanted).max()
-        assert worst <= tolerance, f"unit {index} of {len(units)} is off by {worst}"
-    step = 2**27 // expected[1].size
-    for first in range(1, len(units) - 1, step):
-        part = units[first : min(first + step, len(units) - 1)]
-        if (part != units[1]).any():  # rounding may depend on the place in a block
-            worst = float(abs(part * 1.0 - units[1]).max())
-            assert worst <= 2 * tolerance, f"{step} units from {first} on are off by {worst}"
 
 
 @pytest.fixture(scope="module")
@@ -209,7 +320,7 @@ def kernels_for(elements):
     allocator = MetaAllocator(True)
     for name, form in RUNS:
         case = CASES[name]
-        case.op(allocator.array(shape_of(unit_of(case, form), elements), case.dtype))
+        case.op(allocator.array(shape_of(case.unit(form), elements), case.dtype))
     return {launch.kernel for launch in allocator.launches}
 
 
@@ -217,76 +328,12 @@ def kernels_for(elements):
 def test_every_element(target, elements, name, form):
     case = CASES[name]
     stress.require(target, case.memory * elements)
-    got = plain(case.op(repeated(target, unit_of(case, form), elements)))
+    got = plain(case.op(repeated(target, case.unit(form), elements)))
     if case.axes:
         got = getattr(got, "permute", got.transpose)(case.axes)
     expected = expected_of(name, form)
     if form == "one-plane":
         got = got[0, 0] if got.ndim == 5 else got[0]
         got = got.reshape(-1, *expected.shape[1:])
-    assert len(got) * unit_of(case, form).size >= elements
+    assert len(got) * case.unit(form).size >= elements
     assert_repeats(target, got, expected, case.tolerance)
-
-
-def by_rpp(x, mask):
-    shape = tuple(x.shape[1:])
-    desc, y = Descriptor(x.shape, "uint8"), rpp3d.scale_shift(x, 0)
-    return rpp.normalize(x, desc, y, desc, mask, None, None, 3, 16, 64, (0, 0, 0, 0, *shape))
-
-
-@pytest.mark.parametrize("op", ["normalize", "rpp"])
-def test_statistics_take_in_the_far_end(target, elements, op):
-    """The last 2%, all of it beyond 2**32, is what makes the variance."""
-    stress.require(target, 2.3 * elements)
-    unit = unit_of(Case(None, None), "one-plane") % 4
-    x = repeated(target, unit, elements)
-    units = x.shape[2] // PERIOD
-    bright = max(units // 50, 2)
-    plain(x)[0, 0, -bright * PERIOD :] += 200
-    share, ends = bright / units, np.stack([unit[0], unit[0] + 200]).astype("f8")
-    scores = (ends - unit.mean() - 200 * share) / math.sqrt(unit.var() + 4e4 * share * (1 - share))
-    pipe = Pipeline([T.Normalize(), T.Brightness(16), T.Shift(64)], dtype="uint8")
-    got, expected = by_rpp(x, 0b1111) if op == "rpp" else pipe(x), 16 * scores + 64
-    got = plain(got).reshape(units, *unit.shape[1:])
-    assert_repeats(target, got[: units - bright + 1], expected[[0, 0, 1]], 0.51)
-    assert_repeats(target, got[units - bright - 1 :], expected[[0, 1, 1]], 0.51)
-
-
-@pytest.mark.parametrize("form", FORMS)
-def test_each_row_as_a_group(target, elements, form):
-    stress.require(target, 2.6 * elements)
-    unit = unit_of(Case(None, None), form)
-    scores = (unit - unit.mean(axis=3, keepdims=True)) / unit.std(axis=3, keepdims=True)
-    got = plain(by_rpp(repeated(target, unit, elements), 0b1000)).reshape(-1, *unit.shape)
-    assert_repeats(target, got, [16 * scores + 64] * 3, 0.51)
-
-
-def test_the_search_for_foreground_reaches_the_far_end(target, elements):
-    stress.require(target, 1.3 * elements)
-    label = repeated(target, np.zeros((1, PERIOD, HEIGHT, 67), "u1"), elements)
-    plain(label)[0, 0, -2, 5, 7] = 9
-    draw = Pipeline([T.RandomCrop(1, foreground=1)]).draw({"label": label})
-    assert draw.steps[0][1]["start"].tolist() == [[label.shape[2] - 2, 5, 7]]
-
-
-def test_a_lost_value_is_found_at_the_far_end(target, elements):
-    def negative_at_the_end(label):
-        plain(signed := rpp3d.scale_shift(label, dtype="int8"))[0, 0, -1, -1, -1] = -3
-        return signed
-
-    stress.require(target, 4.5 * elements)
-    label = repeated(target, np.zeros((1, PERIOD, HEIGHT, 67), "u1"), elements)
-    with pytest.raises(rpp3d.Error, match="the value -3"):
-        Pipeline([T.Lambda(negative_at_the_end, keys=["label"])])({"label": label})
-
-
-def test_noise_does_not_begin_again(target, elements):
-    stress.require(target, 2.3 * elements)
-    x = repeated(target, np.zeros((1, PERIOD, HEIGHT, 67), "u1"), elements)
-    flat = plain(rpp3d.gaussian_noise(x, 20, mean=128, seed=1)).reshape(-1)
-    power, count = 1 << elements.bit_length() - 1, 20_000
-    starts = (0, power // 2, min(power, elements - 2 * count), elements - count)
-    parts = np.array([flat[start : start + count].tolist() for start in starts])
-    np.testing.assert_allclose(parts.mean(axis=1), 128, atol=1)
-    np.testing.assert_allclose(parts.std(axis=1), 20, atol=1)
-    np.testing.assert_allclose(np.corrcoef(parts), np.eye(4), atol=0.05)
