@@ -1,12 +1,14 @@
 """Memory over many calls, and work after it has run out.
 
-RPP3D_TEST_CALLS sets another number of calls, and lets that test run without a GPU.
+RPP3D_TEST_CALLS sets another number of calls, and lets those tests run without a GPU.
 """
 
 import contextlib
 import gc
 import itertools
+import os
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -15,8 +17,9 @@ from scipy import ndimage
 import rpp3d
 from rpp3d import Pipeline
 from rpp3d import transforms as T
+from rpp3d.data import PatchLoader
 
-from support import stress, targets
+from support import loading, stress, targets
 
 pytestmark = pytest.mark.large
 
@@ -60,6 +63,61 @@ def device_bytes(target):
     if target.name == "torch-gpu":
         return -target.torch.cuda.mem_get_info()[0]
     return -target.cupy.cuda.runtime.memGetInfo()[0] if target.name == "cupy" else 0
+
+
+LOADER_OPTIONS = {
+    "numpy": {"device": "cpu"},
+    "torch-cpu": {"device": "cpu", "framework": "torch"},
+    "torch-gpu": {"device": "cuda", "framework": "torch", "gpu_bytes": 600_000},
+    "cupy": {"device": "cuda", "framework": "cupy", "gpu_bytes": 600_000},
+}
+
+
+def pool_bytes(target):
+    """What the framework holds of the device, which other processes do not change."""
+    if target.name == "torch-gpu":
+        return target.torch.cuda.memory_reserved()
+    return target.cupy.get_default_memory_pool().total_bytes() if target.name == "cupy" else 0
+
+
+def test_a_loader_stays_flat_beside_garbage(target, tmp_path):
+    """Each batch ends in a cycle, and so do unfinished passes, for any thread to collect."""
+    batches = stress.size(target, "RPP3D_TEST_CALLS", 100_000 if target.name != "cupy" else 10_000)
+    if target.name not in LOADER_OPTIONS:
+        pytest.skip("the loader has no such device")
+    cases, epochs = loading.make_cases(), 20
+    files, patches = (
+        loading.write_cases(tmp_path, cases, ".npy"),
+        -(-batches // epochs // len(cases)),
+    )
+    pipe = Pipeline([T.RandomCrop(4, foreground=0.3), T.RandomFlip(), T.Shift((0, 9))], seed=0)
+    options = {"patches_per_case": patches, "extras": "ids", **LOADER_OPTIONS[target.name]}
+    loader, other = (PatchLoader(files, pipe, 1, **options) for _ in range(2))
+    seen, held = 0, []
+    for epoch in range(epochs):
+        for batch in loader:
+            garbage = [batch, [{} for _ in range(30)]]
+            if (seen := seen + 1) % patches == 0:
+                garbage.append(abandoned := iter(other))
+                next(abandoned)
+                del abandoned
+            garbage.append(garbage)
+        expected = pipe(cases[batch["n"][0]], ids=batch["ids"], epoch=epoch)["image"]
+        np.testing.assert_allclose(loading.host(batch["image"][0]), expected, atol=1e-5)
+        del garbage
+        gc.collect()
+        for thread in threading.enumerate():
+            if thread.name == "rpp3d-loader":
+                thread.join(60)
+                assert not thread.is_alive()
+        descriptors = len(os.listdir("/proc/self/fd"))
+        held.append(
+            [sys.getallocatedblocks(), stress.resident_bytes(), pool_bytes(target), descriptors]
+        )
+    objects, host, device, descriptors = np.subtract(held[-1], held[epochs // 2 - 1])
+    print(f"over the last {seen // 2} batches: {objects} objects, {host} B host, {device} B device")
+    assert seen >= batches
+    assert objects < 2000 and host < 16 << 20 and device <= 4 << 20 and descriptors <= 0
 
 
 @pytest.mark.parametrize("name", ["torch-gpu", "cupy"])

@@ -1,5 +1,6 @@
 """Eight threads at once, each on a stream of its own."""
 
+import contextlib
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -22,11 +23,14 @@ THREADS = 8
 def together(target):
     """Runs `work(number, rounds)` in each thread, and has Python switch among them often."""
     rounds, start = 40 if target.name in ("torch-gpu", "cupy") else 3, threading.Barrier(THREADS)
+    turn = threading.Lock() if "support.initcheck" in sys.modules else contextlib.nullcontext()
 
     def run(work):
         def on_a_stream(number):
-            with target.side_stream():
-                start.wait(60)
+            with turn:
+                stream = target.side_stream()
+            start.wait(60)
+            with turn, stream:
                 return work(number, rounds)
 
         with ThreadPoolExecutor(THREADS) as pool:
