@@ -23,14 +23,14 @@ from rpp3d.program.maps import SpatialMap
 from rpp3d.program.ops import ResampleOp
 from rpp3d.program.planner import Pass, Planner, State
 from rpp3d.program.positions import plan_positions
-from rpp3d.program.roles import LABEL, VECTORS, Role
+from rpp3d.program.roles import VECTORS, Role
 from rpp3d.program.schedule import ChainForm
 from rpp3d.seeds import Keys
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AloneOp(ResampleOp):
-    """Its `move` is what affines, points and `invert` go by, and it moves the voxels itself."""
+    """A resample that plans its own passes. Affines, points and `invert` still go by its `move`."""
 
     runs_alone: bool = True
 
@@ -53,13 +53,12 @@ class AloneGroup(Group):
             for key, slot in planner.slots.items():
                 fill = op.fill_of(slot.role)
                 results[key] = self._result(key, ChainForm(()), fill, planner)
-                if slot.role is LABEL and fill < 0:
-                    planner.slots[key] = slot._replace(negatives=(*slot.negatives, int(fill)))
+                planner.note_negatives(key, [fill])
             if next(iter(results.values())).spec.count:
                 op.plan_volumes(planner, results)
             else:
                 for key, result in results.items():
-                    planner.write(key, [], result, lambda *_: None)
+                    planner.write_empty(key, result)
             follows = planner.context.options.coordinates or VECTORS in planner.roles.values()
             if follows and not op.is_invertible:
                 raise ArgumentError(
@@ -154,7 +153,7 @@ class WarpOp(AloneOp):
         planner.passes.append(Pass(run, lines))
 
     def _displacements(self, room: Blueprint, params: StepParams, matrices: Floats) -> Batch | None:
-        """The field as the source sees it, after the matrices."""
+        """The field of noise in the source's indices, or None if no sample has drawn one."""
         if not (self.noise and params):
             return None
         keys, factors, filters = self.noise(params)

@@ -57,7 +57,7 @@ class BatchCallOp(Op):
         planner.rest = functools.partial(planner.after_call, planner.slots)
 
     def _answer(self, given: Batch) -> Batch:
-        """The samples of a list go to the function one at a time."""
+        """Calls the function and checks its result. The samples of a list go one at a time."""
         spec, name = given.spec, f"the result of a {self.name}'s function"
         if spec.is_list:
             answers = [self._answer(as_batch(x[None], spec.layout)) for x in given.value]
@@ -74,7 +74,7 @@ class BatchCallOp(Op):
 
 
 def hand_over(keys: list[str], planner: Planner) -> None:
-    """Outside code gets images as floats, and every volume in memory that it may change."""
+    """Readies volumes for outside code: images as floats, and all in memory that it may change."""
     for key in keys:
         if (slot := planner.slots[key]).role is IMAGE:
             planner.convert(key, arithmetic_type(slot.spec.dtype))

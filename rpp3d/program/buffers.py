@@ -45,7 +45,7 @@ def _blueprint(
     last: bool,
     is_list: bool,
 ) -> Blueprint:
-    """One spec for inputs of any size, so that the passes after the first are planned once."""
+    """Gives one blueprint for inputs of any size, so that later passes are planned only once."""
     rows = key_rows(key)
     check_limits(count, rows, "the result")
     samples = np.roll(rows, -1, 1) if last else rows

@@ -62,20 +62,20 @@ def centre_cut(shape: Ints, size: Ints) -> Ints:
 
 
 def compose(moves: Iterable[Move | None]) -> Floats:
-    """(1,4,4) or (N,4,4), from after the last of these moves to before the first."""
+    """The (1,4,4) or (N,4,4) maps from after the last of these moves to before the first."""
     matrices = [move.matrix for move in moves if move]
     return functools.reduce(np.matmul, matrices) if matrices else IDENTITY
 
 
 def folded(shapes: Ints) -> Ints:
-    """One row for all samples if they are alike."""
+    """The sizes of the samples, as one row if they are all alike."""
     if len(shapes) == 1 or np.count_nonzero(shapes != shapes[:1]):
         return shapes
     return shapes[:1] if len(shapes) else np.ones((1, 3), np.int64)
 
 
 class DrawnBatch(NamedTuple):
-    """For each step: what it drew, the batch before it, and where it moved the voxels."""
+    """Holds for each step what it drew, the batch before it, and where it moved the voxels."""
 
     samples: int
     params: list[StepParams]  # empty for a step that applies to no sample

@@ -13,10 +13,11 @@ from rpp3d.program.schedule import HEAD, MEASURE, ON
 
 
 def explain(program: Program, roles: Mapping[str, Role]) -> str:
+    """The text that lists the passes over each volume."""
     lines: dict[str, list[str]] = {key: [] for key in roles}
     following: Program | None = program
     while following:
-        for key, line in (pair for one in following.passes for pair in one.words):
+        for key, line in (pair for _, words in following.passes for pair in words):
             lines[key].append(line)
         following = following.rest() if following.rest else None
     text = []
@@ -32,6 +33,7 @@ def map_words(spatial_map: SpatialMap, interpolation: str) -> str:
 
 
 def sized(line: str, dst: Spec, planner: Planner) -> str:
+    """Adds the size of a pass to its line, and says so if a later crop discards a part."""
     size, later = dst.shape[:, 1:].max(axis=0), planner.outline.sizes_from(planner.position)
     is_early = bool(later and size.prod() > later[-1].max(axis=0).prod())
     note = ", the whole volume before it is cut down" * is_early
@@ -41,7 +43,7 @@ def sized(line: str, dst: Spec, planner: Planner) -> str:
 def chain_words(
     chain: Chain, spatial_map: SpatialMap | None, owners: list[str], dst: Spec, planner: Planner
 ) -> list[str]:
-    """The passes as they are when every stage is drawn. `owners` names each stage's step."""
+    """The lines of a chain in which every stage is drawn. `owners` names each stage's step."""
     form, lines = chain.form, []
     for number, (stage, kernel, finish, is_partial, _) in enumerate(chain.passes):
         row, is_probe = form.schedule.if_all_drawn[number], number < len(form.schedule.probes)

@@ -2,13 +2,12 @@
 
 import functools
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.results import Blueprint
-from rpp3d.arrays.spec import Spec, with_channels
+from rpp3d.arrays.spec import with_channels
 from rpp3d.backends.launch import is_gpu
 from rpp3d.errors import within
 from rpp3d.geometry.layouts import SPATIAL
@@ -17,39 +16,27 @@ from rpp3d.kernels.copy.gather import Padding, gather
 from rpp3d.kernels.elements import fill_pattern
 from rpp3d.kernels.labels.bounds import lowest_keys, lowest_values
 from rpp3d.kernels.labels.lookup import relabeller
-from rpp3d.kernels.pointwise.stages import Stage
 from rpp3d.kernels.scratch import uploaded
 from rpp3d.kernels.warp.antialias import RADII
 from rpp3d.kernels.warp.axis_order import axis_order_differs, c_order_pays
 from rpp3d.kernels.warp.warp import WarpArgs
 from rpp3d.program.antialias import plan_antialias
 from rpp3d.program.buffers import result_like
-from rpp3d.program.chain import Chain, ChainValues, plan_chain
+from rpp3d.program.chain import plan_chain
 from rpp3d.program.drawn import DrawBlock
 from rpp3d.program.explain import chain_words, map_words, sized
-from rpp3d.program.maps import SpatialMap, exchanges, label_swaps, mirrored
+from rpp3d.program.maps import SpatialMap, exchanges, label_swaps
 from rpp3d.program.ops import ResampleOp, StageOp, Swaps, keys_with
 from rpp3d.program.planner import C_ORDER, Planner, State
 from rpp3d.program.positions import plan_positions
+from rpp3d.program.riders import Rider, bind, channels_of, optional_bits, riders_of
 from rpp3d.program.roles import IMAGE, LABEL, MINIMUM
 from rpp3d.program.schedule import ChainForm
-
-_AXIS_BITS = np.array([[1], [2], [4]])
-
-
-class _Rider(NamedTuple):
-    """An op in the chain of one image."""
-
-    op: StageOp
-    first: int  # the number of its first stage
-    bits: Ints  # of its stages
-    channels: slice | None  # the image's part of the op's parameters, if there are other images
-    is_optional: bool
 
 
 @dataclass(eq=False)
 class Group:
-    """A map, then ops on intensities. Flips that came after those are part of the map."""
+    """A map and then ops on intensities. Flips that came after those are part of the map."""
 
     spatial_map: SpatialMap | None
     stage_ops: list[StageOp] = field(default_factory=list)
@@ -60,7 +47,7 @@ class Group:
 
     def plan(self, planner: Planner) -> None:
         for key, slot in planner.slots.items():
-            riders = self._riders(key, planner)
+            riders = riders_of(key, self.stage_ops, planner)
             if riders or self.spatial_map:
                 with within(str(key)):
                     self._plan_volume(key, riders, planner)
@@ -69,38 +56,24 @@ class Group:
         if self.spatial_map:
             plan_positions(self.spatial_map, planner)
 
-    def _riders(self, key: str, planner: Planner) -> list[_Rider]:
-        riders, first = [], 0
-        for op in self.stage_ops:
-            if key in (keys := op.inputs(planner.roles)):
-                channels = _channels_of(key, keys, planner) if len(keys) > 1 else None
-                bits, is_optional = (
-                    np.array(2 ** len(op.kinds) - 1 << first),
-                    not (op.is_certain and op.takes_all_channels),
-                )
-                riders.append(_Rider(op, first, bits, channels, is_optional))
-                first += len(op.kinds)
-        return riders
-
-    def _plan_volume(self, key: str, riders: list[_Rider], planner: Planner) -> None:
+    def _plan_volume(self, key: str, riders: list[Rider], planner: Planner) -> None:
         slot, spatial_map, options = planner.slots[key], self.spatial_map, planner.context.options
         images = keys_with(IMAGE, planner.roles)
         form = ChainForm(
             tuple(kind for rider in riders for kind in rider.op.kinds),
             warp=(None,) * bool(spatial_map),
-            optional=sum(int(rider.bits) for rider in riders if rider.is_optional),
+            optional=optional_bits(riders),
             mirrored=bool(self.late_flips and riders),
-            first_channel=_channels_of(key, images, planner).start if riders else 0,
+            first_channel=channels_of(key, images, planner).start if riders else 0,
             on_cpu=not is_gpu(slot.spec.allocator),
         )
         given = spatial_map.fills[slot.role] if spatial_map else 0
         fill, is_lowest = (0, True) if isinstance(given, str) else (given, False)
         result = self._result(key, form, fill, planner)
         src, dst = slot.spec, result.spec
-        if slot.role is LABEL and fill < 0:
-            planner.slots[key] = slot._replace(negatives=(*slot.negatives, int(fill)))
+        planner.note_negatives(key, [fill])
         if dst.is_empty:
-            planner.write(key, [], result, lambda *_: None)
+            planner.write_empty(key, result)
             return
         if spatial_map:
             pattern = None if is_lowest else fill_pattern(fill, dst.dtype)
@@ -113,7 +86,7 @@ class Group:
             border, ties = spatial_map.kernel_border, spatial_map.has_ties and how == "nearest"
             form = form._replace(warp=(how, border, pattern, spatial_map.grid, ties))
         chain = plan_chain(dst, src, form)
-        bind = functools.partial(self._bind, chain, riders, dst)
+        values = functools.partial(bind, chain, riders, self.late_flips, dst)
         unchanged = None if riders else chain.bind([])[0]
         are_known = planner.outline.is_windowed and planner.position == 0
 
@@ -122,7 +95,7 @@ class Group:
             warp = [warp_args(spatial_map, block)[call]] if spatial_map else []
             if is_lowest:
                 warp[0] = warp[0]._replace(fills=_lowest(key, src, state, are_known))
-            chain(src, dst, unchanged or block.once(bind, bind)[call], *warp)
+            chain(src, dst, unchanged or block.once(values, values)[call], *warp)
 
         owners = [rider.op.name for rider in riders for _ in rider.op.kinds]
         words = ["find each channel's minimum"] * (is_lowest and not are_known)
@@ -133,10 +106,8 @@ class Group:
         slot, spatial_map = planner.slots[key], self.spatial_map
         dtype = slot.role.resampled_dtype(slot.spec.dtype, fill)
         if slot.role is IMAGE:
-            later = planner.outline.fused[planner.position + 1 :]
             # Passes after the head read the result back, which must not be rounded before them.
-            goes_on = planner.context.options.goes_on or any(op.recomputes(key) for op in later)
-            if not (form.schedule.barriers or goes_on):
+            if not (form.schedule.barriers or planner.is_needed_later(key)):
                 dtype = slot.final
             elif spatial_map and spatial_map.is_exact and not form.kinds:
                 dtype = slot.spec.dtype
@@ -194,35 +165,6 @@ class Group:
         planner.write(key, [sized(map_words(spatial_map, "exact"), dst, planner)], result, launch)
         return True
 
-    def _bind(
-        self, chain: Chain, riders: list[_Rider], dst: Spec, block: DrawBlock
-    ) -> list[ChainValues]:
-        stages: list[tuple[int, Stage]] = []
-        bits: Any = None
-        drawn, mirror = block.drawn, None
-        if chain.form.optional:
-            bits = np.empty((drawn.samples, dst.shape[0, 0]), np.int64)
-            bits.fill(2 ** len(chain.form.kinds) - 1 - chain.form.optional)
-        all_params, shape = drawn.params, dst.shape[:, 1:]
-        for op, first, own_bits, channels, is_optional in riders:
-            if not (params := all_params[op.index]):
-                continue
-            if channels:
-                params = {
-                    name: v[:, channels] if v.ndim > 1 and v.shape[1] > 1 else v
-                    for name, v in params.items()
-                }
-            stages += enumerate(op.stages(params, shape), first)
-            if is_optional:
-                on = params["on"][:, None]
-                bits += own_bits * (on if op.takes_all_channels else on & params["channels"])
-        if chain.form.mirrored:
-            flags = functools.reduce(
-                np.logical_xor, [mirrored(drawn, op) for op in self.late_flips]
-            )
-            mirror = flags.dot(_AXIS_BITS)
-        return chain.bind(stages, block.calls, bits, mirror)
-
 
 def warp_args(spatial_map: SpatialMap, block: DrawBlock) -> list[WarpArgs]:
     """The map's values for each call of a block, which all volumes share."""
@@ -234,17 +176,11 @@ def warp_args(spatial_map: SpatialMap, block: DrawBlock) -> list[WarpArgs]:
 
 
 def _lowest(key: str, src: Batch, state: State, are_known: bool) -> Batch:
-    """The minima of a map's input. Whoever gives it only boxes has left those of the volumes."""
+    """The minima of a map's input. A loader that reads only boxes leaves them in the block."""
     if not are_known:
         return lowest_values(src)
     rows = state.block.by_call()[state.call]
     return uploaded(src.spec, lowest_keys(state.block.tables[MINIMUM, key][rows]))
-
-
-def _channels_of(key: str, keys: list[str], planner: Planner) -> slice:
-    """Where the channels of one image lie among those of several."""
-    counts = [int(planner.slots[own].spec.shape[0, 0]) for own in keys[: keys.index(key) + 1]]
-    return slice(sum(counts[:-1]), sum(counts))
 
 
 def _swap_labels(swaps: dict[ResampleOp, Swaps], label: Batch, _: Batch, state: State) -> None:

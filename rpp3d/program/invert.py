@@ -37,7 +37,7 @@ class Undoing(NamedTuple):
 
 
 def invert(fusion: Fusion, drawn: DrawnBatch, src: Batch, how: Undoing) -> Batch:
-    """The volume from before the maps."""
+    """Takes a volume back to the grid that it had before the maps."""
     src, is_list, maps = readable(src), src.spec.is_list, maps_of(fusion)[::-1]
     if how.argmax and not maps:
         result = result_like(src.spec, class_dtype(count_classes(src.spec)), channels=1)
@@ -113,7 +113,7 @@ def _undone(
 
 
 def _channels(drawn: DrawnBatch, flips: dict[ResampleOp, Swaps], channels: int) -> Ints:
-    """(N,C): where each channel has gone."""
+    """The (N,C) table of where flips have taken each channel."""
     keys, values = exchanges(drawn, flips)
     if keys and not 0 <= keys[0] <= keys[-1] < channels:
         raise BoundsError(
@@ -134,7 +134,7 @@ def _warped(
     field: Batch | None = None,
     argmax: bool = False,
 ) -> Batch:
-    """`channels` is (N,C): the channel of the source that each one of the result is read from."""
+    """Warps into a new batch. The (N,C) `channels` say where each of its channels is read."""
     dst, pattern = allocate(result), fill_pattern(fill, result.spec.dtype)
     if dst.spec.is_empty:
         return dst

@@ -18,6 +18,8 @@ from rpp3d.program.roles import LABEL, Role
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class JoinOp(Op):
+    """Writes the channels of `keys`, in that order, into the volume `into`."""
+
     keys: tuple[str, ...]
     into: str
 

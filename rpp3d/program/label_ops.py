@@ -49,6 +49,8 @@ class LookUpOp(Op):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RemapOp(LookUpOp):
+    """Replaces the values of a label that `mapping` names, and leaves the others."""
+
     mapping: Mapping[int, int]
 
     def _plan_label(self, key: str, slot: Slot, planner: Planner) -> None:
@@ -57,15 +59,15 @@ class RemapOp(LookUpOp):
         if dtype != final and final.name.startswith("u") and max(values) > np.iinfo(final.name).max:
             raise ArgumentError(f"mapping gives the label {max(values)}, which {final} cannot hold")
         in_place = slot.is_own and dtype == slot.spec.dtype
-        planner.slots[key] = slot._replace(
-            negatives=(*slot.negatives, *(v for v in values if v < 0))
-        )
+        planner.note_negatives(key, values)
         result = None if in_place else result_like(slot.spec, dtype)
         planner.relabel(key, self.name, result, self.mapping)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RegionsOp(LookUpOp):
+    """Turns a label into a boolean channel for each region, which is a set of its values."""
+
     regions: tuple[tuple[int, ...], ...]
 
     def outputs(self, values: Mapping[str, Value]) -> dict[str, Value]:
@@ -81,7 +83,7 @@ class RegionsOp(LookUpOp):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class MaskOp(Op):
+class FillByLabelOp(Op):
     """Fills channels of every image where one label is below 0."""
 
     label: str
@@ -117,6 +119,9 @@ class MaskOp(Op):
             planner.write(key, [self.name], None, lambda src, dst, _: mask(src, dst), self.label)
 
 
+MaskOp = FillByLabelOp
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ScalesOp(Op):
     """Resizes every finished label by nearest to each of some scales, finest first."""
@@ -138,7 +143,7 @@ class ScalesOp(Op):
                 planner.passes.append(self._level(key, planner.slots[key].spec, scale))
 
     def _level(self, key: str, src: Spec, scale: tuple[float, ...]) -> Pass:
-        """At full scale, the level is the label itself."""
+        """The pass that makes one level. At full scale, that is the label itself."""
         sizes = np.rint(src.shape[:, 1:] * scale).clip(1).astype(np.int64)
         result, warp = result_like(src, src.dtype, sizes), None
         if min(scale) < 1 and not src.is_empty:

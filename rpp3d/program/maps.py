@@ -20,6 +20,8 @@ _LARGEST_WHOLE = np.array([[[1.0, 1, 1, 2**29]] * 3])
 
 @dataclass(eq=False)
 class SpatialMap:
+    """Consecutive spatial ops, as one function from an index of the result to the input's."""
+
     ops: list[ResampleOp] = field(default_factory=list)
     border: str | None = None  # of the ops that may read outside
     fills: dict[Role, float | str] = field(default_factory=lambda: dict.fromkeys(ROLES.values(), 0))
@@ -45,7 +47,7 @@ class SpatialMap:
 
     @property
     def kernel_border(self) -> str:
-        """Stretching clamps within the volume's outermost voxels, whatever lies beyond them."""
+        """The border that the warp gets. A stretch always clamps within the outermost voxels."""
         return "hard" if self.is_stretched and self.border == "constant" else self.border or "edge"
 
     @property
@@ -122,7 +124,7 @@ class SpatialMap:
         self.ops.append(op)
 
     def matrices(self, drawn: DrawnBatch, begin: int = 0, end: int | None = None) -> Floats:
-        """(N,4,4), from after the last of some ops to before the first."""
+        """The (N,4,4) maps from after the last of some ops to before the first."""
         matrices = compose([drawn.moves[op.index] for op in self.ops[begin:end]])
         return matrices if len(matrices) == drawn.samples else matrices.repeat(drawn.samples, 0)
 
@@ -151,9 +153,8 @@ class SpatialMap:
             if params := drawn.params[op.index]:
                 shape, before = drawn.grids[op.index].shape, self.matrices(drawn, 0, position)
                 first = before[:, :3, 3].astype(np.int64)
-                last = first + (before[:, :3, :3] @ (shape - 1)[:, :, None])[:, :, 0].astype(
-                    np.int64
-                )
+                reach = before[:, :3, :3] @ (shape - 1)[:, :, None]
+                last = first + reach[:, :, 0].astype(np.int64)
                 pads = (params["on"] & op.outside(shape))[:, None]
                 begin = np.where(pads, np.minimum(first, last).clip(begin, end), begin)
                 end = np.where(pads, (np.maximum(first, last) + 1).clip(begin, end), end)
@@ -202,7 +203,7 @@ def snapped(matrices: Floats) -> WarpArgs:
 
 
 def mirrored(drawn: DrawnBatch, op: ResampleOp) -> Flags:
-    """(N,3): along which axes a flip mirrored each sample."""
+    """The (N,3) flags that say along which axes a flip mirrored each sample."""
     params = drawn.params[op.index]
     if not params:
         return np.zeros((drawn.samples, 3), bool)

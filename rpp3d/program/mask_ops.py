@@ -9,7 +9,7 @@ import numpy as np
 
 from rpp3d.arrays.batch import Batch
 from rpp3d.errors import ArgumentError, within
-from rpp3d.geometry.parameters import Flags, Ints
+from rpp3d.geometry.parameters import Flags
 from rpp3d.kernels.elements import fill_pattern
 from rpp3d.kernels.labels.masks import Masks, check_size, drop_components, morph
 from rpp3d.program.drawn import StepParams
@@ -21,7 +21,7 @@ from rpp3d.seeds import Keys, mix
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _MasksOp(Op):
-    """Its parameters have a column for each mask, and "masks" says which of those it is for."""
+    """An edit of masks. Parameters have a column for each mask, and "masks" says which drew it."""
 
     key: str
     classes: tuple[int, ...] | None
@@ -61,8 +61,8 @@ class _MasksOp(Op):
                 f"{self.name} drew for {drawn} channels before outside code ran, and finds "
                 f"{len(values)}; make the channels with OneHot or Regions"
             )
-        places: Ints = np.indices(params["masks"].shape)
-        masks = Masks(places[0], places[1] * (not self.classes), values[places[1]])
+        samples, columns = np.indices(params["masks"].shape)
+        masks = Masks(samples, columns * (not self.classes), values[columns])
         self._edit(label, masks, params["masks"] & params["on"][:, None], params)
 
     def _edit(self, label: Batch, masks: Masks, chosen: Flags, params: StepParams) -> None:
@@ -77,14 +77,12 @@ class MorphologyOp(_MasksOp):
     _words = "four passes over the bits of each mask that drew it"
 
     def _edit(self, label: Batch, masks: Masks, chosen: Flags, params: StepParams) -> None:
-        order, counts = (
-            np.where(chosen, params["order"], np.inf).argsort(1, "stable"),
-            chosen.sum(1),
-        )
+        order = np.where(chosen, params["order"], np.inf).argsort(1, "stable")
+        counts = chosen.sum(1)
         sides = (2 * params["radius"] + 1).astype(np.int64)
         sides[sides == 2] = 1  # such a ball would hold no voxel
-        for turn in range(counts.max()):
-            rows = (samples := np.flatnonzero(counts > turn)), order[samples, turn]
+        for rank in range(counts.max()):
+            rows = (samples := np.flatnonzero(counts > rank)), order[samples, rank]
             morph(label, masks.of(rows), params["operation"][rows], sides[rows], self.is_exclusive)
 
 

@@ -145,7 +145,7 @@ class Measurement:
     def seen(
         self, roles: Roles, batches: Mapping[str, Batch], drawn: DrawnBatch, others: Others
     ) -> Seen:
-        """What those ops make of a batch."""
+        """Runs the earlier ops on a batch, and gives what the step then finds."""
         roles = self.inputs(roles)
         given = {key: batches[key] for key, _ in roles}
         if not (self.ops and roles):

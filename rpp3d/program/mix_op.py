@@ -59,9 +59,9 @@ class MixOp(Op):
     def _plan_volume(self, key: str, planner: Planner) -> None:
         slot = planner.slots[key]
         if len(shapes := slot.spec.shape[:, 1:]) > 1:
-            one, other = map(tuple, np.unique(shapes, axis=0)[:2].tolist())
+            first, other = map(tuple, np.unique(shapes, axis=0)[:2].tolist())
             raise ArgumentError(
-                f"it needs samples of one size, and finds {one} and {other}; crop them first"
+                f"it needs samples of one size, and finds {first} and {other}; crop them first"
             )
         dtype, is_whole = slot.spec.dtype, self.is_whole
         if slot.role is LABEL and self.soft_labels:

@@ -30,7 +30,7 @@ class Value(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Op:
-    """`name`, `index` and `is_certain` are those of its step, and the pipeline fills them in."""
+    """What a step lowers to. The pipeline fills in `name`, `index` and `is_certain` for it."""
 
     name: str = ""
     index: int = 0  # where its parameters are in a DrawnBatch
@@ -69,6 +69,7 @@ class Op:
         return False
 
     def recomputes(self, key: str) -> bool:
+        """Whether it needs an image of this name before that is rounded to its final dtype."""
         return self.computes(key)
 
     def changes_labels(self, roles: Mapping[str, Role]) -> bool:
@@ -187,7 +188,7 @@ StageInputs = dict[int, dict[str, int]]
 
 
 def follow(ops: Sequence[Op], values: Mapping[str, Value]) -> tuple[StageInputs, dict[str, Value]]:
-    """What those ops find on the way, and the volumes after all ops."""
+    """The inputs of the ops that draw by channel, and the volumes after all ops."""
     found, values = {}, dict(values)
     for op in ops:
         with within(op.name):

@@ -1,7 +1,7 @@
 """A Program, and the bookkeeping with which fused ops plan their passes into one."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from rpp3d.errors import ArgumentError
 from rpp3d.geometry.dtypes import DType
 from rpp3d.kernels.copy.aligned import is_usable, readable
 from rpp3d.kernels.copy.gather import gather
+from rpp3d.kernels.elements import arithmetic_type
 from rpp3d.kernels.labels.lookup import relabeller
 from rpp3d.kernels.labels.lossless import lost_value
 from rpp3d.program.buffers import result_like
@@ -121,11 +122,21 @@ class Planner:
             self.convert_to_final()
         return Program(self.passes, None, self.slots)
 
+    def is_needed_later(self, key: str) -> bool:
+        """Whether a later op computes with an image's values, which must not be rounded before."""
+        later = self.outline.fused[self.position + 1 :]
+        return self.context.options.goes_on or any(op.recomputes(key) for op in later)
+
     def working_dtype(self, key: str) -> DType:
         """The dtype for an image's new values: its final one, unless a later op reads them."""
-        slot, later = self.slots[key], self.outline.fused[self.position + 1 :]
-        goes_on = self.context.options.goes_on or any(op.recomputes(key) for op in later)
-        return IMAGE.resampled_dtype(slot.spec.dtype, 0) if goes_on else slot.final
+        slot = self.slots[key]
+        return arithmetic_type(slot.spec.dtype) if self.is_needed_later(key) else slot.final
+
+    def note_negatives(self, key: str, values: Iterable[float]) -> None:
+        """Records those of a label's new values that are below 0, and so only mark the outside."""
+        if (slot := self.slots[key]).role is LABEL:
+            negatives = (*slot.negatives, *(int(value) for value in values if value < 0))
+            self.slots[key] = slot._replace(negatives=negatives)
 
     def after_call(self, slots: Mapping[str, Slot]) -> Program:
         """The Program of the ops after the present one, for the volumes that a call has left."""
@@ -154,6 +165,10 @@ class Planner:
         is_empty = self.slots[key].spec.is_empty
         self.passes.append(Pass(run, [] if is_empty else [(key, line) for line in words]))
 
+    def write_empty(self, key: str, result: Blueprint) -> None:
+        """Adds a pass that only allocates, for a result without voxels."""
+        self.write(key, [], result, lambda *_: None)
+
     def copy(self, key: str, words: str) -> None:
         spec = self.slots[key].spec
         self.write(
@@ -161,7 +176,7 @@ class Planner:
         )
 
     def own(self, key: str) -> None:
-        """Sees to it that a volume may be changed in place."""
+        """Copies a volume, unless it may already be changed in place."""
         if not self.slots[key].is_own:
             self.copy(key, "copy, to leave the input as it is")
 
@@ -178,7 +193,7 @@ class Planner:
             zeros = dict.fromkeys(slot.negatives if dtype.name == "bool" else (), 0)
             self.relabel(key, words[0], result, zeros)
         elif result.spec.is_empty:
-            self.write(key, words, result, lambda *_: None)
+            self.write_empty(key, result)
         else:
             chain = plan_chain(result.spec, slot.spec, ChainForm((), by_channel=False))
             values, words = chain.bind([])[0], [C_ORDER] * chain.copies_first + words

@@ -80,7 +80,7 @@ class SampleCallOp(Op):
     def _check_channels(
         self, ops: Sequence[Op], expected: dict[str, Slot], got: dict[str, Slot]
     ) -> None:
-        """Later steps have drawn already, for the channels that were expected."""
+        """Refuses other channels than those for which later steps have already drawn."""
         if (before := _values(expected)) == (after := _values(got)):
             return
         later = [op for op in ops if op.index > self.index]
