@@ -10,11 +10,11 @@
 typedef REAL Real;
 
 struct Shared {
-  u32 axis;       // 1, 2 or 3 for D, H or W
+  u32 axis;       // its place in a job's arrays
   u32 per_block;  // results on a GPU, and rows of them on the CPU
 };
 
-// All arrays are in the order C, D, H, W.
+// All arrays are in the order C, D, H, W. A GPU may have C last.
 struct Job {
   i64 first_block;
   i64 src, dst;

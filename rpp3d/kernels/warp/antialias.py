@@ -3,7 +3,7 @@
 import numpy as np
 
 from rpp3d.arrays.batch import Batch
-from rpp3d.arrays.results import result
+from rpp3d.arrays.results import has_channels_last, result
 from rpp3d.arrays.spec import Spec, cached_on_spec
 from rpp3d.backends.kernel import kernel
 from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu
@@ -36,22 +36,24 @@ def _plan(dst: Spec, src: Spec, axis: int, radius: int) -> Launch:
     variant = kernel(
         "antialias", SRC=ctype(src.dtype), DST=ctype(dst.dtype), REAL=real, RADIUS=radius
     )
-    steps = dst.shape.prod(axis=1)
+    steps, order = dst.shape.prod(axis=1), [0, 1, 2, 3]
     if is_gpu(dst.allocator):
+        if has_channels_last(dst):  # neighbouring threads then still take neighbouring elements
+            order = [1, 2, 3, 0]
         per_block = threads = block_threads(dst, "antialias", int(steps.max()))
     else:
         steps = steps // np.maximum(dst.shape[:, 3], 1)
         per_block, threads = max(CPU_BLOCK_BYTES // (16 * int(dst.shape[:, 3].max())), 1), 0
     fields = {
         "steps": steps,
-        "src_stride": src.strides * (np.arange(4) != axis),
-        "dst_stride": dst.strides,
+        "src_stride": (src.strides * (np.arange(4) != axis))[:, order],
+        "dst_stride": dst.strides[:, order],
         "tap_stride": src.strides[:, axis],
-        "size": dst.shape,
-        "by_size": reciprocal(dst.shape),
+        "size": dst.shape[:, order],
+        "by_size": reciprocal(dst.shape[:, order]),
         "ratio": src.shape[:, axis] / np.maximum(dst.shape[:, axis], 1),
         "extent": src.shape[:, axis],
     }
     jobs = variant.jobs(dst.count, fields)
-    shared = {"axis": axis, "per_block": per_block}
+    shared = {"axis": order.index(axis), "per_block": per_block}
     return Launch(dst.allocator, variant, shared, jobs, -(-steps // per_block), threads)
