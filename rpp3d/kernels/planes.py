@@ -32,9 +32,9 @@ class Planes:
             offsets += self.channel * self.by_job(spec.strides[:, :1])
         return offsets
 
-    def table(self, program: Kernel, src: Spec, dst: Spec, fields: dict[str, Any]) -> Table:
+    def table(self, variant: Kernel, src: Spec, dst: Spec, fields: dict[str, Any]) -> Table:
         """The kernel's jobs, with those `fields` that it has. They have rows as for `by_job`."""
-        jobs = np.zeros(len(self.sample), program.struct("Job"))
+        jobs = variant.jobs(len(self.sample))
         for name in fields.keys() & set(jobs.dtype.names or ()):
             jobs[name] = self.by_job(fields[name])
         lane = jobs["lane"]

@@ -84,8 +84,8 @@ def _plan(
     order = np.array(channels or (0,))
     firsts = np.flatnonzero(np.diff(order, prepend=-2) != 1)
     lengths = np.diff(firsts, append=len(order)) if channels else src.shape[:, :1]
-    program = kernel("accumulate", MODE=mode, **macros)
-    jobs = np.zeros((src.count, len(firsts)), program.struct("Job"))
+    variant = kernel("accumulate", MODE=mode, **macros)
+    jobs = np.zeros((src.count, len(firsts)), variant.struct("Job"))
     for name, spec, first in (("src", src, order[firsts]), ("dst", dst, firsts)):
         jobs[name] = spec.offsets[:, None] + first * spec.strides[:, :1]
         jobs[f"{name}_channel"] = spec.strides[:, :1]
@@ -95,4 +95,4 @@ def _plan(
     jobs["voxels"], jobs["extent"] = voxels[:, None], dst.shape[:, None, 1:]
     blocks = -(-steps * src.shape.all(axis=1) // block_size)
     blocks = np.broadcast_to(blocks[:, None], jobs.shape).ravel()
-    return Launch(dst.allocator, program, shared, jobs.ravel(), blocks, threads, mode == "BLEND")
+    return Launch(dst.allocator, variant, shared, jobs.ravel(), blocks, threads, mode == "BLEND")

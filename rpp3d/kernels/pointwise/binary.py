@@ -95,7 +95,7 @@ def _plan(
         for array in (0, 1)
     ]
     period = int(rows.period.max()) if gpu else 1
-    program = kernel(
+    variant = kernel(
         "binary",
         SRC=_ctype(first.dtype),
         DST=_ctype(dst.dtype),
@@ -121,7 +121,7 @@ def _plan(
         run_bytes = min(int(rows.width.max()), _CPU_RUN) * dst.dtype.size
         threads, block_units = 0, CPU_BLOCK_BYTES // run_bytes
 
-    jobs = np.zeros(count, program.struct("Job"))
+    jobs = variant.jobs(count)
     for array in (0, 1):
         source = jobs["source"][:, array]
         source["start"], source["inner"] = specs[array].offsets[:count], rows.inner[array]
@@ -135,7 +135,7 @@ def _plan(
     jobs["period"], jobs["by_period"] = rows.period, reciprocal(rows.period)
     jobs["width"], jobs["block_units"] = rows.width, block_units
     blocks = parts * -(-part_units // block_units) * dst.shape.all(axis=1)
-    return Launch(dst.allocator, program, {"operation": int(operation)}, jobs, blocks, threads)
+    return Launch(dst.allocator, variant, {"operation": int(operation)}, jobs, blocks, threads)
 
 
 def _ctype(dtype: DType) -> str:

@@ -89,7 +89,7 @@ def _plan(
         block_voxels = threads * each
     else:
         block_voxels = CPU_BLOCK_BYTES // 4 // lanes
-    program = kernel(
+    variant = kernel(
         "pointwise",
         SRC=ctype(src.dtype),
         DST=ctype(dst.dtype if write else src.dtype),
@@ -113,12 +113,12 @@ def _plan(
         "src_stride": src.strides[:, 1:],
         "dst_stride": dst.strides[:, 1:],
     }
-    jobs = epilogue.fill_in(planes.table(program, src, dst, fields))
+    jobs = epilogue.fill_in(planes.table(variant, src, dst, fields))
     src_step, dst_step = walk.steps or (0, 0)
     shared = {"moments": moments or 0, "src_step": src_step, "dst_step": dst_step}
     shared |= {"block_voxels": block_voxels, "partial": epilogue.partial}
     blocks = -(-jobs["voxels"] // block_voxels)
-    return Launch(dst.allocator, program, shared, jobs, blocks, threads), blocks
+    return Launch(dst.allocator, variant, shared, jobs, blocks, threads), blocks
 
 
 def _packed(walk: Walk, src: Spec, dst: Spec | None) -> tuple[int, bool]:

@@ -109,14 +109,14 @@ def _plan(dst: Spec, src: Spec, reduced: Columns, mean_given: bool, std_given: b
         moments, sums = _plan_moments(src, kept, wide, shared, firsts)
 
     walk = merge_axes(shape, columns_by_stride(dst), src.strides, dst.strides, table_strides)
-    program = kernel("group_scale", SRC=ctype(src.dtype), DST=ctype(dst.dtype), WIDE=wide)
-    jobs = np.zeros(dst.count, program.struct("Job"))
+    variant = kernel("group_scale", SRC=ctype(src.dtype), DST=ctype(dst.dtype), WIDE=wide)
+    jobs = variant.jobs(dst.count)
     walk.put(jobs["elements"])
     jobs["src_stride"], jobs["dst_stride"], jobs["scaling_stride"] = walk.strides
     jobs["scalings"] = firsts * _ENTRY
     threads = block_threads(dst, "group_scale", -(-int(walk.total.max()) // 4)) if gpu else 0
     span = 16 * threads if gpu else CPU_BLOCK_BYTES // dst.dtype.size
-    scale = Launch(dst.allocator, program, {"span": span}, jobs, -(-walk.total // span), threads)
+    scale = Launch(dst.allocator, variant, {"span": span}, jobs, -(-walk.total // span), threads)
     return _Plan(moments, scale, sums, scalings)
 
 
@@ -137,18 +137,18 @@ def _plan_moments(
     firsts, sums = _firsts(groups.total * parts * two, src.count)
     fields = {"sums": firsts, "scalings": scalings, "elements": terms.total}
 
-    def program(merging: bool) -> Kernel:
+    def variant(merging: bool) -> Kernel:
         return kernel("group_moments", SRC=ctype(src.dtype), MERGING=merging, WIDE=wide)
 
     first = shared | cut | {"finishing": not two}
-    launches = [_moments(src, program(False), first, fields, groups, terms, parts, threads)]
+    launches = [_moments(src, variant(False), first, fields, groups, terms, parts, threads)]
     if two:
         size = np.ones((len(parts), 4), np.int64)
         size[:, 0] = parts
         terms = StridedWalk(size, [np.array([[_ENTRY, 0, 0, 0]])], 1)
         cut, threads = _cut(src, groups, int(parts.max()), False)
         last = shared | cut | {"finishing": True, "span": parts.max()}
-        launches.append(_moments(src, program(True), last, fields, groups, terms, filled, threads))
+        launches.append(_moments(src, variant(True), last, fields, groups, terms, filled, threads))
     return launches, sums
 
 
@@ -172,7 +172,7 @@ def _power_of_two(least: int) -> int:
 
 def _moments(
     src: Spec,
-    program: Kernel,
+    variant: Kernel,
     shared: dict[str, Any],
     fields: dict[str, Any],
     groups: StridedWalk,
@@ -181,14 +181,14 @@ def _moments(
     threads: int,
 ) -> Launch:
     tiles = -(-groups.total // shared["width"])
-    jobs = np.zeros(src.count, program.struct("Job"))
+    jobs = variant.jobs(src.count)
     groups.put(jobs["groups"])
     terms.put(jobs["terms"])
     jobs["group_stride"], jobs["term_stride"] = groups.strides[0], terms.strides[0]
     jobs["tiles"], jobs["by_tiles"], jobs["parts"] = tiles, reciprocal(tiles), parts
     for name, value in fields.items():
         jobs[name] = value
-    return Launch(src.allocator, program, shared, jobs, tiles * parts, threads)
+    return Launch(src.allocator, variant, shared, jobs, tiles * parts, threads)
 
 
 def sample_calls(allocator: MetaAllocator) -> None:

@@ -1,6 +1,5 @@
 """Plans masked_moments.hip, which measures planes where a mask is above 0."""
 
-import numpy as np
 
 from rpp3d.arrays.batch import Batch, as_batch
 from rpp3d.arrays.meta import MetaAllocator
@@ -10,7 +9,7 @@ from rpp3d.backends.launch import Launch, is_gpu
 from rpp3d.backends.tables import Columns
 from rpp3d.geometry.dtypes import DType
 from rpp3d.kernels.elements import FLOAT32, ctype
-from rpp3d.kernels.labels.search import plane_rows
+from rpp3d.kernels.labels.voxels import plane_rows
 from rpp3d.kernels.memory_order import voxel_step
 from rpp3d.kernels.planes import Planes
 
@@ -30,8 +29,8 @@ class MaskedMoments:
         self._mask_planes.channel *= mask.shape[0, 0] > 1
         strided = voxel_step(src) is None or voxel_step(mask) is None
         types = {"SRC": ctype(src.dtype), "MASK": ctype(mask.dtype), "REAL": ctype(real)}
-        program = kernel("masked_moments", STRIDED=strided, **types)
-        jobs = np.zeros(len(self.planes.sample), program.struct("Job"))
+        variant = kernel("masked_moments", STRIDED=strided, **types)
+        jobs = variant.jobs(len(self.planes.sample))
         for name, spec, planes in (("plane", src, self.planes), ("mask", mask, self._mask_planes)):
             jobs[name] = planes.by_job(plane_rows(spec, strided)[0])
             jobs[name]["src"] = planes.offsets(spec, spec.offsets)[:, 0]
@@ -39,7 +38,7 @@ class MaskedMoments:
         size = _GPU_BLOCK_VOXELS if is_gpu(src.allocator) else _CPU_BLOCK_VOXELS
         self.blocks = -(-jobs["plane"]["voxels"] // size)
         shared = {"moments": moments, "block_voxels": size}
-        self.launches = [Launch(src.allocator, program, shared, jobs, self.blocks)]
+        self.launches = [Launch(src.allocator, variant, shared, jobs, self.blocks)]
 
     def __call__(self, buffers: tuple[Batch, ...], columns: Columns, mask: Batch) -> None:
         names = {"lane.src": "plane.src", "lane.measure": "measure"}

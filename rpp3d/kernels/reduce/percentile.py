@@ -11,7 +11,7 @@ from rpp3d.backends.launch import Launch, is_gpu
 from rpp3d.backends.tables import Columns
 from rpp3d.geometry.dtypes import DType
 from rpp3d.kernels.elements import ctype
-from rpp3d.kernels.labels.search import plane_rows
+from rpp3d.kernels.labels.voxels import plane_rows
 from rpp3d.kernels.memory_order import memory_order
 from rpp3d.kernels.planes import Planes
 from rpp3d.kernels.pointwise.stages import Kind, Statistic
@@ -38,8 +38,8 @@ class Percentiles:
         src = reordered(src, memory_order(src))  # the order of the voxels does not matter
         self._planes = planes = Planes(src, channels=1 if pooled else None)
         rows, macros = plane_rows(src)
-        program = kernel("percentile", REAL=ctype(real), DIGIT_BITS=_DIGIT_BITS, **macros)
-        jobs = np.zeros(len(planes.sample), program.struct("Job"))
+        variant = kernel("percentile", REAL=ctype(real), DIGIT_BITS=_DIGIT_BITS, **macros)
+        jobs = variant.jobs(len(planes.sample))
         jobs["plane"] = planes.by_job(rows)
         jobs["plane"]["src"] = planes.offsets(src, src.offsets)[:, 0]
         channels = np.broadcast_to(src.shape[:, 0] if pooled else 1, len(jobs))
@@ -55,7 +55,7 @@ class Percentiles:
 
         def launch(phase: int, digit: int, blocks: Any) -> Launch:
             own = shared | {"phase": phase, "digit": digit}
-            return Launch(src.allocator, program, own, jobs.copy(), blocks)
+            return Launch(src.allocator, variant, own, jobs.copy(), blocks)
 
         self.sweeps = -(-8 * src.dtype.size // _DIGIT_BITS) if self._work_bytes else 1
         self.launches = [launch(_START, 0, np.ones(1, np.int64))]

@@ -50,11 +50,9 @@ def plan_pool(dst: Spec, src: Spec, window: Window, maximum: bool) -> Launch:
         per_block, threads = max(CPU_BLOCK_BYTES // row_bytes, 1), 0
         shared["block_rows"] = per_block
     real = arithmetic_type(src.dtype, dst.dtype)
-    program = kernel("pool", IN=ctype(src.dtype), OUT=ctype(dst.dtype), REAL=ctype(real), **macros)
-    jobs = np.zeros(dst.count if dst.is_list else 1, program.struct("Job"))
-    for name, value in fields.items():
-        jobs[name] = value
-    return Launch(dst.allocator, program, shared, jobs, -(-steps // per_block), threads)
+    variant = kernel("pool", IN=ctype(src.dtype), OUT=ctype(dst.dtype), REAL=ctype(real), **macros)
+    jobs = variant.jobs(dst.count if dst.is_list else 1, fields)
+    return Launch(dst.allocator, variant, shared, jobs, -(-steps // per_block), threads)
 
 
 def _with_samples(first: int, rows: Ints) -> Ints:

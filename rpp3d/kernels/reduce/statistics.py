@@ -28,8 +28,8 @@ def finisher(
     call names others.
     """
     blocks, lanes, sample = measured.blocks, measured.planes.lanes, measured.planes.sample
-    program = kernel("statistics", REAL=ctype(real))
-    jobs = np.zeros((len(blocks), lanes), program.struct("Job"))
+    variant = kernel("statistics", REAL=ctype(real))
+    jobs = np.zeros((len(blocks), lanes), variant.struct("Job"))
     first = (np.cumsum(blocks) - blocks)[:, None] * lanes + np.arange(lanes)
     jobs["moments"], jobs["count"] = moments + first * MOMENTS_BYTES, blocks[:, None]
     totals = np.bincount(sample[:, 0], blocks * lanes).astype(np.int64)
@@ -40,4 +40,4 @@ def finisher(
     pooled = sum(kind.pooled << number for number, kind in enumerate(kinds))
     shared = {"step": lanes * MOMENTS_BYTES, "pooled": pooled}
     threads = 256 if blocks.max() > 64 else 64
-    return Launch(like.allocator, program, shared, jobs, np.ones(1, np.int64), threads)
+    return Launch(like.allocator, variant, shared, jobs, np.ones(1, np.int64), threads)
