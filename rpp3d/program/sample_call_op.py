@@ -33,7 +33,7 @@ class SampleCallOp(Op):
         return False
 
     def outputs(self, values: Mapping[str, Value]) -> dict[str, Value]:
-        """A new image is expected to have the first one's channels, and another volume one."""
+        """Expects a new image to have the first one's channels, vectors three, and others one."""
         if self.adds and not self.is_certain:
             raise ArgumentError(
                 "a step that adds keys must apply to every sample, or the others would lack them; "
@@ -46,9 +46,9 @@ class SampleCallOp(Op):
                     f"adds names {key!r}, which has the role {values[key].role.name!r}"
                 )
             if role and not role.width and key not in values:
-                added[key] = Value(
-                    role, values[images[0]].channels if role is IMAGE and images else 1, None
-                )
+                is_like_first = role is IMAGE and images
+                channels = values[images[0]].channels if is_like_first else role.channels or 1
+                added[key] = Value(role, channels, None)
         return added
 
     def computes(self, key: str) -> bool:
@@ -168,6 +168,11 @@ class _Answers:
                 f"the function gave {key} as a {spec.allocator.framework} array on "
                 f"{spec.allocator.device}; expected a {allocator.framework} array on "
                 f"{allocator.device}"
+            )
+        if (role := self._slots[key].role).channels not in (None, spec.shape[0, 0]):
+            raise ArgumentError(
+                f"the function gave {key} {spec.shape[0, 0]} channels; {role.name} have "
+                f"{role.channels}"
             )
         if key not in self._written:
             self._begin(key, spec)

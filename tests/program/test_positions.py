@@ -190,6 +190,18 @@ def test_a_function_sees_the_moved_rows_and_may_add_some():
     assert [rows.tolist() for rows in out["corner"]] == [[[1, 1, 1]]] * 2
 
 
+def test_vectors_from_a_function_have_three_channels():
+    image = np.arange(3 * 4 * 5 * 6, dtype="f4").reshape(1, 3, 4, 5, 6)
+
+    def with_field(channels):
+        add = T.Apply(lambda s, _: {"field": s["image"][:channels]}, adds={"field": "vectors"})
+        return Pipeline([add, T.RandomFlip("W", p=1)])({"image": image})["field"]
+
+    assert np.array_equal(with_field(3), image[..., ::-1] * np.reshape([1, 1, -1], (3, 1, 1, 1)))
+    with pytest.raises(rpp3d.Error, match="gave field 1 channels; vectors have 3"):
+        with_field(1)
+
+
 def test_calls_that_are_drawn_ahead_move_their_own_rows():
     pipe = Pipeline([T.RandomFlip(), T.RandomCrop(16)], seed=0, roles=ROLES)
     points = inner_points(2).round()
