@@ -7,7 +7,17 @@ from typing import Any
 
 
 class Error(Exception):
-    """The base of every error that rpp3d raises."""
+    """The base of every error that rpp3d raises.
+
+    Each error is also the ValueError, TypeError, IndexError, RuntimeError or MemoryError that fits
+    its cause. Arguments are checked before anything is written.
+
+    >>> try:
+    ...     rpp3d.flip(np.zeros((2, 2, 2)), "X")
+    ... except rpp3d.Error as error:
+    ...     print(isinstance(error, ValueError), error)
+    True axes is 'X'; expected each of the letters D, H, W at most once
+    """
 
 
 class ArgumentError(Error, ValueError):
@@ -40,7 +50,7 @@ def warn(message: str) -> None:
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> str:
-    """Words for a name that is not among those known, with the nearest that is."""
+    """Words the message for a name that is not among those known, with the nearest that is."""
     import difflib
 
     folded = {candidate.lower(): candidate for candidate in known}

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
+from rpp3d.errors import ArgumentError, ArgumentTypeError, Error
 from rpp3d.geometry.dtypes import DType, as_dtype
 
 Shape = tuple[int, ...]
@@ -37,10 +38,10 @@ class Allocator(Protocol):
     unit_strides: bool  # whether the framework counts strides in elements
 
     def empty(self, shape: Shape, dtype: DType, order: Shape | None = None) -> tuple[Any, int]:
-        """A new array of `shape`, transposed to `order` if given, and its address."""
+        """Returns a new array of `shape`, transposed to `order` if given, and its address."""
 
     def stream(self) -> int:
-        """The handle of the framework's current stream."""
+        """Returns the handle of the framework's current stream."""
 
     def claim(self, array: Any, argument: str) -> None:
         """Checks that the array may be written, and tells the framework that it will be."""
@@ -49,7 +50,20 @@ class Allocator(Protocol):
         """Takes the framework's rfftn along `axes`, times `gains`, back without scaling it."""
 
 
+def kind_of(allocator: Allocator) -> str:
+    """Names the allocator's arrays for a message."""
+    return f"a {allocator.framework} array on {allocator.device}"
+
+
+def unlike_allocators(argument: str, given: Allocator, other: str, wanted: Allocator) -> Error:
+    """Makes the error for an argument that must have the framework and device of another."""
+    error = ArgumentError if given.framework == wanted.framework else ArgumentTypeError
+    return error(f"{argument} is {kind_of(given)}; like {other}, it must be {kind_of(wanted)}")
+
+
 class Facts(NamedTuple):
+    """All that is known of one array but its address, in the same terms for every framework."""
+
     allocator: Allocator
     shape: Shape
     strides: Shape  # in bytes

@@ -32,11 +32,11 @@ class Batch:
         self.value = value  # the array or list that owns the memory
 
     def starts(self) -> Ints:
-        """The offset of each sample from the base."""
+        """Gives the offset of each sample from the base."""
         return self.spec.offsets if self.offsets is None else self.offsets
 
     def narrow(self, start: Ints | None, size: Ints) -> "Batch":
-        """A box in each sample. Both have the columns C, D, H, W, and one row or N."""
+        """Views a box in each sample. Both have the columns C, D, H, W, and one row or N."""
         spec = narrowed(self.spec, rows_key(size), start is not None)
         if start is None:
             return Batch(spec, self.base, self.offsets, self.value)
@@ -44,11 +44,11 @@ class Batch:
         return Batch(spec, self.base, offsets, self.value)
 
     def reorder(self, order: str) -> "Batch":
-        """A view with the spatial axes in another order, such as "WHD"."""
+        """Views the spatial axes in another order, such as "WHD"."""
         return Batch(reordered(self.spec, order), self.base, self.offsets, self.value)
 
     def take(self, samples: Ints) -> "Batch":
-        """A view of the samples with these numbers."""
+        """Views the samples with these numbers."""
         shape, strides = (
             rows_key(rows_of(t, samples)) for t in (self.spec.shape, self.spec.strides)
         )
@@ -56,7 +56,7 @@ class Batch:
         return Batch(spec, self.base, self.starts()[samples], self.value)
 
     def spans(self) -> tuple[Ints, Ints]:
-        """The addresses at which the samples begin and end, without the empty samples."""
+        """Gives the addresses at which the samples begin and end, without the empty samples."""
         begin, end = (self.base + self.starts() + edge for edge in self.spec.span)
         return begin[begin < end], end[begin < end]
 
@@ -72,7 +72,7 @@ def as_batch(x: Any, layout: str, argument: str = "x") -> Batch:
 
 
 def as_packed(x: Any, argument: str = "x") -> Batch:
-    """As `as_batch`, for NC4DHW4."""
+    """Views the user's array or list in the layout NC4DHW4."""
     if type(x) not in (list, tuple):
         address, key = inspect(x, argument)
         return Batch(_packed_spec((key,), False, address & 15, argument), address, None, x)
@@ -124,7 +124,7 @@ def is_same_view(a: Batch, b: Batch) -> bool:
 
 
 def overlap(a: Batch, b: Batch) -> bool:
-    """Whether the bytes between the ends of any sample of one meet those of the other."""
+    """Says whether the bytes between the ends of any sample of one meet those of the other."""
     if a.offsets is None and b.offsets is None:
         (a_begin, a_end), (b_begin, b_end) = _whole_span(a.spec), _whole_span(b.spec)
         if a.base + a_end <= b.base + b_begin or b.base + b_end <= a.base + a_begin:

@@ -2,12 +2,13 @@
 
 import functools
 import operator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpp3d.arrays.allocator import Facts, Shape
+from rpp3d.arrays.allocator import Facts, Shape, unlike_allocators
 from rpp3d.arrays.batch import Batch, is_empty_list, view_like
 from rpp3d.arrays.spec import (
     LANES,
@@ -28,6 +29,8 @@ from rpp3d.geometry.parameters import Ints
 
 
 class Blueprint(NamedTuple):
+    """A result that has yet to be allocated."""
+
     spec: Spec
     shapes: list[Shape]  # of each array to allocate, in the order of its memory
     order: Shape | None  # the transposition from that order to the user's
@@ -40,7 +43,7 @@ def result(
     dtype: DType | None = None,
     allow_larger: bool = False,
 ) -> Batch:
-    """The result for `x`, with another shape (columns C, D, H, W) or dtype if given.
+    """Gives the result for `x`, with another shape (columns C, D, H, W) or dtype if given.
 
     If `allow_larger`, the volumes of `out` may be larger than `shape`.
     """
@@ -48,8 +51,8 @@ def result(
     return allocate(plan) if out is None else adopt(out, plan.spec, allow_larger)
 
 
-def empty_result(out: Any, layout: str) -> list[Any]:
-    """The result for an empty list."""
+def empty_result(out: Any, layout: str) -> Any:
+    """Gives the result for an empty list."""
     check_layout(layout)
     if out is not None and not is_empty_list(out):
         raise ArgumentError("x is an empty list, so out must be one too")
@@ -77,7 +80,7 @@ def blueprint(like: Spec, shape: bytes | None, dtype: DType | None) -> Blueprint
 
 
 def dense_blueprint(like: Spec, rows: Ints, dtype: DType, layout: str) -> Blueprint:
-    """A C-ordered result in any layout. For NC4DHW4, the first column of `rows` counts groups."""
+    """Plans a C-ordered result in any layout. For NC4DHW4, column 0 of `rows` counts groups."""
     check_limits(like.count, rows, "the result")
     if layout == PACKED:
         lanes = np.array([dtype.size])
@@ -118,12 +121,18 @@ def allocate(plan: Blueprint) -> Batch:
     return batch
 
 
-def adopt(out: Any, wanted: Spec, allow_larger: bool = False) -> Batch:
+def adopt(
+    out: Any,
+    wanted: Spec,
+    allow_larger: bool = False,
+    view: Callable[[Any, Spec, str], Batch] = view_like,
+) -> Batch:
+    """Views the caller's `out`, and checks that it may be written as the result that is wanted."""
     is_list = type(out) in (list, tuple)
     if is_list != wanted.is_list or (is_list and len(out) != wanted.count):
         expected = f"a list of {wanted.count} arrays" if wanted.is_list else "one array"
         raise ArgumentError(f"out must be {expected}, as the result is")
-    batch = view_like(out, wanted, "out")
+    batch = view(out, wanted, "out")
     check_out(batch.spec, wanted, allow_larger)
     if is_list:
         check_distinct(batch)
@@ -135,16 +144,7 @@ def adopt(out: Any, wanted: Spec, allow_larger: bool = False) -> Batch:
 @cached_on_spec
 def check_out(out: Spec, wanted: Spec, allow_larger: bool) -> None:
     if out.allocator is not wanted.allocator:
-        error = (
-            ArgumentError
-            if out.allocator.framework == wanted.allocator.framework
-            else ArgumentTypeError
-        )
-        raise error(
-            f"out is a {out.allocator.framework} array on {out.allocator.device}; like x, it must "
-            "be a "
-            f"{wanted.allocator.framework} array on {wanted.allocator.device}"
-        )
+        raise unlike_allocators("out", out.allocator, "x", wanted.allocator)
     if out.dtype != wanted.dtype:
         raise ArgumentTypeError(f"out has dtype {out.dtype}; the result has {wanted.dtype}")
     wrong = out.shape != wanted.shape
@@ -188,7 +188,7 @@ def empty_like(x: Batch) -> Batch:
 
 @cached_on_spec
 def blueprint_like(like: Spec) -> Blueprint:
-    """New memory with the shapes of a batch, which may be boxes of different sizes in one array."""
+    """Plans new memory with the shapes of a batch, which may be unlike boxes in one array."""
     if like.is_list or len(like.shape) == 1:
         return blueprint(like, None, None)
     room = blueprint(like, rows_key(like.shape.max(axis=0, keepdims=True)), None)
@@ -196,7 +196,7 @@ def blueprint_like(like: Spec) -> Blueprint:
 
 
 def _without_gaps(room: Spec, rows: Ints) -> Spec:
-    """Each box dense within its sample, as loads of whole words would meet unwritten gaps."""
+    """Makes each box dense in its sample, as loads of whole words would meet unwritten gaps."""
     order = [0, 3, 2, 1] if has_channels_last(room) else [3, 2, 1, 0]
     strides = np.full_like(rows, room.dtype.size)
     strides[:, order[1:]] *= np.cumprod(np.maximum(rows[:, order[:-1]], 1), axis=1)

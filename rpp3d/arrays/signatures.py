@@ -10,7 +10,7 @@ from typing import Any, Concatenate, Never, ParamSpec, Protocol, TypeVar, cast, 
 
 from numpy.typing import NDArray
 
-from rpp3d.arrays.types import ArrayT
+from rpp3d.arrays.types import Array, ArrayT
 from rpp3d.arrays.volume import Volume
 
 P = ParamSpec("P")
@@ -55,6 +55,21 @@ class MayStack(Protocol[P]):
     def __call__(self, x: Sequence[Volume], *args: P.args, **kwargs: P.kwargs) -> list[Volume]: ...
 
 
+class GivesOneArray(Protocol[P]):
+    @overload
+    def __call__(
+        self, x: ndarray | Sequence[ndarray], *args: P.args, **kwargs: P.kwargs
+    ) -> ndarray: ...
+    @overload
+    def __call__(self, x: ArrayT, *args: P.args, **kwargs: P.kwargs) -> ArrayT: ...
+    @overload
+    def __call__(self, x: Sequence[ArrayT], *args: P.args, **kwargs: P.kwargs) -> ArrayT: ...
+    @overload
+    def __call__(
+        self, x: Volume | Sequence[Volume], *args: P.args, **kwargs: P.kwargs
+    ) -> Array: ...
+
+
 def keeps_form(function: Function[P]) -> KeepsForm[P, Volume]:
     """An array gives an array of its framework, a Volume a Volume, and a list a list."""
     return cast("KeepsForm[P, Volume]", function)
@@ -68,3 +83,8 @@ def keeps_form_of_arrays(function: Function[P]) -> KeepsForm[P, Never]:
 def may_stack(function: Function[P]) -> MayStack[P]:
     """This is `keeps_form` for a function that makes one batch of a list, if given one size."""
     return cast("MayStack[P]", function)
+
+
+def gives_one_array(function: Function[P]) -> GivesOneArray[P]:
+    """The result is one array of the framework of `x`, whatever the form of `x`."""
+    return cast("GivesOneArray[P]", function)

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar, cast
+from typing import Any, Final, TypeVar, cast
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from rpp3d.geometry.layouts import MAX_EXTENT, axis_letters, check_layout
 from rpp3d.geometry.parameters import Ints
 
 AXES = "CDHW"
-PACKED, LANES = "NC4DHW4", 4
+PACKED: Final = "NC4DHW4"
+LANES = 4
 MAX_SAMPLES = 2**24
 _FEW_SAMPLES, _MANY_SAMPLES = 2**10, 2**16
 
@@ -67,6 +68,7 @@ class Spec:
         return np.arange(self.count) * (self.step or 0)
 
     def user_shape(self, row: int = 0) -> tuple[int, ...]:
+        """Gives the shape of the user's array, or of one array in their list."""
         sizes = dict(zip(AXES, self.shape[row % len(self.shape)].tolist(), strict=True))
         lanes = () if self.lane_stride is None else (LANES,)
         return tuple(sizes.get(letter, self.count) for letter in self.letters) + lanes
@@ -91,7 +93,7 @@ def cached_on_spec(function: F) -> F:
 
 
 def alignment_of(*values: int | Ints) -> int:
-    """The largest power of two, up to 16, that divides all values."""
+    """Finds the largest power of two, up to 16, that divides all values."""
     bits = 16
     for value in values:
         bits |= value if isinstance(value, int) else int(np.bitwise_or.reduce(value, axis=None))
@@ -99,7 +101,7 @@ def alignment_of(*values: int | Ints) -> int:
 
 
 def rows_key(rows: Ints) -> bytes:
-    """A table of four columns in a form that can be hashed, with equal rows folded into one."""
+    """Makes a table of four columns hashable, and folds its rows into one if all are equal."""
     alike = len(rows) > 1 and (rows == rows[0]).all()
     return (rows[:1] if alike else rows).astype(np.int64, copy=False).tobytes()
 
@@ -140,7 +142,7 @@ def spec_of(arrays: list[Facts], is_list: bool, layout: str, low_bits: int, argu
 
 
 def packed_spec_of(arrays: list[Facts], is_list: bool, low_bits: int, argument: str) -> Spec:
-    """As `spec_of`, for NC4DHW4."""
+    """Checks one array, or the arrays of a list, in the layout NC4DHW4."""
     for index, array in enumerate(arrays):
         if not 5 <= len(array.shape) <= 6 - is_list or array.shape[-1] != LANES:
             raise ArgumentError(
@@ -170,7 +172,7 @@ def _kind(array: Facts) -> str:
 
 @cached_on_spec
 def narrowed(spec: Spec, shape: bytes, moved: bool) -> Spec:
-    """The spec of boxes within the samples: at their origins, or anywhere if `moved`."""
+    """Gives the spec of boxes within the samples: at their origins, or anywhere if `moved`."""
     if not moved:
         return replace(spec, shape=key_rows(shape))
     alignment = alignment_of(spec.alignment, spec.strides * (spec.shape > 1))
@@ -179,19 +181,19 @@ def narrowed(spec: Spec, shape: bytes, moved: bool) -> Spec:
 
 @cached_on_spec
 def reordered(spec: Spec, order: str) -> Spec:
-    """The same memory, with the axes that `order` names as D, H and W."""
+    """Gives the spec of the same memory, with the axes that `order` names as D, H and W."""
     columns = [AXES.index(letter) for letter in "C" + order]
     return replace(spec, shape=spec.shape[:, columns], strides=spec.strides[:, columns])
 
 
 @cached_on_spec
 def thinned(spec: Spec, count: int, shape: bytes, strides: bytes) -> Spec:
-    """The spec of some of the samples."""
+    """Gives the spec of some of the samples."""
     return replace(spec, count=count, shape=key_rows(shape), strides=key_rows(strides), step=None)
 
 
 def rows_of(table: Ints, samples: Ints) -> Ints:
-    """Some samples' rows of a table that has one row or a row for each."""
+    """Picks some samples' rows from a table that has one row or a row for each."""
     return table if len(table) == 1 else table[samples]
 
 
@@ -204,4 +206,5 @@ def with_channels(channels: Ints | int, spatial: Ints) -> Ints:
 
 @cached_on_spec
 def stacked(samples: Spec) -> Spec:
+    """Gives the spec of one batch that would hold the samples of a list."""
     return replace(samples, rank=5, is_list=False)

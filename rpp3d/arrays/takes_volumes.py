@@ -9,9 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rpp3d.arrays.dynamo import may_be_traced, untraced
-from rpp3d.arrays.volume import Volume, holds_volumes, unwrap
-from rpp3d.errors import ArgumentError
-from rpp3d.geometry.anatomy import ANATOMICAL, anatomical_names, orientation
+from rpp3d.arrays.volume import Volume, check_volume_layout, holds_volumes, unwrap
+from rpp3d.geometry.anatomy import (
+    anatomical_names,
+    resolve_anatomy,
+)
+from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import Ints, host_array
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -28,7 +31,7 @@ def index_map(scale: Any = 1, offset: Any = 0) -> Matrix:
 
 
 def row(values: Any, sample: int) -> Any:
-    """A sample's part of a per-axis parameter."""
+    """Gives a sample's part of a per-axis parameter."""
     array = host_array(values, "a parameter")
     return array[sample] if array.ndim == 2 else array
 
@@ -67,14 +70,13 @@ def takes_volumes(rule: Rule | None = None, moves_only: bool = False) -> Callabl
 def _call(
     op: Callable[..., Any], rule: Rule | None, arguments: dict[str, Any], keeps_labels: bool
 ) -> Any:
-    if arguments["layout"] != "NCDHW":
-        raise ArgumentError("a Volume has the axes C, D, H, W, so it takes no other layout")
+    check_volume_layout(arguments["layout"])
     x, out = arguments["x"], arguments["out"]
     data, volumes = unwrap(x, "x")
     arguments |= {"x": data, "out": unwrap(out, "out")[0] if holds_volumes(out) else out}
-    if names := anatomical_names(arguments.get("axes")):
-        axes = [[orientation(v.affine)[ANATOMICAL.index(n)] for n in names] for v in volumes]
-        arguments["axes"] = [[axis in chosen for axis in range(3)] for chosen in axes]
+    if anatomical_names(arguments.get("axes")):
+        axes = [resolve_anatomy(arguments["axes"], volume.affine) for volume in volumes]
+        arguments["axes"] = [[letter in chosen for letter in SPATIAL] for chosen in axes]
     results, wrapped = op(**arguments), []
     for n, volume in enumerate(volumes):
         result = results if isinstance(x, Volume) else results[n]

@@ -1,25 +1,42 @@
 """A sample together with its place in the world."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rpp3d.arrays.allocator import Array
 from rpp3d.arrays.dynamo import graph_break
 from rpp3d.arrays.inspection import inspect
 from rpp3d.errors import ArgumentError, ArgumentTypeError
-from rpp3d.geometry.parameters import host_array
+from rpp3d.geometry.parameters import ArrayLike, host_array
 
 
 @dataclass(frozen=True, eq=False, init=False)
 class Volume:
-    """`data` is an array with the axes C, D, H, W; one of three axes gets a channel.
+    """A sample with an affine, which places its voxels in the world.
 
-    `affine` is (4,4), from an index (d, h, w) to millimetres towards the right, the front and the
-    head (RAS). By default W runs to the right, H to the front and D to the head, 1 mm a voxel.
+    Pipelines and most functions take a Volume, or a list of them, and return the same with the
+    right affine. The arguments are also attributes.
 
-    A Volume that `is_label` is resampled by a vote, where it comes without a key to say so.
+    Args:
+        data: An array (C, D, H, W) on any device. An array with three axes gains a channel.
+        affine: The (4, 4) matrix from an index (d, h, w) to millimetres towards the right, the
+            front and the head (RAS). By default W runs to the right, H to the front and D to the
+            head, 1 mm a voxel.
+        is_label: Whether the values are classes, as they are after `io.read(label=True)`. A
+            pipeline that gets such a Volume without a key treats it as a label. `resize`,
+            `warp_affine` and `warp` default to `interpolation="label"` for it, and for a list
+            that begins with it. Functions that only move or pick voxels keep the mark.
+
+    >>> scan = rpp3d.Volume(np.zeros((8, 8, 8), np.float32), np.diag([3.0, 1, 1, 1]))
+    >>> scan
+    Volume(shape=(1, 8, 8, 8), dtype=float32, spacing=(3.0, 1.0, 1.0))
+    >>> rpp3d.resize(scan, (24, 8, 8)).spacing
+    (1.0, 1.0, 1.0)
     """
 
     data: Any
@@ -27,7 +44,9 @@ class Volume:
     is_label: bool = False
 
     @graph_break
-    def __init__(self, data: Any, affine: Any = None, *, is_label: bool = False) -> None:
+    def __init__(
+        self, data: Array, affine: ArrayLike | None = None, *, is_label: bool = False
+    ) -> None:
         inspect(data, "data")
         if len(data.shape) not in (3, 4):
             raise ArgumentError(f"data has shape {tuple(data.shape)}; expected C, D, H, W")
@@ -40,8 +59,8 @@ class Volume:
                 f"affine is {matrix.tolist()}; it must have an inverse, and end in [0, 0, 0, 1]"
             )
         matrix.flags.writeable = False
-        vars(self).update(data=data if len(data.shape) == 4 else data[None], affine=matrix)
-        vars(self).update(is_label=bool(is_label))
+        sample = data if len(data.shape) == 4 else data[None]  # type: ignore[index]
+        vars(self).update(data=sample, affine=matrix, is_label=bool(is_label))
 
     def __repr__(self) -> str:
         data = self.data
@@ -54,11 +73,16 @@ class Volume:
 
 
 def trusted_volume(data: Any, affine: NDArray[Any], is_label: bool) -> Volume:
-    """A Volume of a result and a float64 affine that rpp3d has made, which need no checks."""
+    """Wraps a result and a float64 affine that rpp3d has made, which need no checks."""
     volume = object.__new__(Volume)
     affine.setflags(write=False)
     vars(volume).update(data=data, affine=affine, is_label=is_label)
     return volume
+
+
+def check_volume_layout(layout: str) -> None:
+    if layout != "NCDHW":
+        raise ArgumentError("a Volume has the axes C, D, H, W, so it takes no other layout")
 
 
 def holds_volumes(x: Any) -> bool:
@@ -66,7 +90,7 @@ def holds_volumes(x: Any) -> bool:
 
 
 def unwrap(x: Any, argument: str) -> tuple[Any, list[Volume]]:
-    """The data of a Volume or of a list of them, and the Volumes."""
+    """Gives the data of a Volume or of a list of them, and the Volumes."""
     if isinstance(x, Volume):
         return x.data, [x]
     if not all(isinstance(item, Volume) for item in x):

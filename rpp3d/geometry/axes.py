@@ -7,7 +7,7 @@ from rpp3d.geometry.parameters import integer
 
 
 def read_axis(axis: Any, letters: str, shape: tuple[int, ...]) -> str:
-    """The letter of an axis given by letter or number. `letters` names the axes of `shape`."""
+    """Reads an axis, by letter or number, as a letter. `letters` names the axes of `shape`."""
     if isinstance(axis, str):
         if len(axis) != 1 or axis.upper() not in letters:
             raise ArgumentError(

@@ -11,7 +11,7 @@ _LETTERS = "RLAPSI"  # for x, y and z of an affine: the positive end, and then t
 
 
 def read_axis_codes(value: Any, argument: str) -> str:
-    """One of the 48 codes, in capitals."""
+    """Reads one of the 48 codes, and gives it in capitals."""
     if not isinstance(value, str):
         raise ArgumentTypeError(f"{argument} is {value!r}; expected three letters, such as 'RAS'")
     codes = value.upper()
@@ -24,7 +24,7 @@ def read_axis_codes(value: Any, argument: str) -> str:
 
 
 def reorientation(affine: NDArray[Any], codes: str) -> tuple[list[int], list[bool]]:
-    """For each of D, H and W under the codes: the present axis, and whether it must be reversed."""
+    """Finds which present axis becomes D, H and W under the codes, and which are reversed."""
     nearest, order, reverses = orientation(affine), [], []
     for letter in reversed(codes):
         world, is_negative = divmod(_LETTERS.index(letter), 2)

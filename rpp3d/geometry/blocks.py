@@ -85,7 +85,7 @@ def _first_open(boxes: Ints, shape: Sequence[int] | Ints) -> int:
 def cut_into_blocks(
     shape: Sequence[int], chunk: Sequence[int] | None = None, written: Ints | None = None
 ) -> Blocks:
-    """Blocks of whole chunks, which cover the (K,2,3) boxes that are `written`, or else all."""
+    """Covers the (K,2,3) boxes that are `written`, or else all, with blocks of whole chunks."""
     block = np.minimum(chunk or 1, shape)
     for axis in (2, 1, 0):  # a block grows along an axis only once it spans the faster ones
         block[axis] = min(block[axis] * max(BLOCK_VOXELS // block.prod(), 1), shape[axis])

@@ -1,15 +1,23 @@
 """Where the elements of a tensor lie in a buffer."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
-from rpp3d.geometry.dtypes import as_dtype
-from rpp3d.geometry.layouts import axis_letters, check_layout, dense_strides, span
+from rpp3d.geometry.dtypes import DTypeLike, as_dtype
+from rpp3d.geometry.layouts import (
+    Layout,
+    axis_letters,
+    check_layout,
+    dense_strides,
+    span,
+)
 from rpp3d.geometry.parameters import integer
 
 _MAX_BYTES = 2**63 - 1
@@ -17,24 +25,35 @@ _MAX_BYTES = 2**63 - 1
 
 @dataclass(frozen=True, init=False)
 class Descriptor:
-    """Describes 2 to 5 `dims`, in the order of `layout`.
+    """Says where the elements of a tensor lie in a buffer, for the calls of `rpp3d.rpp`.
 
-    `strides` count elements and are those of a dense tensor when None. `row_pitch` pads each row
-    of such a tensor to that many voxels. `offset_bytes` is where element (0, ..., 0) lies.
+    The first five arguments are also attributes.
+
+    Args:
+        dims: The sizes of 2 to 5 axes, in the order of `layout`.
+        dtype: A dtype of NumPy or PyTorch, or the name of one.
+        layout: "NCDHW", "NDHWC", or None if the axes have no such meaning.
+        strides: The step along each axis, in elements; by default those of a dense tensor.
+        offset_bytes: The place of the first element in the buffer.
+        row_pitch: The number of voxels to which each row is padded, in place of `strides`.
+
+    >>> padded = rpp3d.Descriptor((2, 1, 6, 7, 5), "int16", "NCDHW", row_pitch=8)
+    >>> padded.strides, padded.required_bytes
+    ((336, 336, 56, 8, 1), 1338)
     """
 
     dims: tuple[int, ...]
     dtype: np.dtype[Any] | str  # NumPy's, or "bfloat16", which it lacks
-    layout: str | None
+    layout: Layout | None
     strides: tuple[int, ...]
     offset_bytes: int
 
     def __init__(
         self,
-        dims: Iterable[int],
-        dtype: Any,
-        layout: str | None = None,
-        strides: Iterable[int] | None = None,
+        dims: Iterable[SupportsIndex],
+        dtype: DTypeLike,
+        layout: Layout | None = None,
+        strides: Iterable[SupportsIndex] | None = None,
         offset_bytes: int = 0,
         *,
         row_pitch: int | None = None,
@@ -75,7 +94,11 @@ class Descriptor:
         return self._span()[1]
 
     def check_fits(self, buffer_bytes: int) -> None:
-        """Raises unless a buffer of this many bytes holds every element."""
+        """Raises an error unless a buffer holds every element.
+
+        Args:
+            buffer_bytes: The size of the buffer, in bytes.
+        """
         if self.required_bytes > integer(buffer_bytes, "buffer_bytes", 0):
             raise BoundsError(
                 f"{self} needs a buffer of {self.required_bytes} bytes, "

@@ -11,7 +11,7 @@ GRID_TOLERANCE = 0.02  # voxels; a qform's float32 quaternion misses a far corne
 
 
 def grid_distance(affine: Floats, other: Floats, size: Sequence[int]) -> float:
-    """How many voxels apart the two put a volume of this size, at most."""
+    """Finds how many voxels apart the two affines put a volume of this size, at most."""
     if affine.tobytes() == other.tobytes():
         return 0.0
     corners = np.array([*itertools.product(*((-0.5, n - 0.5) for n in size), (1,))]).T

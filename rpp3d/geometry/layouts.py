@@ -19,12 +19,12 @@ def check_layout(layout: Any) -> None:
 
 
 def axis_letters(layout: str, rank: int) -> str:
-    """The axes of a batch (rank 5), a sample (4) or a bare volume (3)."""
+    """Names the axes of a batch (rank 5), a sample (4) or a bare volume (3)."""
     return SPATIAL if rank == 3 else layout[5 - rank :]
 
 
 def dense_strides(dims: tuple[int, ...], itemsize: int = 1) -> tuple[int, ...]:
-    """The strides of a C-ordered array without gaps."""
+    """Gives the strides of a C-ordered array without gaps."""
     strides = [itemsize] * len(dims)
     for axis in range(len(dims) - 1, 0, -1):
         strides[axis - 1] = strides[axis] * max(dims[axis], 1)
@@ -32,7 +32,7 @@ def dense_strides(dims: tuple[int, ...], itemsize: int = 1) -> tuple[int, ...]:
 
 
 def span(dims: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:
-    """The first byte that an array touches and the one after its last, from its first element."""
+    """Gives the first byte that an array touches and the one after its last, from element 0."""
     if 0 in dims:
         return 0, 0
     reach = [(dim - 1) * stride for dim, stride in zip(dims, strides, strict=True)]
@@ -40,7 +40,7 @@ def span(dims: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tupl
 
 
 def may_overlap_itself(dims: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> bool:
-    """False when each axis steps over all that the finer ones cover."""
+    """Says whether elements may share memory. None do if each axis steps over the finer ones."""
     covered = itemsize
     for stride, dim in sorted((abs(s), d) for s, d in zip(strides, dims, strict=True) if d > 1):
         if stride < covered:

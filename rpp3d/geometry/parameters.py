@@ -1,9 +1,11 @@
 """Reads the numbers that users pass. Parameters are always host values."""
 
 import operator
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 from numpy.typing import NDArray
 
 from rpp3d.errors import ArgumentError, ArgumentTypeError
@@ -14,9 +16,12 @@ from rpp3d.memory import check_memory
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Floats = NDArray[np.floating[Any]]
+# NumPy's own type refuses a list that mixes its integers with Python's.
+ArrayLike: TypeAlias = npt.ArrayLike | Sequence["ArrayLike"]
 
 
 def host_array(value: Any, argument: str) -> NDArray[Any]:
+    """Views a parameter as a NumPy array, or says why it cannot be one."""
     if type(value) is np.ndarray:
         return value
     if type(value) is range:  # which NumPy would first make into a list
@@ -33,6 +38,25 @@ def host_array(value: Any, argument: str) -> NDArray[Any]:
         ) from None
 
 
+def real_numbers(value: Any, argument: str) -> NDArray[Any]:
+    """Reads integers or floats, and keeps their dtype."""
+    array = host_array(value, argument)
+    if array.dtype.kind not in "iuf":
+        raise ArgumentTypeError(f"{argument} must be a number or numbers, not {value!r}")
+    return array
+
+
+def boolean(value: Any, argument: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ArgumentTypeError(f"{argument} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def check_choice(value: Any, argument: str, choices: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ArgumentError(f"{argument} is {value!r}; expected one of {', '.join(choices)}")
+
+
 def integer(value: Any, argument: str, minimum: int | None = None) -> int:
     try:
         number = operator.index(value)
@@ -46,7 +70,7 @@ def integer(value: Any, argument: str, minimum: int | None = None) -> int:
 
 
 def integers(value: Any, argument: str, minimum: int = -MAX_EXTENT) -> Ints:
-    """Indices or sizes along an axis, as a new array."""
+    """Reads indices or sizes along an axis, as a new array."""
     array = host_array(value, argument)
     if array.size:
         check_memory(8 * array.size, argument)  # a broadcast array may have any size
@@ -63,7 +87,7 @@ def integers(value: Any, argument: str, minimum: int = -MAX_EXTENT) -> Ints:
 
 
 def per_axis(array: NDArray[Any], argument: str, count: int | None = None) -> NDArray[Any]:
-    """A scalar, (3,) or (N,3) as one row for all samples or a row for each."""
+    """Turns a scalar, (3,) or (N,3) into one row for all samples or a row for each."""
     if array.ndim == 0:
         return np.full((1, 3), array)
     if array.shape == (3,):

@@ -10,7 +10,7 @@ _ALSO |= {"millimeter": "mm", "micrometer": "um", "nanometer": "nm"}
 
 
 def read_unit(value: Any, argument: str, others: tuple[str, ...] = ()) -> str:
-    """The unit's name in `MILLIMETRES`, or one of `others`."""
+    """Reads a unit as its name in `MILLIMETRES`, or as one of `others`."""
     name = _ALSO.get(str(value), str(value))
     if name not in (known := (*others, *MILLIMETRES)):
         raise ArgumentError(f"{argument}: {unknown('unit', value, known)}")

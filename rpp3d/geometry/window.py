@@ -1,21 +1,23 @@
 """A window that slides over a volume."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from rpp3d.errors import ArgumentError, ArgumentTypeError
+from rpp3d.errors import ArgumentError
 from rpp3d.geometry.layouts import SPATIAL
-from rpp3d.geometry.parameters import Ints, integers
+from rpp3d.geometry.parameters import ArrayLike, Ints, boolean, integers
 from rpp3d.memory import check_memory
 
 Triple = tuple[int, int, int]
 
 
 def triple(value: Any, argument: str, minimum: int) -> Triple:
-    """One integer for all of D, H and W, or one for each."""
+    """Reads one integer for all of D, H and W, or one for each."""
     array = integers(value, argument, minimum)
     if array.shape not in ((), (3,)):
         raise ArgumentError(
@@ -27,10 +29,23 @@ def triple(value: Any, argument: str, minimum: int) -> Triple:
 
 @dataclass(frozen=True, init=False)
 class Window:
-    """`size` taps that lie `dilation` apart, moved by `stride` over a volume with `padding`.
+    """A window that slides over a volume, for pooling or for cutting patches.
 
-    Each is one integer, or three for D, H and W. `stride` defaults to `size`. With `ceil_mode`,
-    a last window that overhangs the padded volume counts too, as in PyTorch.
+    The first four arguments are one integer, or three for D, H and W, and read back as tuples.
+    Along an axis, the window has a span of dilation · (size − 1) + 1 voxels.
+
+    Args:
+        size: The number of voxels that the window reads.
+        stride: The distance from one window to the next; by default `size`.
+        padding: The number of voxels that are added on each side of the volume.
+        dilation: The distance between the voxels that the window reads.
+        ceil_mode: Whether a last window that overhangs the padded volume counts, as in PyTorch.
+
+    >>> window = rpp3d.Window(4, stride=2)
+    >>> window.output_shape((4, 6, 9))
+    (1, 2, 3)
+    >>> window.starts((4, 4, 9)).tolist()
+    [[0, 0, 0], [0, 0, 2], [0, 0, 4], [0, 0, 5]]
     """
 
     size: Triple
@@ -41,30 +56,44 @@ class Window:
 
     def __init__(
         self,
-        size: Any,
-        stride: Any = None,
-        padding: Any = 0,
-        dilation: Any = 1,
+        size: ArrayLike,
+        stride: ArrayLike | None = None,
+        padding: ArrayLike = 0,
+        dilation: ArrayLike = 1,
         ceil_mode: bool = False,
     ) -> None:
-        if not isinstance(ceil_mode, bool | np.bool_):
-            raise ArgumentTypeError(f"ceil_mode must be True or False, not {ceil_mode!r}")
         vars(self).update(
             size=triple(size, "size", 1),
             stride=triple(size if stride is None else stride, "stride", 1),
             padding=triple(padding, "padding", 0),
             dilation=triple(dilation, "dilation", 1),
-            ceil_mode=bool(ceil_mode),
+            ceil_mode=boolean(ceil_mode, "ceil_mode"),
         )
 
-    def output_shape(self, shape: Any) -> Triple:
-        """How many windows fit along D, H and W: the shape after pooling or convolution."""
+    def output_shape(self, shape: ArrayLike) -> Triple:
+        """Counts the windows along D, H and W, which is the size after pooling or convolution.
+
+        An axis of n voxels gives ⌊(n + 2 · padding − span) / stride⌋ + 1, as in PyTorch.
+        `ceil_mode` rounds up, unless the last window would start after the volume. A count below 1
+        is an error.
+
+        Args:
+            shape: The size of the volume, as one integer or three.
+        """
         extents = np.array([triple(shape, "shape", 1)])
         depth, height, width = count_windows(self, extents, "shape")[0].tolist()
         return depth, height, width
 
-    def transposed_shape(self, shape: Any, output_padding: Any = 0) -> Triple:
-        """The shape after a transposed convolution."""
+    def transposed_shape(self, shape: ArrayLike, output_padding: ArrayLike = 0) -> Triple:
+        """Gives the size after a transposed convolution.
+
+        An axis of n voxels gives (n − 1) · stride − 2 · padding + span + output_padding. A size
+        below 1 is an error.
+
+        Args:
+            shape: The size of the volume, as one integer or three.
+            output_padding: The number of voxels to add at the end, as one integer or three.
+        """
         extents, extra = triple(shape, "shape", 1), triple(output_padding, "output_padding", 0)
         sizes = (np.array(extents) - 1) * self.stride - 2 * np.array(self.padding) + spans(self)
         depth, height, width = (sizes + extra).tolist()
@@ -75,11 +104,15 @@ class Window:
             )
         return depth, height, width
 
-    def starts(self, shape: Any) -> Ints:
-        """(P,3) origins of windows that cover the volume, with W running fastest.
+    def starts(self, shape: ArrayLike) -> Ints:
+        """Gives the (P, 3) origins of windows that cover a volume, with W running fastest.
 
         They lie `stride` apart from `-padding` on, and the last is flush with the end of the
-        padded volume. An axis shorter than the window has one origin.
+        padded volume. An axis that is shorter than the window has one origin. A stride that would
+        leave voxels between two windows is an error.
+
+        Args:
+            shape: The size of the volume, as one integer or three.
         """
         extents, runs = triple(shape, "shape", 1), []
         for k, span in enumerate(spans(self).tolist()):
@@ -98,13 +131,13 @@ class Window:
 
 
 def spans(window: Window) -> Ints:
-    """The voxels from the first tap to the last, along each axis."""
+    """Counts the voxels from the first that a window reads to the last, along each axis."""
     reach: Ints = (np.array(window.size, np.int64) - 1) * window.dilation + 1
     return reach
 
 
 def count_windows(window: Window, extents: Ints, argument: str) -> Ints:
-    """The output shape for each row of `extents`."""
+    """Gives the output shape for each row of `extents`."""
     stride, padding = np.array(window.stride), np.array(window.padding)
     room = extents + 2 * padding - spans(window)
     counts: Ints = (room + (stride - 1) * window.ceil_mode) // stride + 1

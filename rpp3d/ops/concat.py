@@ -1,7 +1,10 @@
 """Joining arrays along one axis."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import SupportsIndex, cast
 
 import numpy as np
 
@@ -10,29 +13,46 @@ from rpp3d.arrays.dynamo import graph_break
 from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import Blueprint, adopt, allocate, blueprint, empty_result
 from rpp3d.arrays.spec import AXES, Spec, alignment_of, cached_on_spec, rows_key
-from rpp3d.arrays.volume import Volume, unwrap
+from rpp3d.arrays.types import Arrays, ArraysT
+from rpp3d.arrays.volume import Volume, check_volume_layout, unwrap
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.axes import read_axis
+from rpp3d.geometry.layouts import Layout
 from rpp3d.kernels.copy.gather import copy_if_overlapping, gather
 from rpp3d.kernels.copy.interleave import interleaving
 
 
 @graph_break
-def concat(arrays: Any, axis: Any, *, layout: str = "NCDHW", out: Any = None) -> Any:
-    """Joins `arrays` along `axis`, a letter or a number, as numpy.concatenate does.
+def concat(
+    arrays: Sequence[ArraysT],
+    axis: str | SupportsIndex,
+    *,
+    layout: Layout = "NCDHW",
+    out: Arrays | None = None,
+) -> ArraysT:
+    """Joins arrays along one axis, as `numpy.concatenate` does, with at most one launch for each.
 
-    The arrays have one framework, device, dtype and rank. If each is a list of samples, sample n
-    of the result joins their samples n.
+    Args:
+        arrays: A list of arrays that have one framework, device, dtype and number of axes. If
+            each item is itself a list of samples, the lists are joined sample by sample. Volumes
+            give a Volume with the affine of the first.
+        axis: The letter or the number of an axis.
+        layout, out: As for all functions; see `help(rpp3d)`.
+
+    >>> image, mask = np.ones((2, 3, 4, 4, 4), np.float32), np.ones((2, 1, 4, 4, 4), np.float32)
+    >>> rpp3d.concat([image, mask], "C").shape
+    (2, 4, 4, 4, 4)
     """
     if type(arrays) not in (list, tuple):
         raise ArgumentTypeError(f"arrays is a {type(arrays).__name__}; pass a list of arrays")
     if not arrays:
         raise ArgumentError("arrays is empty; concat needs at least one array")
-    if isinstance(arrays[0], Volume) and layout == "NCDHW":  # the others follow on from the first
-        joined = concat(
-            unwrap(arrays, "arrays")[0], axis, out=out.data if isinstance(out, Volume) else out
-        )
-        return Volume(joined, arrays[0].affine, is_label=all(v.is_label for v in arrays))
+    if isinstance(arrays[0], Volume):  # the others follow on from the first
+        check_volume_layout(layout)
+        data, volumes = unwrap(arrays, "arrays")
+        joined = concat(data, axis, out=out.data if isinstance(out, Volume) else out)
+        is_label = all(volume.is_label for volume in volumes)
+        return cast(ArraysT, Volume(joined, volumes[0].affine, is_label=is_label))
     if any(empty := [is_empty_list(item) for item in arrays]):
         if all(empty):
             return empty_result(out, layout)

@@ -1,5 +1,7 @@
 """Cropping and padding: a box of each sample, which may reach beyond it."""
 
+from __future__ import annotations
+
 import functools
 import itertools
 from typing import Any, Literal
@@ -9,12 +11,21 @@ import numpy as np
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
 from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import adopt, allocate, blueprint, empty_result
+from rpp3d.arrays.signatures import keeps_form, may_stack
 from rpp3d.arrays.spec import AXES, Spec, rows_key, stacked, with_channels
 from rpp3d.arrays.takes_volumes import Matrix, index_map, row, takes_volumes
+from rpp3d.arrays.types import Array, Arrays, ArraysT, Border, Number
 from rpp3d.backends.launch import is_gpu
 from rpp3d.errors import ArgumentError
-from rpp3d.geometry.layouts import MAX_EXTENT, SPATIAL
-from rpp3d.geometry.parameters import Ints, integer, integers, per_axis
+from rpp3d.geometry.layouts import MAX_EXTENT, SPATIAL, Layout
+from rpp3d.geometry.parameters import (
+    ArrayLike,
+    Ints,
+    check_choice,
+    integer,
+    integers,
+    per_axis,
+)
 from rpp3d.kernels.copy.aligned import run_aligned
 from rpp3d.kernels.copy.gather import BORDERS, Padding, copy_if_overlapping, gather
 from rpp3d.kernels.elements import fill_pattern
@@ -33,21 +44,37 @@ def _padded_to(arguments: dict[str, Any], sample: int, before: Ints, after: Ints
     return index_map(1, -((after - before) // 2) * (arguments["align"] == "center"))
 
 
+@may_stack
 @takes_volumes(_cropped, moves_only=True)
 def crop(
-    x: Any,
-    start: Any,
-    size: Any,
+    x: ArraysT,
+    start: ArrayLike,
+    size: ArrayLike,
     *,
-    border: str = "constant",
-    fill: Any = 0,
-    layout: str = "NCDHW",
-    out: Any = None,
-) -> Any:
-    """The box of `size` voxels at `start`. Both are a scalar, (3,) or (N,3).
+    border: Border = "constant",
+    fill: Number = 0,
+    layout: Layout = "NCDHW",
+    out: Arrays | None = None,
+) -> ArraysT | Array:
+    """Copies a box out of each sample, bit for bit.
 
-    The box may leave the volume on either side, where `border` and `fill` say what it holds, so a
-    negative start lies before the volume. A list gives one batch, unless `size` is (N,3).
+    The box may leave the volume on either side, where `border` says what it holds. A list with one
+    `size` gives one batch, in which bare volumes get one channel. A list with (N, 3) sizes gives a
+    list, and so does a list of Volumes. The samples of a batch must all come out in one size.
+
+    Args:
+        start: The index of the box's first voxel, a per-axis parameter. A negative start lies
+            before the volume, and does not count from its end.
+        size: The size of the box, a per-axis parameter.
+        fill: The value of a constant border. An integer dtype must hold it exactly.
+        x, border, layout, out: As for all functions; see `help(rpp3d)`.
+
+    >>> x = np.float32([[[1, 2, 3]]])
+    >>> rpp3d.crop(x, (0, 0, -1), (1, 1, 3), fill=9).tolist()
+    [[[9.0, 1.0, 2.0]]]
+    >>> scans = [np.ones((2, 20, 30, 40), np.float32), np.ones((2, 9, 50, 50), np.float32)]
+    >>> rpp3d.crop(scans, start=[(2, 7, 12), (-3, 0, 0)], size=16).shape
+    (2, 2, 16, 16, 16)
     """
     if is_empty_list(x):
         return empty_result(out, layout)
@@ -57,21 +84,29 @@ def crop(
     return _box(src, first, rows, border, fill, out, stack=sizes.ndim < 2)
 
 
+@keeps_form
 @takes_volumes(_padded, moves_only=True)
 def pad(
-    x: Any,
-    before: Any,
-    after: Any,
+    x: ArraysT,
+    before: ArrayLike,
+    after: ArrayLike,
     *,
-    border: str = "constant",
-    fill: Any = 0,
+    border: Border = "constant",
+    fill: Number = 0,
     channels: int = 0,
-    layout: str = "NCDHW",
-    out: Any = None,
-) -> Any:
-    """Pads each volume as numpy.pad does. `before` and `after` are a scalar, (3,) or (N,3).
+    layout: Layout = "NCDHW",
+    out: Arrays | None = None,
+) -> ArraysT:
+    """Pads each volume along D, H and W, as `numpy.pad` does.
 
-    `channels` appends that many channels of `fill`, whatever the border.
+    Args:
+        before, after: The number of voxels to add on each side, as per-axis parameters.
+        fill: The value of a constant border. An integer dtype must hold it exactly.
+        channels: The number of channels to append. They hold `fill`, whatever the border.
+        x, border, layout, out: As for all functions; see `help(rpp3d)`.
+
+    >>> rpp3d.pad(np.float32([[[1, 2, 3]]]), 0, (0, 0, 2), border="reflect").tolist()
+    [[[1.0, 2.0, 3.0, 2.0, 1.0]]]
     """
     if is_empty_list(x):
         return empty_result(out, layout)
@@ -85,22 +120,35 @@ def pad(
     return _box(src, -ahead, size, border, fill, out, channels=channels)
 
 
+@may_stack
 @takes_volumes(_padded_to, moves_only=True)
 def pad_to(
-    x: Any,
-    shape: Any = None,
+    x: ArraysT,
+    shape: ArrayLike | None = None,
     *,
-    multiple: Any = None,
+    multiple: ArrayLike | None = None,
     align: Literal["center", "start"] = "center",
-    border: str = "constant",
-    fill: Any = 0,
-    layout: str = "NCDHW",
-    out: Any = None,
-) -> Any:
+    border: Border = "constant",
+    fill: Number = 0,
+    layout: Layout = "NCDHW",
+    out: Arrays | None = None,
+) -> ArraysT | Array:
     """Pads each volume to at least `shape`, and then up to a `multiple`. Nothing is cut.
 
-    With `align="center"` an odd voxel goes after the volume. A list with one `shape` gives one
-    batch, which is larger than `shape` on any axis where a sample is.
+    A list of arrays with one `shape` gives one batch, which is large enough for each sample.
+
+    Args:
+        shape: The least size of the result, a per-axis parameter.
+        multiple: What the result's size must be divisible by, a per-axis parameter.
+        align: "center" pads both sides, and puts an odd voxel after the volume. "start" puts all
+            of the padding after it.
+        fill: The value of a constant border. An integer dtype must hold it exactly.
+        x, border, layout, out: As for all functions; see `help(rpp3d)`.
+
+    >>> rpp3d.pad_to(np.float32([[[1, 2]]]), (1, 1, 5)).tolist()
+    [[[0.0, 1.0, 2.0, 0.0, 0.0]]]
+    >>> rpp3d.pad_to(np.ones((2, 20, 30, 40), np.float32), multiple=16).shape
+    (2, 32, 32, 48)
     """
     if not isinstance(align, str) or align not in ("center", "start"):
         raise ArgumentError(f"align is {align!r}; expected 'center' or 'start'")
@@ -140,10 +188,9 @@ def _box(
     stack: bool = False,
     channels: int = 0,
 ) -> Any:
-    """With `stack`, a list gives one batch."""
+    """Copies a box of each sample. With `stack`, a list gives one batch."""
     spec = src.spec
-    if not isinstance(border, str) or border not in BORDERS:
-        raise ArgumentError(f"border is {border!r}; expected one of {', '.join(BORDERS)}")
+    check_choice(border, "border", BORDERS)
     padding = Padding(border, fill_pattern(fill, spec.dtype))
     shift, shape = with_channels(0, start), with_channels(spec.shape[:, 0] + channels, size)
     like = stacked(spec) if stack and spec.is_list else spec

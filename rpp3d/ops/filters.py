@@ -1,5 +1,7 @@
 """Ops that mix each voxel with its neighbours."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 
@@ -9,11 +11,19 @@ from numpy.typing import NDArray
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
 from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import empty_result, result
+from rpp3d.arrays.signatures import keeps_form
 from rpp3d.arrays.spec import Spec
 from rpp3d.arrays.takes_volumes import takes_volumes
+from rpp3d.arrays.types import Arrays, ArraysT, Border, Number
 from rpp3d.errors import ArgumentError, ArgumentTypeError
-from rpp3d.geometry.dtypes import as_dtype
-from rpp3d.geometry.parameters import host_array, integers
+from rpp3d.geometry.dtypes import DTypeLike, as_dtype
+from rpp3d.geometry.layouts import Layout
+from rpp3d.geometry.parameters import (
+    ArrayLike,
+    check_choice,
+    integers,
+    real_numbers,
+)
 from rpp3d.kernels.copy.gather import BORDERS, copy_if_overlapping
 from rpp3d.kernels.elements import arithmetic_type, fill_pattern
 from rpp3d.kernels.filter.blur import MAX_RADIUS, Blur, radius_class
@@ -22,37 +32,52 @@ from rpp3d.kernels.filter.neighbours import MAX_SIZE, Laplacian, Median
 from rpp3d.kernels.passes import Epilogue
 from rpp3d.kernels.pointwise import stages
 from rpp3d.kernels.pointwise.stages import Stage
-from rpp3d.ops.intensity import read
+from rpp3d.ops.intensity import LARGEST_FLOAT32, read_intensity
 from rpp3d.program.blended import blended
 from rpp3d.program.chain import run_chain
 from rpp3d.program.domains import BLUR_SIGMA, RESOLUTION_SCALE, Domain
 
-_LARGEST = float(np.finfo(np.float32).max)
 UNSHARP_SIGMA = Domain(f"from 0 to {MAX_RADIUS // 3}", 0, MAX_RADIUS // 3)
 
 
+@keeps_form
 @takes_volumes()
 def gaussian_blur(
-    x: Any,
-    sigma: Any,
+    x: ArraysT,
+    sigma: ArrayLike,
     *,
     truncate: float = 3.0,
-    radius: Any = None,
-    border: str = "reflect",
-    fill: float = 0,
-    dtype: Any = None,
-    layout: str = "NCDHW",
-    out: Any = None,
-) -> Any:
-    """Blurs each channel, as scipy.ndimage.gaussian_filter does.
+    radius: ArrayLike | None = None,
+    border: Border = "reflect",
+    fill: Number = 0,
+    dtype: DTypeLike | None = None,
+    layout: Layout = "NCDHW",
+    out: Arrays | None = None,
+) -> ArraysT:
+    """Blurs each channel with a Gaussian, as `scipy.ndimage.gaussian_filter` does.
 
-    `sigma` is in voxels: a scalar, (3,), (N,3) or (N,C,3); 0 leaves an axis alone. The filter
-    reaches `radius` voxels to each side, by default int(truncate · sigma + 0.5), and at most 512.
-    `border` takes numpy.pad's names, so "reflect" is SciPy's "mirror".
+    Integers are rounded once, where SciPy rounds after each axis.
+
+    The largest radius of a call decides its cost. Up to 4, the blur is one pass over memory and
+    needs no buffer. A wider one takes two passes, or three for the widest, through one or two
+    slabs of float32 (float64 for float64). Each slab has at most 64 MiB on a GPU and 8 MiB on the
+    CPU, or 8 slices if those are larger.
+
+    Args:
+        sigma: The standard deviation in voxels, a filter parameter. 0 leaves an axis alone.
+        truncate: How many `sigma` the filter reaches by default. SciPy's default is 4.
+        radius: How many voxels the filter reaches to each side, a filter parameter; by default
+            int(truncate · sigma + 0.5). It may be wider than the volume, and is at most 512. A
+            NaN spreads exactly that far.
+        x, border, fill, dtype, layout, out: As for all functions; see `help(rpp3d)`.
+
+    >>> speck = np.float32([[[0, 0, 0, 100, 0, 0, 0]]])
+    >>> rpp3d.gaussian_blur(speck, (0, 0, 1)).round().tolist()
+    [[[1.0, 5.0, 24.0, 40.0, 24.0, 5.0, 1.0]]]
     """
-    _check_border(border)
+    check_choice(border, "border", BORDERS)
     reach = _numbers(truncate, "truncate")
-    if reach.ndim or not 0 <= float(reach) <= _LARGEST:
+    if reach.ndim or not 0 <= float(reach) <= LARGEST_FLOAT32:
         raise ArgumentError(f"truncate is {truncate!r}; it must be one finite number, 0 or more")
     if is_empty_list(x):
         return empty_result(out, layout)
@@ -79,14 +104,29 @@ def gaussian_blur(
     return _filter(stages.stencil(Blur, settings, sigmas, radii), src, dtype, out)
 
 
+@keeps_form
 @takes_volumes()
 def low_resolution(
-    x: Any, scale: Any, *, dtype: Any = None, layout: str = "NCDHW", out: Any = None
-) -> Any:
-    """Shrinks each axis to max(1, round(size · scale)) voxels, and enlarges it again.
+    x: ArraysT,
+    scale: ArrayLike,
+    *,
+    dtype: DTypeLike | None = None,
+    layout: Layout = "NCDHW",
+    out: Arrays | None = None,
+) -> ArraysT:
+    """Imitates a coarser scan, as nnU-Net does, by shrinking each channel and enlarging it again.
 
-    `scale` is above 0 and at most 1: a scalar, (3,), (N,3) or (N,C,3). The way down is torch's
-    nearest-exact, and the way up its trilinear with align_corners=False.
+    An axis of n voxels shrinks to max(1, round(n · scale)) by PyTorch's "nearest-exact", and grows
+    back by its "trilinear" with `align_corners=False`. This takes one pass, and the small volume
+    is never stored.
+
+    Args:
+        scale: A filter parameter above 0 and at most 1. A scale of 1 leaves an axis alone.
+        x, dtype, layout, out: As for all functions; see `help(rpp3d)`.
+
+    >>> ramp = np.float32([[[0, 1, 2, 3, 4, 5]]])
+    >>> rpp3d.low_resolution(ramp, (1, 1, 1 / 3)).round(3).tolist()  # from the voxels 1 and 4
+    [[[1.0, 1.0, 2.0, 3.0, 4.0, 4.0]]]
     """
     if is_empty_list(x):
         return empty_result(out, layout)
@@ -98,27 +138,32 @@ def low_resolution(
     return _filter(stages.stencil(LowResolution, (), scales), src, dtype, out)
 
 
+@keeps_form
 @takes_volumes()
 def median_filter(
-    x: Any,
-    size: Any = 3,
+    x: ArraysT,
+    size: ArrayLike = 3,
     *,
-    border: str = "symmetric",
-    fill: float = 0,
-    dtype: Any = None,
-    layout: str = "NCDHW",
-    out: Any = None,
-) -> Any:
-    """Replaces each voxel by the median of a box around it, as scipy.ndimage.median_filter does.
+    border: Border = "symmetric",
+    fill: Number = 0,
+    dtype: DTypeLike | None = None,
+    layout: Layout = "NCDHW",
+    out: Arrays | None = None,
+) -> ArraysT:
+    """Replaces each voxel by the median of a box around it, as `scipy.ndimage.median_filter` does.
 
-    `size` is from 1 to 15: a scalar, (3,), (N,3) or (N,C,3). An even size reaches further towards
-    lower indices, and gives the higher of the two middle values. `border` takes numpy.pad's names,
-    so "symmetric" is SciPy's "reflect".
+    NaN is sorted beyond the infinity of its sign, and integers are exact up to 2⁵³. A box of 3³
+    has a method of its own, which is many times quicker than that for larger ones.
 
-    >>> median_filter(np.array([[[1, 9, 2, 3]]]), (1, 1, 3)).tolist()
-    [[[1, 2, 3, 3]]]
+    Args:
+        size: The sides of the box, a filter parameter from 1 to 15. An even side reaches further
+            towards lower indices, and gives the higher of the two middle values.
+        x, border, fill, dtype, layout, out: As for all functions; see `help(rpp3d)`.
+
+    >>> rpp3d.median_filter(np.float32([[[1, 9, 2, 3]]]), 3).tolist()
+    [[[1.0, 2.0, 3.0, 3.0]]]
     """
-    _check_border(border)
+    check_choice(border, "border", BORDERS)
     if is_empty_list(x):
         return empty_result(out, layout)
     src = as_batch(x, layout)
@@ -128,23 +173,28 @@ def median_filter(
     return _filter(stages.stencil(Median, settings, sizes), src, dtype, out, picks=True)
 
 
+@keeps_form
 @takes_volumes()
 def sharpen(
-    x: Any,
-    strength: Any = 0.2,
+    x: ArraysT,
+    strength: ArrayLike = 0.2,
     *,
-    sigma: Any = None,
-    dtype: Any = None,
-    layout: str = "NCDHW",
-    out: Any = None,
-) -> Any:
-    """Adds `strength` times each voxel's difference from its surroundings. Edges are repeated.
+    sigma: ArrayLike | None = None,
+    dtype: DTypeLike | None = None,
+    layout: Layout = "NCDHW",
+    out: Arrays | None = None,
+) -> ArraysT:
+    """Adds a multiple of each voxel's difference from its surroundings. Edges are repeated.
 
-    That difference is six times the voxel less its six neighbours. With `sigma` it is the voxel
-    less its `gaussian_blur`, which is an unsharp mask. `strength` is a scalar, (N,1), (1,C) or
-    (N,C), and `sigma` a scalar, (3,), (N,3) or (N,C,3).
+        result = x + strength · (6 · x − the sum of the six neighbours)
+        result = x + strength · (x − gaussian_blur(x, sigma))    if sigma is given
 
-    >>> sharpen(np.array([[[0.0, 0, 4, 4]]]), 0.5).tolist()
+    Args:
+        strength: An intensity parameter. 0 changes nothing.
+        sigma: A filter parameter, in voxels, which makes the filter an unsharp mask.
+        x, dtype, layout, out: As for all functions; see `help(rpp3d)`.
+
+    >>> rpp3d.sharpen(np.float32([[[0, 0, 4, 4]]]), 0.5).tolist()
     [[[0.0, -2.0, 6.0, 4.0]]]
     """
     if is_empty_list(x):
@@ -156,30 +206,25 @@ def sharpen(
             sigmas, (sigmas >= 0) & (sigmas <= UNSHARP_SIGMA.high), "sigma", UNSHARP_SIGMA.name
         )
         widest = sigmas.max(initial=0)
-    strengths = np.array(read(strength, "strength", src.spec), ndmin=2)
+    strengths = np.array(read_intensity(strength, "strength", src.spec), ndmin=2)
     return _filter(sharpening(strengths, sigmas, widest), src, dtype, out)
 
 
 def blur_stage(sigma: NDArray[Any], most_radius: int) -> Stage:
-    """A blur out to three σ, under which the edges are repeated."""
+    """Makes the stage of a blur out to three σ, under which the edges are repeated."""
     radius = np.minimum(3 * sigma + 0.5, 2.0**62).astype(np.int64)
     return stages.stencil(Blur, (radius_class(most_radius), "edge", 0.0), sigma, radius)
 
 
 def sharpening(strength: NDArray[Any], sigma: NDArray[Any] | None, widest: float) -> Stage:
-    """The stage of `sharpen`, where no σ is above `widest`."""
+    """Makes the stage of `sharpen`, where no σ is above `widest`."""
     if sigma is None:
         return stages.stencil(Laplacian, (), strength[..., None])
     return blended([blur_stage(sigma, int(3 * widest + 0.5))], stages.scale_shift(0, -strength))
 
 
-def _check_border(border: Any) -> None:
-    if not isinstance(border, str) or border not in BORDERS:
-        raise ArgumentError(f"border is {border!r}; expected one of {', '.join(BORDERS)}")
-
-
-def _outside(border: str, fill: float, spec: Spec) -> float:
-    """The fill as a plan's key, in which all NaN must be one object."""
+def _outside(border: str, fill: Number, spec: Spec) -> float:
+    """Checks the fill and gives it as a plan's key, in which all NaN must be one object."""
     fill_pattern(fill, arithmetic_type(spec.dtype))
     return 0.0 if border != "constant" else math.nan if math.isnan(fill) else float(fill)
 
@@ -195,14 +240,11 @@ def _filter(stage: Stage, src: Batch, dtype: Any, out: Any, picks: bool = False)
 
 
 def _numbers(value: Any, argument: str) -> NDArray[np.float64]:
-    array = host_array(value, argument)
-    if array.dtype.kind not in "iuf":
-        raise ArgumentTypeError(f"{argument} must be a number or numbers, not {value!r}")
-    return array.astype(np.float64, copy=False)
+    return real_numbers(value, argument).astype(np.float64, copy=False)
 
 
 def _by_plane(array: NDArray[Any], argument: str, spec: Spec) -> NDArray[Any]:
-    """A scalar, (3,), (N,3) or (N,C,3) as an array that broadcasts to (N, C, 3)."""
+    """Turns a scalar, (3,), (N,3) or (N,C,3) into an array that broadcasts to (N, C, 3)."""
     if array.ndim == 0:
         return np.full((1, 1, 3), array)
     if array.shape == (3,):

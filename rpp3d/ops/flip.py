@@ -1,5 +1,7 @@
 """Mirroring along D, H and W."""
 
+from __future__ import annotations
+
 import functools
 from typing import Any, Literal
 
@@ -8,12 +10,14 @@ import numpy as np
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
 from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import empty_result, result
+from rpp3d.arrays.signatures import keeps_form
 from rpp3d.arrays.spec import with_channels
 from rpp3d.arrays.takes_volumes import Matrix, index_map, row, takes_volumes
+from rpp3d.arrays.types import Arrays, ArraysT
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
 from rpp3d.geometry.anatomy import anatomical_names
-from rpp3d.geometry.layouts import SPATIAL
-from rpp3d.geometry.parameters import Ints, host_array, per_axis
+from rpp3d.geometry.layouts import SPATIAL, Layout
+from rpp3d.geometry.parameters import ArrayLike, Ints, host_array, per_axis
 from rpp3d.geometry.roi import ROI, fit_roi
 from rpp3d.kernels.copy.gather import Mirror, Padding, copy_if_overlapping, gather
 
@@ -23,26 +27,38 @@ def _to_roi(arguments: dict[str, Any], sample: int, before: Ints, after: Ints) -
     return index_map(1, 0 if roi is None else row(roi.start, sample))
 
 
+@keeps_form
 @takes_volumes(_to_roi, moves_only=True)
 def flip(
-    x: Any,
-    axes: Any,
+    x: ArraysT,
+    axes: str | ArrayLike,
     *,
     roi: ROI | None = None,
     launch: Literal["batch", "per_sample"] = "batch",
-    layout: str = "NCDHW",
-    out: Any = None,
-) -> Any:
-    """Mirrors each sample along `axes`, bit for bit.
+    layout: Layout = "NCDHW",
+    out: Arrays | None = None,
+) -> ArraysT:
+    """Mirrors each sample along some of its spatial axes, bit for bit.
 
-    `axes` is letters such as "W" or "DHW", NumPy's numbers for spatial axes, three booleans for
-    D, H and W, or an (N,3) array with flags for each sample. A Volume also takes "LR", "AP"
-    and "SI".
+    Args:
+        axes: The axes to mirror. Give letters, such as "W", "DHW", "" or ["D", "W"]; NumPy's
+            numbers for spatial axes of `x`, such as -1 or (2, 4); three booleans for D, H and W;
+            or an (N, 3) array of booleans, or of 0 and 1, with a row for each sample. A flat list
+            of integers always holds axis numbers, so (1, 0, 1) is an error. A Volume also takes
+            "LR", "AP" and "SI", as in "LR,SI".
+        roi: A box in each sample. Only the box is mirrored, and it lands at the origin of the
+            result. A new batch has the size of the largest box, with zeros outside each box. In
+            a new list, each sample has the size of its own box. `out` may be larger than the
+            box, and keeps its values outside it.
+        launch: "batch" launches one kernel for all samples. "per_sample" launches one for each,
+            as RPP does, which is slower and gives the same result.
+        x, layout, out: As for all functions; see `help(rpp3d)`.
 
-    With `roi`, each sample's box is mirrored and placed at the origin. A new batch has the size
-    of the largest box and zeros elsewhere. In `out`, all outside the box is left as it was.
-
-    `launch="per_sample"` launches one kernel for each sample, and gives the same result.
+    >>> x = np.arange(6, dtype=np.float32).reshape(2, 1, 1, 1, 3)
+    >>> rpp3d.flip(x, "W").reshape(2, 3).tolist()
+    [[2.0, 1.0, 0.0], [5.0, 4.0, 3.0]]
+    >>> rpp3d.flip(x, [[0, 0, 1], [0, 0, 0]]).reshape(2, 3).tolist()  # the first sample alone
+    [[2.0, 1.0, 0.0], [3.0, 4.0, 5.0]]
     """
     if not isinstance(launch, str) or launch not in ("batch", "per_sample"):
         raise ArgumentError(f"launch is {launch!r}; expected 'batch' or 'per_sample'")
@@ -79,7 +95,7 @@ def _inside(src: Batch, roi: ROI) -> Batch:
 
 
 def read_mirror(axes: Any, letters: str, count: int) -> Mirror:
-    """`letters` names the axes of the user's array, which has `count` samples."""
+    """Reads `axes` for an array with the axes `letters` and `count` samples."""
     if isinstance(axes, str):
         return _read_letters(axes)
     array = host_array(axes, "axes")

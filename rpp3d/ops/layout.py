@@ -1,6 +1,9 @@
 """Conversion among the layouts."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,10 +11,12 @@ from rpp3d.arrays.batch import Batch, as_batch, as_packed, is_empty_list, overla
 from rpp3d.arrays.dynamo import graph_break
 from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import Blueprint, adopt, allocate, dense_blueprint, empty_result
+from rpp3d.arrays.signatures import keeps_form_of_arrays
 from rpp3d.arrays.spec import LANES, PACKED, Spec, cached_on_spec
+from rpp3d.arrays.types import Array, ArrayT
 from rpp3d.errors import ArgumentError
-from rpp3d.geometry.dtypes import DType, as_dtype
-from rpp3d.geometry.layouts import LAYOUTS
+from rpp3d.geometry.dtypes import DType, DTypeLike, as_dtype
+from rpp3d.geometry.layouts import LAYOUTS, LayoutOrPacked
 from rpp3d.geometry.parameters import Ints, integer
 from rpp3d.kernels.copy.gather import gather
 from rpp3d.kernels.copy.transpose import Transposition, transposition
@@ -22,32 +27,47 @@ class _Target(NamedTuple):
     channels: bytes | None  # the true C of the samples, if either side is NC4DHW4
 
 
+@keeps_form_of_arrays
 @graph_break
 def convert_layout(
-    x: Any,
-    to: str,
+    x: ArrayT | Sequence[ArrayT],
+    to: LayoutOrPacked,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     channels: int | None = None,
-    layout: str = "NCDHW",
-    out: Any = None,
-) -> Any:
-    """Copies `x` from `layout` into the layout `to`, and casts it to `dtype` on the way.
+    layout: LayoutOrPacked = "NCDHW",
+    out: Array | Sequence[Array] | None = None,
+) -> ArrayT | list[ArrayT]:
+    """Copies `x` into another layout, and can cast it in the same pass. A new result is C-ordered.
 
-    The layouts are "NCDHW", "NDHWC" and "NC4DHW4", which is (N, ⌈C/4⌉, D, H, W, 4) with its spare
-    lanes zero. When `x` is NC4DHW4, `channels` is its true C; without it all lanes count.
+    Beside "NCDHW" and "NDHWC" there is the packed layout "NC4DHW4". Its batches have the shape
+    (N, ⌈C/4⌉, D, H, W, 4), where channel c is lane c % 4 of group c // 4, and spare lanes are zero.
+    A sample has no N, so a packed array with five axes is a sample. A bare volume is packed as one
+    channel.
 
-    A new result is C-ordered. A cast to integers rounds to nearest even and saturates.
+    Args:
+        x: An array or a list of arrays. Of a Volume, pass its `data`.
+        to: The layout of the result.
+        channels: The true number of channels of a packed `x`. The lanes past it are dropped.
+            Without it, every lane is a channel.
+        layout: The layout of `x`.
+        dtype, out: As for all functions; see `help(rpp3d)`.
+
+    >>> x = np.zeros((2, 3, 5, 6, 7), np.float32)
+    >>> rpp3d.convert_layout(x, "NDHWC").shape
+    (2, 5, 6, 7, 3)
+    >>> rpp3d.convert_layout(x, "NC4DHW4", dtype="float16").shape
+    (2, 1, 5, 6, 7, 4)
     """
     for name, value in (("to", to), ("layout", layout)):
         if not isinstance(value, str) or value not in (*LAYOUTS, PACKED):
             raise ArgumentError(f"{name} is {value!r}; expected 'NCDHW', 'NDHWC' or '{PACKED}'")
-    dtype = None if dtype is None else as_dtype(dtype)
+    element = None if dtype is None else as_dtype(dtype)
     channels = None if channels is None else integer(channels, "channels", 0)
     if is_empty_list(x):
         return empty_result(out, "NCDHW")
     src = as_packed(x) if layout == PACKED else as_batch(x, layout)
-    target = _target(src.spec, to, dtype, channels)
+    target = _target(src.spec, to, element, channels)
     if out is None:
         dst = allocate(target.blueprint)
     else:

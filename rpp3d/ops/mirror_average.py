@@ -1,49 +1,93 @@
 """Test-time augmentation by mirroring."""
 
+from __future__ import annotations
+
 import itertools
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar, overload
 
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
 from rpp3d.arrays.dynamo import graph_break
 from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import empty_result, result
 from rpp3d.arrays.spec import Spec
+from rpp3d.arrays.types import Array, Arrays
 from rpp3d.arrays.volume import Volume
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
-from rpp3d.geometry.anatomy import ANATOMICAL, anatomical_names, orientation
-from rpp3d.geometry.layouts import SPATIAL
-from rpp3d.geometry.parameters import integers
+from rpp3d.geometry.anatomy import (
+    anatomical_letters,
+    resolve_anatomy,
+)
+from rpp3d.geometry.layouts import SPATIAL, Layout
+from rpp3d.geometry.parameters import ArrayLike, integers
 from rpp3d.kernels.copy.gather import gather
 from rpp3d.kernels.elements import FLOAT32
 from rpp3d.kernels.pointwise.accumulate import Channels, accumulate
 from rpp3d.ops.flip import flip, read_mirror
 
+GivenT = TypeVar("GivenT", bound=Array | Sequence[Array])
+AnswerT = TypeVar("AnswerT", bound=Array | Sequence[Array])
 Swaps = dict[str, list[list[int]]]
 
 
+@overload
+def mirror_average(
+    fn: Callable[[Any], Array],
+    x: Volume,
+    axes: str | ArrayLike = ...,
+    *,
+    swap_channels: Mapping[str, ArrayLike] | None = ...,
+    layout: Layout = ...,
+    out: Array | None = ...,
+) -> Volume: ...
+@overload
+def mirror_average(
+    fn: Callable[[GivenT], AnswerT],
+    x: GivenT,
+    axes: str | ArrayLike = ...,
+    *,
+    swap_channels: Mapping[str, ArrayLike] | None = ...,
+    layout: Layout = ...,
+    out: Array | Sequence[Array] | None = ...,
+) -> AnswerT: ...
 @graph_break
 def mirror_average(
-    fn: Callable[[Any], Any],
-    x: Any,
-    axes: Any = "DHW",
+    fn: Callable[[Any], Array | Sequence[Array]],
+    x: Array | Sequence[Array] | Volume,
+    axes: str | ArrayLike = "DHW",
     *,
-    swap_channels: Mapping[str, Any] | None = None,
-    layout: str = "NCDHW",
-    out: Any = None,
-) -> Any:
-    """The float32 mean of `flip(fn(flip(x, m)), m)` over every subset m of `axes`.
+    swap_channels: Mapping[str, ArrayLike] | None = None,
+    layout: Layout = "NCDHW",
+    out: Array | Sequence[Array] | None = None,
+) -> Arrays:
+    """Averages a model's answers over the mirror images of `x`, as test-time augmentation.
 
-    `fn` may change the channels, size and dtype. `swap_channels`, such as `{"W": [(1, 2)]}`,
-    names pairs of its result's channels that trade places when an axis is mirrored.
+    The result is the float32 mean of `flip(fn(flip(x, m)), m)` over every subset m of `axes`.
+
+    Args:
+        fn: The model. It returns a batch for a batch and a list for a list, in the same layout. It
+            may change the channels, size, dtype and device, alike for every mirror. Run a PyTorch
+            model under `torch.no_grad()`.
+        x: An array, a list of arrays, or one Volume. Of a Volume, `fn` gets the data, and the
+            result has the same affine.
+        axes: The axes to mirror, in any form that `flip` takes, but one set for all samples.
+        swap_channels: For an axis, the pairs of the answer's channels that trade places when it
+            is mirrored. {"W": [(1, 2)]} would suit classes for the left and the right kidney.
+        layout, out: As for all functions; see `help(rpp3d)`.
+
+    >>> def model(batch):
+    ...     return np.concatenate([batch, 2 * batch, 4 * batch], axis=1)
+    >>> x = np.ones((1, 1, 1, 1, 1), np.float32)
+    >>> rpp3d.mirror_average(model, x, "W", swap_channels={"W": [(1, 2)]}).ravel().tolist()
+    [1.0, 3.0, 3.0]
     """
     if isinstance(x, Volume):
-        names, order = anatomical_names(axes), orientation(x.affine)
-        along = dict(zip(ANATOMICAL, (SPATIAL[axis] for axis in order), strict=True))
+        axes, along = resolve_anatomy(axes, x.affine), anatomical_letters(x.affine)
         if isinstance(swap_channels, Mapping):
             swap_channels = {along.get(key, key): pairs for key, pairs in swap_channels.items()}
-        axes = "".join(along[name] for name in names) if names else axes
-        mean = mirror_average(fn, x.data, axes, swap_channels=swap_channels, layout=layout, out=out)
+        mean: Any = mirror_average(
+            fn, x.data, axes, swap_channels=swap_channels, layout=layout, out=out
+        )
         return Volume(mean, x.affine)
     if not callable(fn):
         raise ArgumentTypeError(f"fn is a {type(fn).__name__}; expected a function of an array")

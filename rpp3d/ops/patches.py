@@ -1,7 +1,10 @@
 """Cutting a sample into patches, and blending patches into a sample."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_args
 
 import numpy as np
 
@@ -10,42 +13,63 @@ from rpp3d.arrays.dynamo import graph_break
 from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import result
 from rpp3d.arrays.spec import Spec, cached_on_spec, check_limits, with_channels
+from rpp3d.arrays.types import Array, ArrayT, Blend, Border, Number
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
-from rpp3d.geometry.dtypes import as_dtype
-from rpp3d.geometry.layouts import check_layout
-from rpp3d.geometry.parameters import Ints, integers
+from rpp3d.geometry.dtypes import DTypeLike, as_dtype
+from rpp3d.geometry.layouts import Layout, check_layout
+from rpp3d.geometry.parameters import ArrayLike, Ints, check_choice, integers
 from rpp3d.geometry.window import triple
 from rpp3d.kernels.copy.aligned import write_out
 from rpp3d.kernels.copy.gather import BORDERS, Padding, copy_if_overlapping, gather
 from rpp3d.kernels.elements import arithmetic_type, fill_pattern
 from rpp3d.kernels.pointwise.accumulate import accumulate, blend
 
+if (
+    TYPE_CHECKING
+):  # Type checkers bring this module. Python's own TypeVar has no default until 3.13.
+    import typing_extensions
+
+    PatchT = typing_extensions.TypeVar("PatchT", bound=Array, default=Any)
+else:
+    PatchT = TypeVar("PatchT")
+
 
 @graph_break
 def extract_patches(
-    x: Any,
-    starts: Any,
-    size: Any,
+    x: ArrayT | Sequence[ArrayT],
+    starts: ArrayLike,
+    size: ArrayLike,
     *,
-    border: str = "constant",
-    fill: Any = 0,
-    layout: str = "NCDHW",
-    out: Any = None,
-) -> Any:
-    """A batch with the box of `size` at each of the (P,3) `starts` in one sample, bit for bit.
+    border: Border = "constant",
+    fill: Number = 0,
+    layout: Layout = "NCDHW",
+    out: Array | None = None,
+) -> ArrayT:
+    """Cuts patches from one sample, bit for bit, and returns them as a batch.
 
-    `border` and `fill` say what lies outside the volume. A bare volume gives one channel.
+    A patch may reach outside the volume on either side. A bare volume gives patches of one channel.
+
+    Args:
+        x: One sample or bare volume, or a batch or list that holds just one. Of a Volume, pass its
+            `data`.
+        starts: The first voxel of each patch, as (P, 3) integers such as `Window.starts` gives.
+        size: The size of a patch, as one integer or three.
+        border, fill, layout, out: As for all functions; see `help(rpp3d)`.
+
+    >>> x = np.float32([[[1, 2, 3]]])
+    >>> rpp3d.extract_patches(x, [(0, 0, 0), (0, 0, 2)], (1, 1, 2)).reshape(2, 2).tolist()
+    [[1.0, 2.0], [3.0, 0.0]]
     """
     src = None if is_empty_list(x) else as_batch(x, layout)
     if src is None or src.spec.count != 1:
         raise ArgumentError(
-            f"x has {len(x)} samples; patches come from one, so pass x[n] for each in turn"
+            f"x has {src.spec.count if src else 0} samples; patches come from one, so pass x[n] "
+            "for each in turn"
         )
     if src.spec.is_list:
-        src = as_batch(x[0], layout)
+        src = as_batch(src.value[0], layout)
     origins, box = _read_starts(starts), np.array([triple(size, "size", 1)])
-    if not isinstance(border, str) or border not in BORDERS:
-        raise ArgumentError(f"border is {border!r}; expected one of {', '.join(BORDERS)}")
+    check_choice(border, "border", BORDERS)
     padding = Padding(border, fill_pattern(fill, src.spec.dtype))
     channels, extent = src.spec.shape[:, 0], src.spec.shape[:, 1:]
     if border != "constant" and not extent.all():
@@ -66,36 +90,56 @@ def extract_patches(
     return dst.value
 
 
-class Stitcher:
-    """Blends patches of `size` into one sample whose volume has `shape`.
+class Stitcher(Generic[PatchT]):
+    """Blends patches into one sample.
 
-    Each voxel becomes the mean of the patches that cover it, or 0 if none does. With
-    `blend="gaussian"` the mean is weighted by a Gaussian about each patch's centre, with a sigma
-    of size / 8. The first patches fix the framework, the device and the channels.
+    Each voxel becomes the mean of the patches that cover it, or 0 if none does. Where they all
+    agree, it has exactly their value. The first patches fix the framework, the device and the
+    number of channels.
+
+    A Stitcher holds one float for each element, and one more for each voxel. Use it from one
+    thread and one stream at a time. To a type checker, `Stitcher[torch.Tensor]` gives tensors.
+
+    Args:
+        shape: The size of the volume, as one integer or three.
+        size: The size of a patch, as one integer or three.
+        blend: "mean" weighs all voxels of a patch alike. "gaussian" weighs them by a Gaussian
+            about (size − 1) / 2, with σ = size / 8.
+        layout: The layout of the patches and of the result.
+
+    >>> stitcher = rpp3d.Stitcher((1, 1, 4), (1, 1, 2))
+    >>> stitcher.add(np.float32([[[2, 2]]]), (0, 0, 0))
+    >>> stitcher.add(np.float32([[[4, 4]]]), (0, 0, 1))
+    >>> stitcher.result().tolist()
+    [[[2.0, 3.0, 4.0, 0.0]]]
     """
 
     @graph_break
     def __init__(
         self,
-        shape: Any,
-        size: Any,
+        shape: ArrayLike,
+        size: ArrayLike,
         *,
-        blend: Literal["mean", "gaussian"] = "mean",
-        layout: str = "NCDHW",
+        blend: Blend = "mean",
+        layout: Layout = "NCDHW",
     ) -> None:
         check_layout(layout)
-        if not isinstance(blend, str) or blend not in ("mean", "gaussian"):
-            raise ArgumentError(f"blend is {blend!r}; expected 'mean' or 'gaussian'")
+        check_choice(blend, "blend", get_args(Blend))
         self._shape, self._size = triple(shape, "shape", 1), triple(size, "size", 1)
         self._gaussian, self._layout = blend == "gaussian", layout
         self._state: tuple[Batch, Batch] | None = None  # the mean, and the summed weights
 
     @graph_break
-    def add(self, patches: Any, starts: Any) -> None:
-        """Takes in a batch or list of patches with (P,3) `starts`, or one with its (3,) start.
+    def add(self, patches: PatchT | Sequence[PatchT], starts: ArrayLike) -> None:
+        """Blends in some patches, which may overlap each other.
 
-        What sticks out of the volume is dropped. The result depends on the order of the patches,
-        by rounding, and not at all on how they are grouped into calls.
+        Patches are folded in one after another, with a launch each and no atomics. So the same
+        patches in the same order give the same bits, however they are grouped into calls.
+
+        Args:
+            patches: A batch or a list of patches, or a single one.
+            starts: The first voxel of each patch in the volume: (P, 3), or (3,) for a single one.
+                What sticks out of the volume is dropped, and a patch that misses it is an error.
         """
         origins = _read_starts(starts)
         batch = None if is_empty_list(patches) else as_batch(patches, self._layout, "patches")
@@ -116,8 +160,16 @@ class Stitcher:
             blend(batch, origins, *self._state, self._gaussian)
 
     @graph_break
-    def result(self, *, dtype: Any = None, out: Any = None) -> Any:
-        """A copy of the blend so far: float32, or float64 if the first patches were."""
+    def result(self, *, dtype: DTypeLike | None = None, out: PatchT | None = None) -> PatchT:
+        """Returns a copy of the blend so far. More patches may follow.
+
+        The result is a sample, or a bare volume if the patches were bare volumes.
+
+        Args:
+            dtype: The dtype of the result. By default it is float32, or float64 if the first
+                patches were.
+            out: As for all functions; see `help(rpp3d)`.
+        """
         if self._state is None:
             raise ArgumentError("the Stitcher has no patches yet; call add() before result()")
         mean = self._state[0]
@@ -171,7 +223,7 @@ def _read_starts(starts: Any) -> Ints:
 
 
 def _repeat(sample: Batch, count: int) -> Batch:
-    """A batch whose samples all lie at one address."""
+    """Makes a batch whose samples all lie at one address."""
     return Batch(_repeated(sample.spec, count), sample.base, None, sample.value)
 
 
@@ -183,7 +235,7 @@ def _repeated(spec: Spec, count: int) -> Spec:
 
 @cached_on_spec
 def one_sample(spec: Spec) -> Spec:
-    """The spec of a batch's first sample on its own."""
+    """Gives the spec of a batch's first sample on its own."""
     rank = min(spec.rank, 4)
     return replace(spec, count=1, strides=spec.strides[:1], step=0, rank=rank, is_list=False)
 

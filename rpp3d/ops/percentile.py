@@ -1,15 +1,24 @@
 """Percentiles of each channel of each sample."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
 from rpp3d.arrays.dynamo import graph_break
 from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import empty_result
+from rpp3d.arrays.signatures import gives_one_array
 from rpp3d.arrays.spec import Spec
-from rpp3d.arrays.volume import holds_volumes, unwrap
-from rpp3d.errors import ArgumentError, ArgumentTypeError
-from rpp3d.geometry.parameters import Floats, host_array
+from rpp3d.arrays.types import Array, Arrays
+from rpp3d.arrays.volume import check_volume_layout, holds_volumes, unwrap
+from rpp3d.errors import ArgumentError
+from rpp3d.geometry.layouts import Layout
+from rpp3d.geometry.parameters import (
+    ArrayLike,
+    Floats,
+    real_numbers,
+)
 from rpp3d.kernels.copy.aligned import readable
 from rpp3d.kernels.elements import FLOAT32, FLOAT64
 from rpp3d.kernels.reduce.percentile import plan_percentiles
@@ -17,24 +26,37 @@ from rpp3d.kernels.reduce.percentile import plan_percentiles
 MAX_PERCENTILES = 1024
 
 
+@gives_one_array
 @graph_break
-def percentile(x: Any, q: Any, *, nonzero: bool = False, layout: str = "NCDHW") -> Any:
-    """The `q`-th percentiles of each channel of each sample, as numpy.percentile's default.
+def percentile(
+    x: Arrays, q: ArrayLike, *, nonzero: bool = False, layout: Layout = "NCDHW"
+) -> Array:
+    """Finds percentiles of each channel of each sample, as `numpy.percentile` does by default.
 
-    The result is (N, C), or (N, C, len(q)) for several `q`, and lies on x's device. It lacks N for
-    one sample, and C too for a bare volume. With `nonzero`, zeros are left out. A channel with a
-    NaN, or without any voxel to count, gives NaN. Among a channel's n sorted values, the result
-    lies at position (n − 1) · q / 100, and is interpolated linearly between the two nearest.
+    Among a channel's n sorted values, the result lies at the position (n − 1) · q / 100, and is
+    interpolated linearly between the two nearest. A channel with a NaN, or without any voxel to
+    count, gives NaN. Infinities are ordered like any other value.
 
-    >>> rpp3d.percentile(np.array([[[4.0, 0, 2, 6]]]), [0, 50]).tolist()
+    The result is (N, C) for a batch or a list, (C,) for a sample or a Volume, and () for a bare
+    volume. A list of `q` adds a last axis. The result stays on the device of `x`. It is float64
+    for float64 and for integers of 32 or 64 bits, and otherwise float32.
+
+    The values are exact, and `x` is neither sorted nor copied. For each two of `q`, it is read
+    once for every 11 bits of its dtype: twice for int16, and three times for float32.
+
+    Args:
+        q: A number from 0 to 100, or a list of up to 1,024 of them.
+        nonzero: Whether zeros are left out.
+        x, layout: As for all functions; see `help(rpp3d)`.
+
+    >>> rpp3d.percentile(np.float32([[[4, 0, 2, 6]]]), [0, 50]).tolist()
     [0.0, 3.0]
     """
     wanted = _read_percentiles(q)
     if is_empty_list(x):
         return empty_result(None, layout)
     if holds_volumes(x):
-        if layout != "NCDHW":
-            raise ArgumentError("a Volume has the axes C, D, H, W, so it takes no other layout")
+        check_volume_layout(layout)
         x = unwrap(x, "x")[0]
     src = as_batch(x, layout)
     spec, shape = src.spec, (*_result_axes(src.spec), *wanted.shape)
@@ -52,9 +74,7 @@ def percentile(x: Any, q: Any, *, nonzero: bool = False, layout: str = "NCDHW") 
 
 
 def _read_percentiles(q: Any) -> Floats:
-    array = host_array(q, "q")
-    if array.dtype.kind not in "iuf":
-        raise ArgumentTypeError(f"q must be a number or numbers, not {q!r}")
+    array = real_numbers(q, "q")
     if array.ndim > 1 or array.size > MAX_PERCENTILES:
         raise ArgumentError(
             f"q has shape {array.shape}; expected a number, or a list of up to {MAX_PERCENTILES}"

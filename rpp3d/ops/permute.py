@@ -1,5 +1,7 @@
 """Exchanges of the spatial axes, and quarter turns."""
 
+from __future__ import annotations
+
 import functools
 from typing import Any
 
@@ -8,11 +10,13 @@ from numpy.typing import NDArray
 
 from rpp3d.arrays.batch import as_batch, is_empty_list
 from rpp3d.arrays.results import empty_result, result
+from rpp3d.arrays.signatures import keeps_form
 from rpp3d.arrays.spec import reordered
 from rpp3d.arrays.takes_volumes import Matrix, takes_volumes
+from rpp3d.arrays.types import Arrays, ArraysT
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
-from rpp3d.geometry.layouts import SPATIAL
-from rpp3d.geometry.parameters import Ints, host_array, integer, integers
+from rpp3d.geometry.layouts import SPATIAL, Layout
+from rpp3d.geometry.parameters import ArrayLike, Ints, host_array, integer, integers
 from rpp3d.kernels.copy.gather import copy_if_overlapping, gather
 
 
@@ -21,12 +25,20 @@ def _permuted(arguments: dict[str, Any], sample: int, before: Ints, after: Ints)
     return np.eye(4)[:, [*map(SPATIAL.index, order), 3]]
 
 
+@keeps_form
 @takes_volumes(_permuted, moves_only=True)
-def permute(x: Any, order: Any, *, layout: str = "NCDHW", out: Any = None) -> Any:
+def permute(
+    x: ArraysT, order: str | ArrayLike, *, layout: Layout = "NCDHW", out: Arrays | None = None
+) -> ArraysT:
     """Copies each sample with its spatial axes in another order, bit for bit.
 
-    `order` names the axes of `x` that become D, H and W, by letters such as "WHD" or by NumPy's
-    numbers for them.
+    Args:
+        order: The axes of `x` that become D, H and W, as letters such as "WHD" or as NumPy's
+            numbers for them.
+        x, layout, out: As for all functions; see `help(rpp3d)`.
+
+    >>> rpp3d.permute(np.zeros((2, 3, 4), np.float32), "WDH").shape
+    (4, 2, 3)
     """
     if is_empty_list(x):
         return empty_result(out, layout)
@@ -39,12 +51,28 @@ def permute(x: Any, order: Any, *, layout: str = "NCDHW", out: Any = None) -> An
     return dst.value
 
 
+@keeps_form
 @takes_volumes(moves_only=True)
-def rot90(x: Any, k: Any = 1, plane: Any = "HW", *, layout: str = "NCDHW", out: Any = None) -> Any:
-    """Turns each sample by `k` quarter turns from the first axis of `plane` towards the second.
+def rot90(
+    x: ArraysT,
+    k: ArrayLike = 1,
+    plane: str | ArrayLike = "HW",
+    *,
+    layout: Layout = "NCDHW",
+    out: Arrays | None = None,
+) -> ArraysT:
+    """Turns each sample by quarter turns, bit for bit, as `numpy.rot90` does.
 
-    This is numpy.rot90, bit for bit. `k` is an integer, or (N,) with one for each sample. A batch
-    can mix odd and even `k` only if the plane is square; a list always can.
+    Args:
+        k: The number of quarter turns: an integer, or (N,) with one for each sample. Odd and even
+            `k` give different shapes unless the plane is square, so only then can a batch mix
+            them. A list always can.
+        plane: Two spatial axes, as letters or numbers. The turn goes from the first towards the
+            second.
+        x, layout, out: As for all functions; see `help(rpp3d)`.
+
+    >>> rpp3d.rot90(np.float32([[[1, 2], [3, 4]]])).tolist()
+    [[[2.0, 4.0], [1.0, 3.0]]]
     """
     if is_empty_list(x):
         return empty_result(out, layout)

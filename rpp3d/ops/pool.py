@@ -1,5 +1,7 @@
 """The mean and the maximum over a sliding window."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -7,11 +9,14 @@ import numpy as np
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
 from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.results import Blueprint, adopt, allocate, blueprint, empty_result
+from rpp3d.arrays.signatures import keeps_form
 from rpp3d.arrays.spec import Spec, cached_on_spec, rows_key, with_channels
 from rpp3d.arrays.takes_volumes import Matrix, index_map, takes_volumes
+from rpp3d.arrays.types import Arrays, ArraysT
 from rpp3d.backends.launch import is_gpu
 from rpp3d.errors import ArgumentError, ArgumentTypeError
-from rpp3d.geometry.dtypes import DType, as_dtype
+from rpp3d.geometry.dtypes import DType, DTypeLike, as_dtype
+from rpp3d.geometry.layouts import Layout
 from rpp3d.geometry.parameters import Ints
 from rpp3d.geometry.window import Window, count_windows, spans
 from rpp3d.kernels.copy.aligned import readable, write_out
@@ -26,22 +31,48 @@ def _pooled(arguments: dict[str, Any], sample: int, before: Ints, after: Ints) -
     return index_map(window.stride, (spans(window) - 1) / 2 - window.padding)
 
 
+@keeps_form
 @takes_volumes(_pooled)
 def avg_pool(
-    x: Any, window: Window, *, dtype: Any = None, layout: str = "NCDHW", out: Any = None
-) -> Any:
-    """The mean over each window, as torch's avg_pool3d.
+    x: ArraysT,
+    window: Window,
+    *,
+    dtype: DTypeLike | None = None,
+    layout: Layout = "NCDHW",
+    out: Arrays | None = None,
+) -> ArraysT:
+    """Takes the mean over each window, as PyTorch's `avg_pool3d` does.
 
-    Padding counts as zeros. What a `ceil_mode` window has beyond the padding does not count.
+    Padding counts as zeros, and what a `ceil_mode` window has beyond the padding does not count.
+    A NaN in the window gives NaN. The sum is float32, or float64 if `x` or `dtype` is. An `x` of
+    bool needs a `dtype`.
+
+    Args:
+        window: The window, which may have a dilation. Its padding is at most half of its span.
+        x, dtype, layout, out: As for all functions; see `help(rpp3d)`.
+
+    >>> rpp3d.avg_pool(np.float32([[[1, 3, 8, 2]]]), rpp3d.Window((1, 1, 2))).tolist()
+    [[[2.0, 5.0]]]
     """
     return _pool(x, window, False, None if dtype is None else as_dtype(dtype), layout, out)
 
 
+@keeps_form
 @takes_volumes(_pooled, moves_only=True)
-def max_pool(x: Any, window: Window, *, layout: str = "NCDHW", out: Any = None) -> Any:
-    """The maximum over each window, as torch's max_pool3d, and exact for every dtype.
+def max_pool(
+    x: ArraysT, window: Window, *, layout: Layout = "NCDHW", out: Arrays | None = None
+) -> ArraysT:
+    """Takes the maximum over each window, as PyTorch's `max_pool3d` does.
 
-    Padding is ignored. A window that holds a NaN gives NaN.
+    Padding is ignored, and a NaN in the window gives NaN. The result is exact in every dtype, and
+    for bool it says whether any voxel is set.
+
+    Args:
+        window: The window, which may have a dilation. Its padding is at most half of its span.
+        x, layout, out: As for all functions; see `help(rpp3d)`.
+
+    >>> rpp3d.max_pool(np.float32([[[1, 3, 8, 2]]]), rpp3d.Window((1, 1, 2))).tolist()
+    [[[3.0, 8.0]]]
     """
     return _pool(x, window, True, None, layout, out)
 

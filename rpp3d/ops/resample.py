@@ -1,6 +1,8 @@
 """Resampling through a matrix, through a field of displacements, or to another size."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,125 +10,191 @@ import numpy as np
 from rpp3d.arrays.batch import Batch, as_batch, is_empty_list
 from rpp3d.arrays.dynamo import graph_break
 from rpp3d.arrays.meta import MetaAllocator
-from rpp3d.arrays.results import Blueprint, adopt, allocate, blueprint, empty_result
-from rpp3d.arrays.spec import Spec, cached_on_spec, rows_key, stacked, with_channels
+from rpp3d.arrays.results import empty_result
+from rpp3d.arrays.signatures import keeps_form, may_stack
 from rpp3d.arrays.takes_volumes import Matrix, index_map, takes_volumes
+from rpp3d.arrays.types import Array, Arrays, ArraysT, Border, Interpolation, Number
 from rpp3d.arrays.volume import Volume
 from rpp3d.errors import ArgumentError, ArgumentTypeError
-from rpp3d.geometry.dtypes import DType, as_dtype
-from rpp3d.geometry.layouts import MAX_EXTENT
-from rpp3d.geometry.parameters import Flags, Floats, Ints, host_array, integers
-from rpp3d.kernels.copy.aligned import readable, write_out
-from rpp3d.kernels.copy.gather import BORDERS, copy_if_overlapping
-from rpp3d.kernels.elements import fill_pattern
+from rpp3d.geometry.dtypes import DTypeLike
+from rpp3d.geometry.grids import GRID_TOLERANCE, grid_distance
+from rpp3d.geometry.layouts import Layout
+from rpp3d.geometry.parameters import ArrayLike, Ints, boolean
+from rpp3d.kernels.copy.aligned import readable
+from rpp3d.kernels.copy.gather import copy_if_overlapping
 from rpp3d.kernels.passes import Epilogue
 from rpp3d.kernels.pointwise import stages
 from rpp3d.kernels.warp.antialias import RADII, resize_filtered
-from rpp3d.kernels.warp.argmax import argmax_warp, class_dtype, count_classes
-from rpp3d.kernels.warp.axis_order import to_c_order
-from rpp3d.kernels.warp.warp import INTERPOLATIONS, Warp, WarpArgs, resized
-from rpp3d.ops.crop import check_alike, check_extensible, read_rows
-
-# Grids that meet within so many voxels are the same, but for the float32 of their files' headers.
-_SAME_GRID = 1e-3
+from rpp3d.kernels.warp.argmax import argmax_warp
+from rpp3d.kernels.warp.warp import Warp, WarpArgs, resized
+from rpp3d.ops.resample_plans import (
+    are_whole,
+    check_field,
+    checked_fill,
+    deliver,
+    plan_warp,
+    read_matrices,
+    wanted_result,
+)
 
 
 def _stretched(arguments: dict[str, Any], sample: int, before: Ints, after: Ints) -> Matrix:
     return index_map(before / after, (before / after - 1) / 2)
 
 
+@may_stack
 @takes_volumes()
 def warp_affine(
-    x: Any,
-    matrix: Any,
-    shape: Any = None,
+    x: ArraysT,
+    matrix: ArrayLike,
+    shape: ArrayLike | None = None,
     *,
-    interpolation: str = "linear",
-    border: str = "constant",
-    fill: Any = 0,
-    dtype: Any = None,
-    layout: str = "NCDHW",
-    out: Any = None,
-) -> Any:
-    """out[i] = x[matrix @ (*i, 1)] for each index i = (d, h, w), as SciPy's affine_transform.
+    interpolation: Interpolation = "linear",
+    border: Border = "constant",
+    fill: Number = 0,
+    dtype: DTypeLike | None = None,
+    layout: Layout = "NCDHW",
+    out: Arrays | None = None,
+) -> ArraysT | Array:
+    """Resamples each volume through a matrix, as `scipy.ndimage.affine_transform` does.
 
-    `matrix` is (3,4), (4,4) or a stack with one for each sample. `shape` is the result's size, a
-    scalar, (3,) or (N,3), and that of x if None; a list with one `shape` gives one batch.
-    `interpolation` is "nearest", "linear", "cubic" or "label".
+        result[d, h, w] = x[matrix @ (d, h, w, 1)]
+
+    Positions are worked out in float64 as they are needed, so no grid of coordinates is stored.
+    They are clamped to ±2³⁰, and NaN counts as −2³⁰. A matrix of whole numbers, such as a flip, a
+    quarter turn or a crop, copies voxels bit for bit with any interpolation. A neighbour that has
+    no weight is left out, so a NaN there does not spread.
+
+    There are four kinds of interpolation:
+
+    - "nearest" copies the voxel at ⌊position + 0.5⌋. A position within 2⁻²⁶ of half-way counts as
+      half-way.
+    - "linear" is trilinear, as SciPy's `order=1`.
+    - "cubic" is Catmull-Rom, which needs no prefilter and so differs from SciPy's `order=3`.
+    - "label" is a vote: it gives the label with the largest summed trilinear weight among the
+      eight neighbours. A tie goes to the nearest voxel's label if that is among the tied, and
+      otherwise to the smallest. Integer labels never pass through a float. Voxels whose neighbours
+      agree skip the vote, and its cost does not depend on the number of labels.
+
+    Args:
+        matrix: The map from an index of the result to one of `x`. It is (3, 4) or (4, 4), or a
+            stack with one for each sample.
+        shape: The size of the result, a per-axis parameter; by default that of `x`. A list of
+            arrays with one `shape` gives one batch.
+        interpolation: One of the four above. A Volume that `is_label` defaults to "label".
+        fill: The value of a constant border. It is blended in, or votes, like any other voxel, and
+            the result's dtype must be able to hold it.
+        x, border, dtype, layout, out: As for all functions; see `help(rpp3d)`.
+
+    >>> half_a_voxel_along_w = [[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0.5]]
+    >>> rpp3d.warp_affine(np.float32([[[2, 4, 8]]]), half_a_voxel_along_w).tolist()
+    [[[3.0, 6.0, 4.0]]]
     """
     if is_empty_list(x):
         return empty_result(out, layout)
     batch = as_batch(x, layout)
-    wanted = _wanted(batch, shape, dtype, interpolation)
-    fill = _checked_fill(batch.spec, wanted.spec, border, fill)
-    matrices = _matrices(matrix, batch.spec.count)
+    wanted = wanted_result(batch, shape, dtype, interpolation)
+    fill = checked_fill(batch.spec, wanted.spec, border, fill)
+    matrices = read_matrices(matrix, batch.spec.count)
 
     def run(src: Batch, dst: Batch) -> None:
-        plan = _plan(dst.spec, src.spec, interpolation, border, fill)
-        plan.run(src, dst, WarpArgs(matrices, _are_whole(matrices, dst.spec)))
+        plan = plan_warp(dst.spec, src.spec, interpolation, border, fill)
+        plan.run(src, dst, WarpArgs(matrices, are_whole(matrices, dst.spec)))
 
-    return _deliver(run, batch, wanted, out)
+    return deliver(run, batch, wanted, out)
 
 
+@keeps_form
 @takes_volumes()
 def warp(
-    x: Any,
-    displacement: Any,
+    x: ArraysT,
+    displacement: Array | Sequence[Array],
     *,
-    interpolation: str = "linear",
-    border: str = "constant",
-    fill: Any = 0,
-    dtype: Any = None,
-    layout: str = "NCDHW",
-    out: Any = None,
-) -> Any:
-    """out[i] = x[i + displacement[i]], with displacements in voxels along D, H and W.
+    interpolation: Interpolation = "linear",
+    border: Border = "constant",
+    fill: Number = 0,
+    dtype: DTypeLike | None = None,
+    layout: Layout = "NCDHW",
+    out: Arrays | None = None,
+) -> ArraysT:
+    """Resamples each volume through a field of displacements.
 
-    `displacement` lies on x's device and is (N,3,D,H,W) in either layout, (3,D,H,W) for all
-    samples alike, or a list with a (3,D,H,W) for each.
+        result[d, h, w] = x[(d, h, w) + displacement[:, d, h, w]]
+
+    Args:
+        displacement: The shifts along D, H and W, in voxels, as an array of the framework and
+            device of `x`. In either layout it is (N, 3, D, H, W), or (3, D, H, W) for all samples
+            alike, or a list with a (3, D, H, W) for each.
+        interpolation, fill: As for `warp_affine`.
+        x, border, dtype, layout, out: As for all functions; see `help(rpp3d)`.
+
+    >>> displacement = np.zeros((3, 1, 1, 3), np.float32)
+    >>> displacement[2] = [1, 0.5, -2]
+    >>> rpp3d.warp(np.float32([[[2, 4, 8]]]), displacement).tolist()
+    [[[4.0, 6.0, 2.0]]]
     """
     if is_empty_list(x):
         return empty_result(out, layout)
     batch = as_batch(x, layout)
-    wanted = _wanted(batch, None, dtype, interpolation)
-    fill = _checked_fill(batch.spec, wanted.spec, border, fill)
+    wanted = wanted_result(batch, None, dtype, interpolation)
+    fill = checked_fill(batch.spec, wanted.spec, border, fill)
     if is_empty_list(displacement):
         raise ArgumentError("displacement is an empty list; pass a (3,D,H,W) for each sample")
     given, count = as_batch(displacement, "NCDHW", "displacement"), batch.spec.count
-    _check_field(given.spec, batch.spec)
+    check_field(given.spec, batch.spec)
 
     def run(src: Batch, dst: Batch) -> None:
         field = readable(given if out is None else copy_if_overlapping(given, dst))
-        plan = _plan(dst.spec, src.spec, interpolation, border, fill, field.spec)
+        plan = plan_warp(dst.spec, src.spec, interpolation, border, fill, field.spec)
         offsets = field.starts() if field.spec.count == count else field.starts().repeat(count)
         args = WarpArgs(np.eye(3, 4)[None].repeat(count, 0), np.zeros(count, bool), field=offsets)
         plan((src, dst, dst, field), plan.planes.located(src, dst), args)
 
-    return _deliver(run, batch, wanted, out)
+    return deliver(run, batch, wanted, out)
 
 
+@may_stack
 @takes_volumes(_stretched)
 def resize(
-    x: Any,
-    shape: Any,
+    x: ArraysT,
+    shape: ArrayLike,
     *,
-    interpolation: str = "linear",
+    interpolation: Interpolation = "linear",
     antialias: bool = False,
     argmax: bool = False,
-    dtype: Any = None,
-    layout: str = "NCDHW",
-    out: Any = None,
-) -> Any:
-    """Each volume at another `shape`, as torch's interpolate with align_corners=False.
+    dtype: DTypeLike | None = None,
+    layout: Layout = "NCDHW",
+    out: Arrays | None = None,
+) -> ArraysT | Array:
+    """Resamples each volume to another size, as PyTorch's `interpolate` does.
 
-    `shape` is a scalar, (3,) or (N,3); a list with one `shape` gives one batch. "nearest" is
-    torch's nearest-exact. `antialias` widens the linear or cubic filter on axes that shrink.
+    Voxel i of the result is read at (i + 0.5) · old size / new size − 0.5, and the edge is
+    repeated. That is PyTorch's `align_corners=False`.
 
     With `argmax`, the channels are the scores of classes, and the result has one channel with the
-    class that is highest after resizing. The resized scores are never stored. Classes are uint8,
-    or a wider integer if there are over 256, unless `dtype` is given.
+    class that is highest after resizing. The resized scores are never stored, so the call
+    allocates only its result.
 
-    >>> logits = np.array([[[[3.0, 0]]], [[[1, 1]]]])
+    - Classes are uint8 for up to 256 channels, int16 for up to 32,768, and then int32. `dtype`
+      may be any that holds them. A Volume comes back as one that `is_label`.
+    - Scores are compared in float32, or in float64 if they are that, so float16 ones are not
+      rounded again. Rounding may decide between two classes that are nearly equal.
+    - As in NumPy, the first of equal scores wins, and so does the first NaN. One channel gives
+      zeros, so for a sigmoid, put a channel of zeros before it.
+
+    Args:
+        shape: The size of the result, a per-axis parameter. A list of arrays with one `shape`
+            gives one batch.
+        interpolation: As for `warp_affine`. "nearest" is PyTorch's "nearest-exact".
+        antialias: Whether to widen the linear or cubic filter on each axis that shrinks, as PIL
+            does. This makes a pass for each axis that changes, with floats in between.
+        argmax: Whether to give classes, as above. It cannot be combined with `antialias` or with
+            the interpolation "label".
+        x, dtype, layout, out: As for all functions; see `help(rpp3d)`.
+
+    >>> rpp3d.resize(np.float32([[[0, 4]]]), (1, 1, 4)).tolist()
+    [[[0.0, 1.0, 3.0, 4.0]]]
+    >>> logits = np.float32([[[[3, 0]]], [[[1, 1]]]])
     >>> rpp3d.resize(logits, (1, 1, 4), argmax=True).tolist()
     [[[[0, 0, 1, 1]]]]
     """
@@ -135,10 +203,8 @@ def resize(
     if shape is None:
         raise ArgumentTypeError("shape is None; pass the size of the result, such as (64, 96, 96)")
     batch = as_batch(x, layout)
-    for name, flag in (("antialias", antialias), ("argmax", argmax)):
-        if not isinstance(flag, bool | np.bool_):
-            raise ArgumentTypeError(f"{name} must be True or False, not {flag!r}")
-    wanted = _wanted(batch, shape, dtype, interpolation, argmax)
+    antialias, argmax = boolean(antialias, "antialias"), boolean(argmax, "argmax")
+    wanted = wanted_result(batch, shape, dtype, interpolation, argmax)
     if argmax and (antialias or interpolation == "label"):
         raise ArgumentError(
             "antialias filters one axis after another, and so stores the scores that argmax "
@@ -160,25 +226,34 @@ def resize(
         elif antialias and not args.exact.all():
             resize_filtered(src, dst, interpolation)
         else:
-            plan = _plan(
+            plan = plan_warp(
                 dst.spec, src.spec, interpolation, "edge", 0, None, interpolation == "nearest"
             )
             plan.run(src, dst, args)
 
-    return _deliver(run, batch, wanted, out, may_reorder=not argmax)
+    return deliver(run, batch, wanted, out, may_reorder=not argmax)
 
 
 @graph_break
-def resample_like(volume: Volume, reference: Volume, *, interpolation: str = "linear") -> Volume:
-    """The volume on the grid of `reference`, by their affines, and zero beyond its outer faces.
+def resample_like(
+    volume: Volume, reference: Volume, *, interpolation: Interpolation = "linear"
+) -> Volume:
+    """Puts a Volume on the grid of another, by their affines.
 
-    Only the size and the affine of `reference` count, so it may lie on any device. For a Volume
-    that `is_label`, "linear" is the vote by linear weights. Voxel i of the result is read at
-    inverse(volume.affine) · reference.affine · i.
+    Voxel i of the result is read at inverse(volume.affine) · reference.affine · i. The outer
+    voxels of `volume` hold up to their faces, as in `resize`, and all beyond is zero. If the
+    voxels of the two grids meet to within 0.02 of a voxel, in whatever orientation, they are
+    copied bit for bit.
 
-    >>> coarse, fine = rpp3d.Volume(np.array([[[0.0, 4]]])), np.zeros((1, 1, 3))
-    >>> half = rpp3d.Volume(fine, coarse.affine @ np.diag([1, 1, 0.5, 1]))
-    >>> rpp3d.resample_like(coarse, half).data.tolist()
+    Args:
+        volume: The Volume to resample. The result has its channels, dtype and device.
+        reference: The Volume whose size and affine the result gets. Its voxels are not read, so it
+            may lie on any device.
+        interpolation: As for `warp_affine`. For a Volume that `is_label`, "linear" means "label".
+
+    >>> coarse = rpp3d.Volume(np.float32([[[0, 4]]]))
+    >>> fine = rpp3d.Volume(np.zeros((1, 1, 3)), coarse.affine @ np.diag([1, 1, 0.5, 1]))
+    >>> rpp3d.resample_like(coarse, fine).data.tolist()
     [[[[0.0, 2.0, 4.0]]]]
     """
     for argument, given in (("volume", volume), ("reference", reference)):
@@ -191,144 +266,16 @@ def resample_like(volume: Volume, reference: Volume, *, interpolation: str = "li
     shape = tuple(reference.data.shape[1:])
     matrix = np.linalg.solve(volume.affine, reference.affine)
     whole = np.rint(matrix)
-    if (abs(matrix - whole) @ (*shape, 1)).max() < _SAME_GRID:
+    if grid_distance(np.eye(4), np.eye(4) + matrix - whole, shape) <= GRID_TOLERANCE:
         matrix = whole
     batch = as_batch(volume.data, "NCDHW", "volume")
-    wanted = _wanted(batch, shape, None, interpolation)
-    args = WarpArgs(matrix[None, :3], _are_whole(matrix[None, :3], wanted.spec))
+    wanted = wanted_result(batch, shape, None, interpolation)
+    args = WarpArgs(matrix[None, :3], are_whole(matrix[None, :3], wanted.spec))
 
     def run(src: Batch, dst: Batch) -> None:
-        _plan(dst.spec, src.spec, interpolation, "hard", 0).run(src, dst, args)
+        plan_warp(dst.spec, src.spec, interpolation, "hard", 0).run(src, dst, args)
 
-    return Volume(_deliver(run, batch, wanted, None), reference.affine, is_label=volume.is_label)
-
-
-def _wanted(
-    src: Batch, shape: Any, dtype: Any, interpolation: str, argmax: bool = False
-) -> Blueprint:
-    if not isinstance(interpolation, str) or interpolation not in INTERPOLATIONS:
-        raise ArgumentError(
-            f"interpolation is {interpolation!r}; expected one of {', '.join(INTERPOLATIONS)}"
-        )
-    like, key = src.spec, None
-    element: DType = like.dtype if dtype is None else as_dtype(dtype)
-    if argmax:
-        element = class_dtype(count_classes(like), None if dtype is None else element)
-    elif element.name == "bool" and interpolation in RADII:
-        raise ArgumentTypeError(
-            f"bool cannot hold the result of {interpolation} interpolation; "
-            "pass interpolation='label' or dtype='float32'"
-        )
-    if shape is not None:
-        sizes = integers(shape, "shape", 0)
-        rows = with_channels(1 if argmax else like.shape[:, 0], read_rows(sizes, "shape", src))
-        like = stacked(like) if like.is_list and sizes.ndim < 2 else like
-        if len(rows) > 1 and not like.is_list:
-            check_alike(rows)
-        key = rows_key(rows)
-    return blueprint(like, key, element)
-
-
-def _checked_fill(src: Spec, dst: Spec, border: str, fill: Any) -> int:
-    if not isinstance(border, str) or border not in BORDERS:
-        raise ArgumentError(f"border is {border!r}; expected one of {', '.join(BORDERS)}")
-    if border != "constant" and not src.shape.all():
-        check_extensible(src, dst.shape, border)
-    return fill_pattern(fill, dst.dtype)
-
-
-def _matrices(matrix: Any, count: int) -> Floats:
-    array = host_array(matrix, "matrix")
-    if array.dtype.kind not in "iuf":
-        raise ArgumentTypeError(f"matrix must hold real numbers, not {array.dtype}")
-    if array.shape[-2:] not in ((3, 4), (4, 4)) or array.shape[:-2] not in ((), (1,), (count,)):
-        raise ArgumentError(
-            f"matrix has shape {array.shape}; expected (3, 4) or (4, 4) with the shift in the "
-            f"last column, or a stack of {count} such, one for each sample"
-        )
-    array = array.reshape(-1, *array.shape[-2:]).astype(np.float64, copy=False)
-    if array.shape[1] == 4:
-        affine = (abs(array[:, 3] - (0, 0, 0, 1)) <= 1e-6).all(axis=1)  # allows for an inversion
-        if not affine.all():
-            sample = int(affine.argmin())
-            raise ArgumentError(
-                f"the matrix of sample {sample} has the last row {array[sample, 3].tolist()}; "
-                "an affine map has [0, 0, 0, 1], so perhaps it needs transposing"
-            )
-    matrices: Floats = array[:, :3] if len(array) == count else array[:, :3].repeat(count, axis=0)
-    return matrices
-
-
-def _are_whole(matrices: Floats, dst: Spec) -> Flags:
-    """Whole numbers, and small enough that no index leaves 32 bits."""
-    whole: Flags = np.rint(matrices[:, 0, 0]) == matrices[:, 0, 0]
-    if whole.any():
-        whole = ((np.rint(matrices) == matrices) & (abs(matrices) <= _entry_limits(dst))).all(
-            (1, 2)
-        )
-    return whole
-
-
-@cached_on_spec
-def _entry_limits(dst: Spec) -> Floats:
-    limits: Floats = MAX_EXTENT / 4 // np.append(dst.shape[:, 1:].max(axis=0), 1)
-    return limits
-
-
-@cached_on_spec
-def _check_field(field: Spec, src: Spec) -> None:
-    if field.allocator is not src.allocator:
-        raise ArgumentError(
-            f"displacement is a {field.allocator.framework} array on {field.allocator.device}; "
-            "like x, it "
-            f"must be a {src.allocator.framework} array on {src.allocator.device}"
-        )
-    if field.dtype.name == "bool":
-        raise ArgumentTypeError("displacement is bool; it must hold numbers of voxels")
-    if field.count not in (1, src.count):
-        raise ArgumentError(
-            f"displacement has {field.count} samples; expected {src.count} like x, or one for all"
-        )
-    expected = with_channels(3, src.shape[:, 1:])
-    wrong = (field.shape != expected).any(axis=1)
-    if wrong.any():
-        row = int(wrong.argmax())
-        raise ArgumentError(
-            f"displacement has shape {field.user_shape(row)}; sample {row} needs "
-            f"{tuple(expected[row % len(expected)].tolist())}, with the shifts along D, H and W "
-            "first in either layout"
-        )
-
-
-@cached_on_spec
-def _plan(
-    dst: Spec,
-    src: Spec,
-    interpolation: str,
-    border: str,
-    fill: int,
-    field: Spec | None = None,
-    scaled: bool = False,
-) -> Warp:
-    return Warp(src, dst, interpolation, border, fill, None, field=field, scaled=scaled)
-
-
-def _deliver(
-    run: Callable[[Batch, Batch], None],
-    src: Batch,
-    wanted: Blueprint,
-    out: Any,
-    may_reorder: bool = True,
-) -> Any:
-    """Runs into `out` or a new result. If it `may_reorder`, it copies src where that is quicker."""
-    if out is not None:
-        dst = adopt(out, wanted.spec)
-        write_out(run, to_c_order(src, dst) if may_reorder else src, dst)
-        return out
-    dst = allocate(wanted)
-    if not dst.spec.is_empty:
-        run(to_c_order(readable(src), dst) if may_reorder else readable(src), dst)
-    return dst.value
+    return Volume(deliver(run, batch, wanted, None), reference.affine, is_label=volume.is_label)
 
 
 def sample_calls(allocator: MetaAllocator) -> None:

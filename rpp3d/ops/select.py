@@ -4,9 +4,12 @@ A slice may have from two to six axes, so it is not a volume. The gather sees it
 through specs whose columns C, D, H, W stand for whichever axes are left.
 """
 
+from __future__ import annotations
+
 import functools
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
@@ -14,15 +17,21 @@ from rpp3d.arrays.allocator import Facts, Shape, facts
 from rpp3d.arrays.batch import Batch, is_empty_list
 from rpp3d.arrays.dynamo import graph_break
 from rpp3d.arrays.inspection import inspect
-from rpp3d.arrays.results import blueprint, check_distinct, check_out, empty_result
-from rpp3d.arrays.spec import Spec, alignment_of, spec_of
+from rpp3d.arrays.results import adopt, blueprint, empty_result
+from rpp3d.arrays.signatures import keeps_form_of_arrays
+from rpp3d.arrays.spec import LANES, PACKED, Spec, alignment_of, spec_of
+from rpp3d.arrays.types import Array, ArrayT
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
 from rpp3d.geometry.axes import read_axis
-from rpp3d.geometry.layouts import LAYOUTS, axis_letters, dense_strides
-from rpp3d.geometry.parameters import Ints, host_array, integer
+from rpp3d.geometry.layouts import LAYOUTS, LayoutOrPacked, axis_letters, dense_strides
+from rpp3d.geometry.parameters import (
+    ArrayLike,
+    Ints,
+    boolean,
+    host_array,
+    integer,
+)
 from rpp3d.kernels.copy.gather import Padding, copy_if_overlapping, gather
-
-_PACKED, _LANES = "NC4DHW4", 4
 
 
 class _Arrays(NamedTuple):
@@ -48,21 +57,38 @@ class _Plan(NamedTuple):
     wanted: Spec
 
 
+@keeps_form_of_arrays
 @graph_break
 def select(
-    x: Any, axis: Any, index: Any, *, keepdims: bool = False, layout: str = "NCDHW", out: Any = None
-) -> Any:
-    """A copy of the slice at `index` along `axis`, as numpy.take gives.
+    x: ArrayT | Sequence[ArrayT],
+    axis: str | SupportsIndex,
+    index: ArrayLike,
+    *,
+    keepdims: bool = False,
+    layout: LayoutOrPacked = "NCDHW",
+    out: Array | Sequence[Array] | None = None,
+) -> ArrayT | list[ArrayT]:
+    """Copies the slice at `index` along `axis`, as `numpy.take` does.
 
-    `axis` is a letter or a number. `index` is an integer, or (N,) with one for each sample. Both
-    may be negative. The axis is dropped, unless `keepdims`.
+    Args:
+        x: An array or a list of arrays. Of a Volume, pass its `data`.
+        axis: The letter or the number of an axis. A negative number counts from the last.
+        index: An integer, or (N,) with one for each sample on any axis but N. A negative index
+            counts from the end, and one that is out of range raises an IndexError.
+        keepdims: Whether the axis stays, with size 1. Without it, the result is C-ordered.
+        layout: As for all functions, or "NC4DHW4" (see `convert_layout`). There, `axis` still
+            names one of N, C, D, H and W, and the result stays packed. Along C, `index` is a
+            channel, and the result is (N, D, H, W), or with `keepdims` one packed channel and
+            three lanes of zeros. Spare lanes count as channels, also for a negative index.
+        out: As for all functions; see `help(rpp3d)`.
 
-    With `layout="NC4DHW4"` the axes are still N, C, D, H, W, and an index along C is a channel.
+    >>> x = np.arange(6, dtype=np.float32).reshape(2, 1, 3, 1, 1)
+    >>> rpp3d.select(x, "D", [0, -1]).tolist()
+    [[[[0.0]]], [[[5.0]]]]
     """
-    if not isinstance(layout, str) or layout not in (*LAYOUTS, _PACKED):
-        raise ArgumentError(f"layout is {layout!r}; expected 'NCDHW', 'NDHWC' or '{_PACKED}'")
-    if not isinstance(keepdims, bool | np.bool_):
-        raise ArgumentTypeError(f"keepdims must be True or False, not {keepdims!r}")
+    if not isinstance(layout, str) or layout not in (*LAYOUTS, PACKED):
+        raise ArgumentError(f"layout is {layout!r}; expected 'NCDHW', 'NDHWC' or '{PACKED}'")
+    keepdims = boolean(keepdims, "keepdims")
     if is_empty_list(x):
         return empty_result(out, LAYOUTS[0])
     arrays, addresses = _inspect(x, "x")
@@ -77,7 +103,7 @@ def select(
     if out is None:
         dst = _view(plan, _allocate(plan))
     else:
-        dst = _adopt(plan, out)
+        dst = adopt(out, plan.wanted, view=lambda given, *_: _view(plan, given))
         src = copy_if_overlapping(src, dst)
     has_spare_lanes = keepdims and plan.lane_strides is not None
     gather(src, dst, padding=Padding() if has_spare_lanes else None)
@@ -95,13 +121,13 @@ def _inspect(x: Any, argument: str) -> tuple[_Arrays, list[int]]:
 def _plan(arrays: _Arrays, layout: str, axis: str | int, keepdims: bool) -> _Plan:
     given = [facts(key, "x") for key in arrays.keys]
     order = None
-    if layout == _PACKED:
+    if layout == PACKED:
         letters = _packed_letters(given, arrays.is_list)
     else:
         whole = spec_of(given, arrays.is_list, layout, 0, "x")
         letters, order = whole.letters, blueprint(whole, None, None).order if keepdims else None
     letter = read_axis(axis, letters.removesuffix("4"), given[0].shape)
-    at, unpacks = letters.index(letter), layout == _PACKED and letter == "C"
+    at, unpacks = letters.index(letter), layout == PACKED and letter == "C"
     kept = letters if keepdims else letters.replace(letter, "").removesuffix("4" * unpacks)
     shapes = [tuple(1 if a == letter else f.shape[letters.index(a)] for a in kept) for f in given]
 
@@ -118,7 +144,7 @@ def _plan(arrays: _Arrays, layout: str, axis: str | int, keepdims: bool) -> _Pla
         src,
         replace(src, step=None),
         given[0].shape[0] if "N" in letters else len(given),
-        np.array([f.shape[at] * (_LANES if unpacks else 1) for f in given], np.int64),
+        np.array([f.shape[at] * (LANES if unpacks else 1) for f in given], np.int64),
         strides,
         lane_strides,
         [f.shape for f in given],
@@ -132,9 +158,9 @@ def _plan(arrays: _Arrays, layout: str, axis: str | int, keepdims: bool) -> _Pla
 def _packed_letters(given: list[Facts], is_list: bool) -> str:
     rank = 5 if is_list else len(given[0].shape)
     for index, array in enumerate(given):
-        if rank not in (5, 6) or len(array.shape) != rank or array.shape[-1] != _LANES:
+        if rank not in (5, 6) or len(array.shape) != rank or array.shape[-1] != LANES:
             raise ArgumentError(
-                f"x{f'[{index}]' * is_list} has shape {array.shape}; layout {_PACKED} needs "
+                f"x{f'[{index}]' * is_list} has shape {array.shape}; layout {PACKED} needs "
                 f"{'' if is_list else 'a batch (N, C/4, D, H, W, 4) or '}a sample (C/4, D, H, W, 4)"
             )
     return axis_letters("NCDHW", rank - 1) + "4"
@@ -183,7 +209,7 @@ def _offsets(plan: _Plan, index: Any) -> Ints:
     places: Ints = values.astype(np.int64) % plan.extents
     if plan.lane_strides is None:
         return places * plan.strides
-    return places // _LANES * plan.strides + places % _LANES * plan.lane_strides
+    return places // LANES * plan.strides + places % LANES * plan.lane_strides
 
 
 def _allocate(plan: _Plan) -> Any:
@@ -192,20 +218,6 @@ def _allocate(plan: _Plan) -> Any:
         shapes = [tuple(shape[order.index(a)] for a in range(len(shape))) for shape in shapes]
     arrays = [spec.allocator.empty(shape, spec.dtype, order)[0] for shape in shapes]
     return arrays if spec.is_list else arrays[0]
-
-
-def _adopt(plan: _Plan, out: Any) -> Batch:
-    is_list = plan.src.is_list
-    if (type(out) in (list, tuple)) != is_list or (is_list and len(out) != plan.samples):
-        expected = f"a list of {plan.samples} arrays" if is_list else "one array"
-        raise ArgumentError(f"out must be {expected}, as the result is")
-    dst = _view(plan, out)
-    check_out(dst.spec, plan.wanted, False)
-    if is_list:
-        check_distinct(dst)
-    for array in out if is_list else (out,):
-        dst.spec.allocator.claim(array, "out")
-    return dst
 
 
 def _view(plan: _Plan, out: Any) -> Batch:

@@ -36,14 +36,11 @@ class ArrayInput:
                 f"voxels{', so pass x[n] for each in turn' * (spec.rank == 5)}"
             )
         self.shape = tuple(spec.shape[0, 1:].tolist())
-        self.is_streamed, self.lies_in_planes, self.voxel_bytes = (
-            isinstance(data, np.memmap),
-            False,
-            0,
-        )
+        self.is_streamed = isinstance(data, np.memmap)
+        self.lies_in_planes, self.voxel_bytes = False, 0
 
     def patches(self, sweep: Sweep, windows: Windows) -> Any:
-        """A batch with these windows, which are zero beyond the volume."""
+        """Cuts a batch with these windows, which are zero beyond the volume."""
         return extract_patches(self.data, [start for _, start in windows], sweep.size)
 
 
@@ -60,7 +57,7 @@ class StreamedInput:
         self._begin = np.zeros(3, np.int64)
 
     def patches(self, sweep: Sweep, windows: Windows) -> Array:
-        """A batch with these windows, which are zero beyond the volume."""
+        """Cuts a batch with these windows, which are zero beyond the volume."""
         batch = np.empty((len(windows), self._source.shape[0], *sweep.size), self._source.dtype)
         first = 0
         for layer, own in itertools.groupby(windows, lambda window: window[0]):
@@ -97,7 +94,7 @@ Input = ArrayInput | StreamedInput
 
 
 def is_array(value: Any) -> bool:
-    """Whether kernels can reach a value's memory."""
+    """Says whether kernels can reach a value's memory."""
     if isinstance(value, np.ndarray) or hasattr(value, "__dlpack__"):
         return True
     try:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rpp3d.arrays.allocator import kind_of
 from rpp3d.arrays.batch import Batch, as_batch
 from rpp3d.arrays.results import check_out, result
 from rpp3d.arrays.spec import Spec
@@ -17,6 +18,7 @@ from rpp3d.backends.launch import is_gpu
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.blocks import box_of
 from rpp3d.geometry.dtypes import DType, as_dtype
+from rpp3d.geometry.layouts import span
 from rpp3d.io import zarr
 from rpp3d.io.formats import local_path, naming
 from rpp3d.io.source import open_source
@@ -46,7 +48,7 @@ class Wanted(NamedTuple):
         return 1 if self.argmax else int(self.answer.shape[0, 0])
 
     def dtype(self, of_out: DType | None = None) -> DType:
-        """The dtype of the result. That of `out` is refused if it cannot hold the values."""
+        """Gives the dtype of the result. That of `out` is refused if it cannot hold the values."""
         given = self.answer.dtype
         if self.argmax:
             return class_dtype(int(self.answer.shape[0, 0]), of_out)
@@ -64,7 +66,9 @@ class Wanted(NamedTuple):
     def check_alike(self, answer: Spec) -> None:
         first = self.answer
         if answer.allocator is not first.allocator or answer.shape[0, 0] != first.shape[0, 0]:
-            now, before = (f"{_kind(s)} with {s.shape[0, 0]} channels" for s in (answer, first))
+            now, before = (
+                f"{kind_of(s.allocator)} with {s.shape[0, 0]} channels" for s in (answer, first)
+            )
             raise ArgumentError(f"fn gave {now}, and at first {before}; they must agree")
 
     def finish(self, blend: Batch, dst: Batch) -> None:
@@ -77,7 +81,7 @@ class Wanted(NamedTuple):
             accumulate(blend, dst)
 
     def on_host(self, blend: Batch, dtype: DType) -> tuple[Array, Batch]:
-        """The finished values of a blend, and the batch that must live while they are used."""
+        """Gives the finished values of a blend, and a batch that must live while they are used."""
         if self.argmax or dtype != blend.spec.dtype:
             shape = np.array([replaced(blend.spec.shape[0], 0, self.channels)])
             self.finish(blend, blend := result(blend, None, shape, dtype))
@@ -111,7 +115,7 @@ class ArrayOutput(Output):
         if out is None:
             return
         array = out.data if isinstance(out, Volume) else out
-        self._dst, self.is_streamed = as_batch(array, "NCDHW", "out"), isinstance(out, np.memmap)
+        self._dst, self.is_streamed = as_batch(array, "NCDHW", "out"), isinstance(array, np.memmap)
         _check_size(tuple(array.shape), source.shape)
         check_out(self._dst.spec, self._dst.spec, False)
         self._dst.spec.allocator.claim(array, "out")
@@ -133,8 +137,8 @@ class ArrayOutput(Output):
         wanted.dtype(spec.dtype)
         if is_gpu(spec.allocator) and spec.allocator is not answer.allocator:
             raise ArgumentError(
-                f"out is {_kind(spec)}, and fn gives {_kind(answer)}; out must be the same, or lie "
-                "on the host"
+                f"out is {kind_of(spec.allocator)}, and fn gives {kind_of(answer.allocator)}; out "
+                "must be the same, or lie on the host"
             )
 
     def write(self, sweep: Sweep, blend: Batch, start: Index) -> None:
@@ -230,7 +234,7 @@ class ZarrOutput(ObjectOutput):
 
 
 def open_output(out: Any, x: Any, source: Input, stack: contextlib.ExitStack) -> Output:
-    """The output of `predict`, checked as far as it can be before the model has answered."""
+    """Opens the output of `predict`, and checks what it can before the model has answered."""
     if _is_stored_as(out.data if isinstance(out, Volume) else out, x, source):
         raise ArgumentError("out is x, which windows would read after it has been overwritten")
     if out is None or isinstance(out, Volume) or is_array(out):
@@ -250,17 +254,34 @@ def open_output(out: Any, x: Any, source: Input, stack: contextlib.ExitStack) ->
 
 
 def _is_stored_as(out: Any, x: Any, source: Input) -> bool:
-    """Whether `out` writes to the store that `x` is read from, other than by shared memory."""
+    """Says whether `out` writes to the store that `x` is read from, but not by shared memory."""
     if isinstance(out, np.memmap) and out.filename:
-        data, files = getattr(source, "data", None), source.files
-        if isinstance(data, np.memmap) and data.filename and data.offset == out.offset:
-            files = () if np.may_share_memory(data, out) else (Path(data.filename),)
-        return _lie_in(files, Path(out.filename))
+        data = getattr(source, "data", None)
+        if not isinstance(data, np.memmap) or not data.filename:
+            return _lie_in(source.files, Path(out.filename))
+        (mapping, begin, end), (other, out_begin, out_end) = (
+            _place_in_file(data),
+            _place_in_file(out),
+        )
+        is_same_file = _lie_in((Path(data.filename),), Path(out.filename))
+        return is_same_file and mapping is not other and begin < out_end and out_begin < end
     if out is None or is_array(out) or isinstance(out, str | os.PathLike):
         return False
     is_same_dataset = type(out).__module__.startswith("h5py") and getattr(x, "id", None) == out.id
     folder = zarr.folder_of(out)
     return out is x or is_same_dataset or bool(folder and _lie_in(source.files, folder))
+
+
+def _place_in_file(view: "np.memmap[Any, Any]") -> tuple[Array, int, int]:
+    """Finds the mapping that a view is part of, and where in the file the view begins and ends."""
+    mapping: Array = view
+    while isinstance(mapping.base, np.ndarray):
+        mapping = mapping.base
+    first = (
+        view.offset + view.ctypes.data - mapping.ctypes.data
+    )  # a view keeps its mapping's offset
+    begin, end = span(view.shape, view.strides, view.itemsize)
+    return mapping, first + begin, first + end
 
 
 def _check_size(shape: Index, size: Index) -> None:
@@ -271,10 +292,6 @@ def _check_size(shape: Index, size: Index) -> None:
 def _dtype_of(out: Any) -> DType:
     dtype = np.dtype(getattr(out.dtype, "numpy_dtype", out.dtype))  # the first is TensorStore's
     return as_dtype(dtype.newbyteorder("="), "the dtype of out")
-
-
-def _kind(spec: Spec) -> str:
-    return f"a {spec.allocator.framework} array on {spec.allocator.device}"
 
 
 def _lie_in(files: tuple[Path, ...], folder: Path) -> bool:

@@ -1,10 +1,11 @@
 """The part of a tile that windows are still being blended into."""
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from rpp3d.arrays.batch import Batch
+from rpp3d.arrays.types import Blend
 from rpp3d.kernels.copy.gather import Padding, gather
 from rpp3d.ops.patches import Stitcher
 from rpp3d.prediction.sweep import Index, Sweep, Tile, replaced
@@ -13,7 +14,7 @@ from rpp3d.prediction.sweep import Index, Sweep, Tile, replaced
 class Slab(Stitcher):
     """A Stitcher as thick as one window, which moves through a tile."""
 
-    def __init__(self, sweep: Sweep, tile: Tile, blend: Literal["mean", "gaussian"]) -> None:
+    def __init__(self, sweep: Sweep, tile: Tile, blend: Blend) -> None:
         self.tile, self.begin, self._axis = tile, tile.begin, sweep.axis
         self._thickness = min(sweep.size[self._axis], sweep.shape[self._axis])
         extent = np.subtract(tile.end, tile.begin).tolist()
@@ -24,7 +25,7 @@ class Slab(Stitcher):
         self.add(answers, np.subtract(starts, self.begin))
 
     def before(self, plane: int) -> Batch:
-        """A view of the blend from the slab's first plane up to this one of the volume."""
+        """Views the blend from the slab's first plane up to this one of the volume."""
         assert self._state is not None
         return self._planes(self._state[0], 0, plane - self.begin[self._axis])
 

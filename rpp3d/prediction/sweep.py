@@ -34,6 +34,8 @@ class Layer(NamedTuple):
 
 
 class Sweep(NamedTuple):
+    """The windows of a volume, the axis along which they advance, and the size of a tile."""
+
     shape: Triple
     size: Triple
     stride: Triple
@@ -41,7 +43,7 @@ class Sweep(NamedTuple):
     sides: Index  # of a tile
 
     def windows(self) -> Iterator[tuple[Layer, Index]]:
-        """Each window's layer and start, in the order in which they are predicted."""
+        """Yields each window's layer and start, in the order in which they are predicted."""
         for tile in self._tiles():
             for start in tile.starts[self.axis]:
                 layer = Layer(tile, start)
@@ -59,7 +61,7 @@ class Sweep(NamedTuple):
         return (Tile(*zip(*parts, strict=True)) for parts in itertools.product(*spans))
 
     def within(self, voxels: int, chunks: Index) -> "Sweep":
-        """The same windows, in tiles whose slab has about so many voxels, in whole chunks."""
+        """Cuts the volume into tiles of whole chunks, whose slab has about so many voxels."""
         area = voxels // min(self.size[self.axis], self.shape[self.axis])
         one, other = (a for a in range(3) if a != self.axis)
         if area >= self.shape[one] * self.shape[other]:
@@ -75,7 +77,7 @@ class Sweep(NamedTuple):
 
 
 def plan_sweep(shape: Triple, size: Triple, stride: Triple, along_depth: bool) -> Sweep:
-    """A sweep in one tile, along the axis that makes its slab smallest unless it must be D."""
+    """Plans one tile, swept along the axis that makes its slab smallest unless it must be D."""
     axis = 0 if along_depth else max(range(3), key=lambda a: shape[a] / size[a])
     return Sweep(shape, size, stride, axis, shape)
 
@@ -90,5 +92,5 @@ def _touching(starts: list[int], size: int, begin: int, end: int) -> list[int]:
 
 
 def replaced(index: Sequence[int], axis: int, value: int) -> Index:
-    """An index with another value along one axis."""
+    """Gives the index with another value along one axis."""
     return tuple(value if a == axis else own for a, own in enumerate(index))

@@ -1,6 +1,6 @@
 """Reads RPP's ROIs and its tensors of parameters."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,8 @@ from rpp3d.geometry.parameters import Ints, host_array, integers
 from rpp3d.rpp import status
 from rpp3d.rpp.status import coded
 from rpp3d.rpp.tensors import Tensor
+
+RoiType = Literal["XYZWHD", "LTFRBB"]
 
 
 def reals(value: Any, argument: str) -> NDArray[np.float64]:
@@ -29,7 +31,7 @@ def number(value: Any, argument: str) -> float:
 
 
 def per_sample(value: Any, argument: str, count: int) -> NDArray[np.float64]:
-    """(N,) or one number for all, as a column."""
+    """Reads (N,) numbers, or one for all samples, as a column."""
     array = reals(value, argument)
     if array.shape not in ((), (count,), (count, 1)):
         raise ArgumentError(
@@ -39,7 +41,7 @@ def per_sample(value: Any, argument: str, count: int) -> NDArray[np.float64]:
 
 
 def rows(array: NDArray[Any], argument: str, count: int, width: int) -> NDArray[Any]:
-    """`width` values for each sample, in rows or flat as in C, or one such row for all."""
+    """Reads `width` values for each sample, in rows or flat as in C, or one such row for all."""
     if array.shape == (width,):
         return array[None]
     if array.size != count * width or (array.ndim != 1 and array.shape[:1] != (count,)):
@@ -51,14 +53,14 @@ def rows(array: NDArray[Any], argument: str, count: int, width: int) -> NDArray[
 
 
 def volume_roi(roi: Any, roi_type: Any, x: Tensor) -> tuple[Ints, Ints]:
-    """The start and size of each box, in the batch's columns, from six integers a sample."""
+    """Reads six integers a sample as the start and size of each box, in the batch's columns."""
     if not isinstance(roi_type, str) or roi_type not in ("XYZWHD", "LTFRBB"):
         raise ArgumentError(f"roi_type is {roi_type!r}; expected 'XYZWHD' or 'LTFRBB'")
     return _boxes(x.batch.spec, _key(roi, "roi", x.samples, 6), roi_type, (3, 2, 1), "roi")
 
 
 def tensor_roi(roi: Any, x: Tensor, argument: str = "roi") -> tuple[Ints, Ints]:
-    """Likewise, from all the begins and then all the lengths of each sample."""
+    """Reads each sample's begins and then lengths as a start and size, in the batch's columns."""
     key = _key(roi, argument, x.samples, 2 * len(x.columns))
     return _boxes(x.batch.spec, key, None, x.columns, argument)
 

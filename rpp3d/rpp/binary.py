@@ -3,15 +3,17 @@
 The ROIs broadcast as NumPy's arrays do, with their non-batch axes matched from the last.
 """
 
+from __future__ import annotations
+
 import functools
-from typing import Any
 
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, is_same_view, overlap
+from rpp3d.arrays.types import Array, ArrayT
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.geometry.descriptor import Descriptor
-from rpp3d.geometry.parameters import Ints
+from rpp3d.geometry.parameters import ArrayLike, Ints
 from rpp3d.kernels.copy.aligned import readable, run_aligned
 from rpp3d.kernels.copy.gather import copy_if_overlapping
 from rpp3d.kernels.pointwise.binary import Operation, combine
@@ -33,22 +35,26 @@ from rpp3d.rpp.tensors import (
 
 @with_status
 def tensor_add_tensor(
-    src1: Any,
-    src2: Any,
+    src1: Array,
+    src2: Array,
     desc1: Descriptor,
     desc2: Descriptor,
-    dst: Any,
+    dst: ArrayT,
     dst_desc: Descriptor,
     broadcast: bool,
-    roi1: Any,
-    roi2: Any,
-) -> Any:
-    """Writes src1 + src2. Integers saturate.
+    roi1: ArrayLike,
+    roi2: ArrayLike,
+) -> ArrayT:
+    """Computes src1 + src2.
 
-    >>> from rpp3d import describe, rpp
+    All three descriptors have the same integer or float dtype. Integers are exact, and saturate.
+
+    Args:
+        src1, src2, desc1, desc2, dst, dst_desc, broadcast, roi1, roi2: See `help(rpp3d.rpp)`.
+
     >>> x, y = np.uint8([[1, 200]]), np.uint8([[100]])
-    >>> dx, dy = describe(x, None), describe(y, None)
-    >>> rpp.tensor_add_tensor(x, y, dx, dy, x, dx, True, (0, 2), (0, 1)).tolist()
+    >>> dx, dy = rpp3d.describe(x, None), rpp3d.describe(y, None)
+    >>> rpp3d.rpp.tensor_add_tensor(x, y, dx, dy, x, dx, True, (0, 2), (0, 1)).tolist()
     [[101, 255]]
     """
     return _run(Operation.ADD, src1, src2, desc1, desc2, dst, dst_desc, broadcast, roi1, roi2)
@@ -56,22 +62,26 @@ def tensor_add_tensor(
 
 @with_status
 def tensor_subtract_tensor(
-    src1: Any,
-    src2: Any,
+    src1: Array,
+    src2: Array,
     desc1: Descriptor,
     desc2: Descriptor,
-    dst: Any,
+    dst: ArrayT,
     dst_desc: Descriptor,
     broadcast: bool,
-    roi1: Any,
-    roi2: Any,
-) -> Any:
-    """Writes src1 − src2. Integers saturate.
+    roi1: ArrayLike,
+    roi2: ArrayLike,
+) -> ArrayT:
+    """Computes src1 − src2.
 
-    >>> from rpp3d import describe, rpp
+    All three descriptors have the same integer or float dtype. Integers are exact, and saturate.
+
+    Args:
+        src1, src2, desc1, desc2, dst, dst_desc, broadcast, roi1, roi2: See `help(rpp3d.rpp)`.
+
     >>> x, y = np.uint8([[1, 200]]), np.uint8([[100]])
-    >>> dx, dy = describe(x, None), describe(y, None)
-    >>> rpp.tensor_subtract_tensor(x, y, dx, dy, x, dx, True, (0, 2), (0, 1)).tolist()
+    >>> dx, dy = rpp3d.describe(x, None), rpp3d.describe(y, None)
+    >>> rpp3d.rpp.tensor_subtract_tensor(x, y, dx, dy, x, dx, True, (0, 2), (0, 1)).tolist()
     [[0, 100]]
     """
     return _run(Operation.SUBTRACT, src1, src2, desc1, desc2, dst, dst_desc, broadcast, roi1, roi2)
@@ -79,22 +89,26 @@ def tensor_subtract_tensor(
 
 @with_status
 def tensor_multiply_tensor(
-    src1: Any,
-    src2: Any,
+    src1: Array,
+    src2: Array,
     desc1: Descriptor,
     desc2: Descriptor,
-    dst: Any,
+    dst: ArrayT,
     dst_desc: Descriptor,
     broadcast: bool,
-    roi1: Any,
-    roi2: Any,
-) -> Any:
-    """Writes src1·src2. Integers saturate.
+    roi1: ArrayLike,
+    roi2: ArrayLike,
+) -> ArrayT:
+    """Computes src1 · src2.
 
-    >>> from rpp3d import describe, rpp
+    All three descriptors have the same integer or float dtype. Integers are exact, and saturate.
+
+    Args:
+        src1, src2, desc1, desc2, dst, dst_desc, broadcast, roi1, roi2: See `help(rpp3d.rpp)`.
+
     >>> x, y = np.int8([[3, -100]]), np.int8([[2]])
-    >>> dx, dy = describe(x, None), describe(y, None)
-    >>> rpp.tensor_multiply_tensor(x, y, dx, dy, x, dx, True, (0, 2), (0, 1)).tolist()
+    >>> dx, dy = rpp3d.describe(x, None), rpp3d.describe(y, None)
+    >>> rpp3d.rpp.tensor_multiply_tensor(x, y, dx, dy, x, dx, True, (0, 2), (0, 1)).tolist()
     [[6, -128]]
     """
     return _run(Operation.MULTIPLY, src1, src2, desc1, desc2, dst, dst_desc, broadcast, roi1, roi2)
@@ -102,22 +116,27 @@ def tensor_multiply_tensor(
 
 @with_status
 def tensor_divide_tensor(
-    src1: Any,
-    src2: Any,
+    src1: Array,
+    src2: Array,
     desc1: Descriptor,
     desc2: Descriptor,
-    dst: Any,
+    dst: ArrayT,
     dst_desc: Descriptor,
     broadcast: bool,
-    roi1: Any,
-    roi2: Any,
-) -> Any:
-    """Writes src1/src2, as floats. A divisor of 0 gives an infinity, or NaN for 0/0.
+    roi1: ArrayLike,
+    roi2: ArrayLike,
+) -> ArrayT:
+    """Computes src1 / src2.
 
-    >>> from rpp3d import describe, rpp
+    The sources have the same integer or float dtype, and `dst` has any float dtype. As in IEEE 754,
+    x / 0 is an infinity and 0 / 0 is NaN, for integer sources too.
+
+    Args:
+        src1, src2, desc1, desc2, dst, dst_desc, broadcast, roi1, roi2: See `help(rpp3d.rpp)`.
+
     >>> x, y = np.float32([[1, 3]]), np.float32([[2]])
-    >>> dx, dy = describe(x, None), describe(y, None)
-    >>> rpp.tensor_divide_tensor(x, y, dx, dy, x, dx, True, (0, 2), (0, 1)).tolist()
+    >>> dx, dy = rpp3d.describe(x, None), rpp3d.describe(y, None)
+    >>> rpp3d.rpp.tensor_divide_tensor(x, y, dx, dy, x, dx, True, (0, 2), (0, 1)).tolist()
     [[0.5, 1.5]]
     """
     return _run(Operation.DIVIDE, src1, src2, desc1, desc2, dst, dst_desc, broadcast, roi1, roi2)
@@ -125,22 +144,26 @@ def tensor_divide_tensor(
 
 @with_status
 def tensor_and_tensor(
-    src1: Any,
-    src2: Any,
+    src1: Array,
+    src2: Array,
     desc1: Descriptor,
     desc2: Descriptor,
-    dst: Any,
+    dst: ArrayT,
     dst_desc: Descriptor,
     broadcast: bool,
-    roi1: Any,
-    roi2: Any,
-) -> Any:
-    """Writes the bitwise AND of src1 and src2.
+    roi1: ArrayLike,
+    roi2: ArrayLike,
+) -> ArrayT:
+    """Computes the bitwise AND of src1 and src2.
 
-    >>> from rpp3d import describe, rpp
+    All three descriptors have the same integer dtype, or bool.
+
+    Args:
+        src1, src2, desc1, desc2, dst, dst_desc, broadcast, roi1, roi2: See `help(rpp3d.rpp)`.
+
     >>> x, y = np.uint8([[5, 6]]), np.uint8([[3]])
-    >>> dx, dy = describe(x, None), describe(y, None)
-    >>> rpp.tensor_and_tensor(x, y, dx, dy, x, dx, True, (0, 2), (0, 1)).tolist()
+    >>> dx, dy = rpp3d.describe(x, None), rpp3d.describe(y, None)
+    >>> rpp3d.rpp.tensor_and_tensor(x, y, dx, dy, x, dx, True, (0, 2), (0, 1)).tolist()
     [[1, 2]]
     """
     return _run(Operation.AND, src1, src2, desc1, desc2, dst, dst_desc, broadcast, roi1, roi2)
@@ -148,22 +171,26 @@ def tensor_and_tensor(
 
 @with_status
 def tensor_or_tensor(
-    src1: Any,
-    src2: Any,
+    src1: Array,
+    src2: Array,
     desc1: Descriptor,
     desc2: Descriptor,
-    dst: Any,
+    dst: ArrayT,
     dst_desc: Descriptor,
     broadcast: bool,
-    roi1: Any,
-    roi2: Any,
-) -> Any:
-    """Writes the bitwise OR of src1 and src2.
+    roi1: ArrayLike,
+    roi2: ArrayLike,
+) -> ArrayT:
+    """Computes the bitwise OR of src1 and src2.
 
-    >>> from rpp3d import describe, rpp
+    All three descriptors have the same integer dtype, or bool.
+
+    Args:
+        src1, src2, desc1, desc2, dst, dst_desc, broadcast, roi1, roi2: See `help(rpp3d.rpp)`.
+
     >>> x, y = np.uint8([[5, 8]]), np.uint8([[3]])
-    >>> dx, dy = describe(x, None), describe(y, None)
-    >>> rpp.tensor_or_tensor(x, y, dx, dy, x, dx, True, (0, 2), (0, 1)).tolist()
+    >>> dx, dy = rpp3d.describe(x, None), rpp3d.describe(y, None)
+    >>> rpp3d.rpp.tensor_or_tensor(x, y, dx, dy, x, dx, True, (0, 2), (0, 1)).tolist()
     [[7, 11]]
     """
     return _run(Operation.OR, src1, src2, desc1, desc2, dst, dst_desc, broadcast, roi1, roi2)
@@ -171,22 +198,26 @@ def tensor_or_tensor(
 
 @with_status
 def tensor_xor_tensor(
-    src1: Any,
-    src2: Any,
+    src1: Array,
+    src2: Array,
     desc1: Descriptor,
     desc2: Descriptor,
-    dst: Any,
+    dst: ArrayT,
     dst_desc: Descriptor,
     broadcast: bool,
-    roi1: Any,
-    roi2: Any,
-) -> Any:
-    """Writes the bitwise exclusive OR of src1 and src2.
+    roi1: ArrayLike,
+    roi2: ArrayLike,
+) -> ArrayT:
+    """Computes the bitwise exclusive OR of src1 and src2.
 
-    >>> from rpp3d import describe, rpp
+    All three descriptors have the same integer dtype, or bool.
+
+    Args:
+        src1, src2, desc1, desc2, dst, dst_desc, broadcast, roi1, roi2: See `help(rpp3d.rpp)`.
+
     >>> x, y = np.uint8([[5, 6]]), np.uint8([[3]])
-    >>> dx, dy = describe(x, None), describe(y, None)
-    >>> rpp.tensor_xor_tensor(x, y, dx, dy, x, dx, True, (0, 2), (0, 1)).tolist()
+    >>> dx, dy = rpp3d.describe(x, None), rpp3d.describe(y, None)
+    >>> rpp3d.rpp.tensor_xor_tensor(x, y, dx, dy, x, dx, True, (0, 2), (0, 1)).tolist()
     [[6, 5]]
     """
     return _run(Operation.XOR, src1, src2, desc1, desc2, dst, dst_desc, broadcast, roi1, roi2)
@@ -194,16 +225,16 @@ def tensor_xor_tensor(
 
 def _run(
     operation: Operation,
-    src1: Any,
-    src2: Any,
+    src1: Array,
+    src2: Array,
     desc1: Descriptor,
     desc2: Descriptor,
-    dst: Any,
+    dst: ArrayT,
     dst_desc: Descriptor,
     broadcast: bool,
-    roi1: Any,
-    roi2: Any,
-) -> Any:
+    roi1: ArrayLike,
+    roi2: ArrayLike,
+) -> ArrayT:
     if not isinstance(broadcast, bool | np.bool_):
         raise ArgumentTypeError(
             f"broadcast must be True or False, not {broadcast!r}; "

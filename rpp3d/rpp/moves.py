@@ -1,34 +1,47 @@
 """RPP's calls that only move elements. All are the strided gather, and keep every bit."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
 
 from rpp3d.arrays.spec import AXES
+from rpp3d.arrays.types import Array, ArrayT
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
 from rpp3d.geometry.descriptor import Descriptor
-from rpp3d.geometry.parameters import Ints, host_array, integer, integers
+from rpp3d.geometry.parameters import ArrayLike, Ints, host_array, integer, integers
 from rpp3d.kernels.copy.gather import Padding, gather
 from rpp3d.kernels.elements import fill_pattern
 from rpp3d.rpp import status
-from rpp3d.rpp.arguments import per_sample, rows, tensor_roi, volume_roi
+from rpp3d.rpp.arguments import RoiType, per_sample, rows, tensor_roi, volume_roi
 from rpp3d.rpp.status import coded, with_status
 from rpp3d.rpp.tensors import SRC1, SRC2, Tensor, check_same_dtype, companion, source, volumes
 
 
 @with_status
 def flip_voxel(
-    src: Any,
+    src: Array,
     src_desc: Descriptor,
-    dst: Any,
+    dst: ArrayT,
     dst_desc: Descriptor,
-    horizontal: Any,
-    vertical: Any,
-    depth: Any,
-    roi: Any,
-    roi_type: str,
-) -> Any:
-    """Mirrors W, H and D inside each sample's ROI, where that sample's flag is 1."""
+    horizontal: ArrayLike,
+    vertical: ArrayLike,
+    depth: ArrayLike,
+    roi: ArrayLike,
+    roi_type: RoiType,
+) -> ArrayT:
+    """Mirrors each sample's region along W, H and D. Both descriptors have the same dtype.
+
+    Args:
+        horizontal, vertical, depth: For each sample, 1 to mirror W, H or D, and otherwise 0.
+        src, src_desc, dst, dst_desc, roi, roi_type: See `help(rpp3d.rpp)`.
+
+    >>> x, roi = np.float32([1, 2, 3]), (0, 0, 0, 3, 1, 1)
+    >>> desc = rpp3d.Descriptor((1, 1, 1, 1, 3), "float32", "NCDHW")
+    >>> rpp3d.rpp.flip_voxel(x, desc, x, desc, [1], [0], [0], roi, "XYZWHD").tolist()
+    [3.0, 2.0, 1.0]
+    """
     x, y = volumes(src, src_desc, dst, dst_desc)
     check_same_dtype(y, x)
     flags = np.empty((x.samples, 3))
@@ -49,19 +62,30 @@ def flip_voxel(
 
 @with_status
 def slice(
-    src: Any,
+    src: Array,
     src_desc: Descriptor,
-    dst: Any,
+    dst: ArrayT,
     dst_desc: Descriptor,
-    anchor: Any,
-    shape: Any,
-    fill: Any,
+    anchor: ArrayLike,
+    shape: ArrayLike,
+    fill: ArrayLike | None,
     enable_padding: bool,
-    roi: Any,
-) -> Any:
-    """Copies the box of `shape` at `anchor`, which counts from the origin of the sample.
+    roi: ArrayLike,
+) -> ArrayT:
+    """Copies a box out of each sample. Both descriptors have the same dtype.
 
-    What lies past the ROI's end is `fill` with `enable_padding`, and otherwise is not written.
+    Args:
+        anchor: The first index of the box on each non-batch axis, counted from the origin of the
+            sample. A negative anchor needs padding.
+        shape: The length of the box on each non-batch axis.
+        fill: The one value to pad with. It is ignored without `enable_padding`.
+        enable_padding: Whether the box holds `fill` past the end of `roi`. Otherwise it is cut
+            short there.
+        src, src_desc, dst, dst_desc, roi: See `help(rpp3d.rpp)`.
+
+    >>> x, desc = np.float32([1, 2, 3]), rpp3d.Descriptor((1, 3), "float32")
+    >>> rpp3d.rpp.slice(x, desc, x, desc, [1], [3], 9, True, (0, 3)).tolist()
+    [2.0, 3.0, 9.0]
     """
     x = source(src, src_desc)
     y = companion(dst, dst_desc, x)
@@ -96,9 +120,25 @@ def slice(
 
 @with_status
 def transpose(
-    src: Any, src_desc: Descriptor, dst: Any, dst_desc: Descriptor, perm: Any, roi: Any
-) -> Any:
-    """numpy.transpose of each sample's ROI: axis i of the result is its axis `perm[i]`."""
+    src: Array,
+    src_desc: Descriptor,
+    dst: ArrayT,
+    dst_desc: Descriptor,
+    perm: ArrayLike,
+    roi: ArrayLike,
+) -> ArrayT:
+    """Reorders the axes of each sample's region, as `numpy.transpose` does.
+
+    Both descriptors have the same dtype. This is the only call in which their layouts may differ.
+
+    Args:
+        perm: Each non-batch axis once. Axis i of the result is axis `perm[i]` of the source.
+        src, src_desc, dst, dst_desc, roi: See `help(rpp3d.rpp)`.
+
+    >>> x, desc = np.float32([[[1, 2], [3, 4]]]), rpp3d.Descriptor((1, 2, 2), "float32")
+    >>> rpp3d.rpp.transpose(x, desc, x, desc, (1, 0), (0, 0, 2, 2)).tolist()
+    [[[1.0, 3.0], [2.0, 4.0]]]
+    """
     x = source(src, src_desc)
     axes = len(x.columns)
     order = integers(perm, "perm")
@@ -119,17 +159,27 @@ def transpose(
 
 @with_status
 def concat(
-    src1: Any,
-    src2: Any,
+    src1: Array,
+    src2: Array,
     desc1: Descriptor,
     desc2: Descriptor,
-    dst: Any,
+    dst: ArrayT,
     dst_desc: Descriptor,
     axis: int,
-    roi1: Any,
-    roi2: Any,
-) -> Any:
-    """Joins the two ROIs of each sample along `axis`, which does not count the batch."""
+    roi1: ArrayLike,
+    roi2: ArrayLike,
+) -> ArrayT:
+    """Joins the two regions of each sample. All three descriptors have the same dtype.
+
+    Args:
+        axis: The non-batch axis to join along. On the others, the regions have the same lengths.
+        src1, src2, desc1, desc2, dst, dst_desc, roi1, roi2: See `help(rpp3d.rpp)`.
+
+    >>> x, y, joined = np.float32([[1, 2]]), np.float32([[3]]), np.empty((1, 3), np.float32)
+    >>> dx, dy, desc = (rpp3d.describe(array, None) for array in (x, y, joined))
+    >>> rpp3d.rpp.concat(x, y, dx, dy, joined, desc, 0, (0, 2), (0, 1)).tolist()
+    [[1.0, 2.0, 3.0]]
+    """
     a = source(src1, desc1, SRC1)
     b, y = companion(src2, desc2, a, SRC2), companion(dst, dst_desc, a)
     check_same_dtype(b, a)

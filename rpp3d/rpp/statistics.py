@@ -1,10 +1,13 @@
 """RPP's normalize."""
 
+from __future__ import annotations
+
 from typing import Any
 
+from rpp3d.arrays.types import Array, ArrayT
 from rpp3d.errors import ArgumentError, BoundsError
 from rpp3d.geometry.descriptor import Descriptor
-from rpp3d.geometry.parameters import Ints, integer
+from rpp3d.geometry.parameters import ArrayLike, Ints, integer
 from rpp3d.kernels.copy.aligned import run_aligned
 from rpp3d.kernels.reduce.groups import Columns, Reals, group_counts, normalize_groups
 from rpp3d.rpp import status
@@ -15,30 +18,39 @@ from rpp3d.rpp.tensors import companion, source
 
 @with_status
 def normalize(
-    src: Any,
+    src: Array,
     src_desc: Descriptor,
-    dst: Any,
+    dst: ArrayT,
     dst_desc: Descriptor,
     axis_mask: int,
-    mean: Any,
-    std: Any,
+    mean: ArrayLike | None,
+    std: ArrayLike | None,
     compute: int,
     scale: float,
     shift: float,
-    roi: Any,
-) -> Any:
-    """(x − mean)·scale/std + shift. Bit i of `axis_mask` reduces non-batch axis i.
+    roi: ArrayLike,
+) -> ArrayT:
+    """Computes (x − mean) · scale / std + shift, from any dtype to any other.
 
-    Bit 0 of `compute` asks for the mean and bit 1 for the population std, and that argument is
-    then ignored. A given statistic is one number, or a row with one for each index of the axes
-    that are not reduced, in C order, or such a row for each sample. A computed std of 0 gives
-    `shift`, and a given one means no division.
+    The elements that share their indices on the axes that are not reduced form a group, which has
+    its own mean and std. A computed std of 0 gives `shift`, and a given one means no division. NaN
+    or infinity makes the computed statistics of its group NaN. Statistics are float64, are the
+    same from run to run, stay on the device, and take 16 bytes for each group.
 
-    >>> import numpy as np
-    >>> from rpp3d import Descriptor, rpp
-    >>> x, desc = np.float32([[1, 3], [10, 30]]), Descriptor((2, 2), "float32")
-    >>> rpp.normalize(x, desc, x, desc, 1, [2, 10], [1, 10], 0, 1, 0, (0, 2)).tolist()
-    [[-1.0, 1.0], [0.0, 2.0]]
+    Args:
+        axis_mask: The axes to reduce. Bit i stands for non-batch axis i.
+        mean, std: The statistics that are not computed; the others are ignored and may be None.
+            Give one number for all groups; or G numbers, one for each group in C order, which the
+            samples share; or (N, G), also flat as in C, for each sample's own. G is the number of
+            groups in the sample with the most. A sample with fewer uses the first of its row.
+        compute: The statistics to compute. Bit 0 asks for the mean, and bit 1 for the population
+            std, which is taken about the given mean if there is one.
+        scale, shift: One number each, for all samples.
+        src, src_desc, dst, dst_desc, roi: See `help(rpp3d.rpp)`.
+
+    >>> x, desc = np.float32([[1, 3], [10, 30]]), rpp3d.Descriptor((2, 2), "float32")
+    >>> rpp3d.rpp.normalize(x, desc, x, desc, 0b1, None, None, 0b11, 1, 0, (0, 2)).tolist()
+    [[-1.0, 1.0], [-1.0, 1.0]]
     """
     x = source(src, src_desc, by_layout=False)
     y = companion(dst, dst_desc, x)

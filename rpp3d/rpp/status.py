@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Callable
-from typing import Any, ParamSpec
+from typing import ParamSpec, TypeVar
 
 from rpp3d.arrays.dynamo import graph_break
 from rpp3d.errors import BackendError, Error
@@ -20,19 +20,20 @@ GPU_LAUNCH, GPU_RUNTIME = -28, -29
 _RUNTIME_FAILURE = re.compile(r"(?:hip|cu)([A-Z]\w*) failed with ")
 
 P = ParamSpec("P")
+R = TypeVar("R")
 
 
 def coded(status: int, error: Error) -> Error:
-    """The error, with this status unless it has one."""
+    """Gives the error this status, unless it has one, and returns it."""
     vars(error).setdefault("status", status)
     return error
 
 
-def with_status(call: Callable[P, Any]) -> Callable[P, Any]:
+def with_status(call: Callable[P, R]) -> Callable[P, R]:
     """Gives a status to the errors that come from code which knows nothing of RPP."""
 
     @functools.wraps(call)
-    def wrapper(*arguments: P.args, **named: P.kwargs) -> Any:
+    def wrapper(*arguments: P.args, **named: P.kwargs) -> R:
         try:
             return call(*arguments, **named)
         except Error as error:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpp3d.arrays.allocator import Facts, Shape, facts
+from rpp3d.arrays.allocator import Facts, Shape, facts, unlike_allocators
 from rpp3d.arrays.batch import Batch
 from rpp3d.arrays.inspection import inspect
 from rpp3d.arrays.spec import Spec, spec_of
@@ -53,7 +53,7 @@ class Tensor(NamedTuple):
         return self.batch.spec.dtype
 
     def spread(self, rows: Ints, missing: int) -> Ints:
-        """From a column for each non-batch axis to the batch's four."""
+        """Turns a column for each non-batch axis into the batch's four columns."""
         table = np.full((len(rows), 4), missing, np.int64)
         table[:, self.columns] = rows
         return table
@@ -97,7 +97,7 @@ def source(buffer: Any, desc: Descriptor, role: Role = SRC, by_layout: bool = Tr
 def companion(
     buffer: Any, desc: Descriptor, first: Tensor, role: Role = DST, perm: Shape | None = None
 ) -> Tensor:
-    """A tensor whose axis i matches axis i of the first, or its axis `perm[i]`."""
+    """Views a tensor whose axis i matches axis i of the first, or its axis `perm[i]`."""
     _check_descriptor(desc, role)
     like, other = first.desc, first.role.descriptor
     if len(desc.dims) != len(like.dims) or desc.dims[0] != like.dims[0]:
@@ -126,17 +126,13 @@ def check_same_layout(desc: Descriptor, role: Role, first: Tensor) -> None:
 def check_same_device(tensor: Tensor, first: Tensor) -> None:
     allocator, wanted = tensor.batch.spec.allocator, first.batch.spec.allocator
     if allocator is not wanted:
-        error = ArgumentError if allocator.framework == wanted.framework else ArgumentTypeError
-        raise error(
-            f"{tensor.role.buffer} is a {allocator.framework} array on {allocator.device}; like "
-            f"{first.role.buffer}, it must be a {wanted.framework} array on {wanted.device}"
-        )
+        raise unlike_allocators(tensor.role.buffer, allocator, first.role.buffer, wanted)
 
 
 def volumes(
     src: Any, src_desc: Descriptor, dst: Any, dst_desc: Descriptor
 ) -> tuple[Tensor, Tensor]:
-    """The two tensors of a call that knows which axes are D, H and W."""
+    """Views the two tensors of a call that knows which axes are D, H and W."""
     for desc, role in ((src_desc, SRC), (dst_desc, DST)):
         _check_descriptor(desc, role)
         if len(desc.dims) != 5:

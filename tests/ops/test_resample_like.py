@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -60,6 +62,16 @@ def test_the_same_grid_from_a_header_in_float32_is_copied():
     turned = Volume(X.transpose(0, 3, 1, 2)[:, :, ::-1], affine @ to_old)
     reference = Volume(X, affine.astype("f4"))
     assert_same_bits(rpp3d.resample_like(turned, reference).data, X)
+
+
+@pytest.mark.parametrize(("shift", "is_same"), [(0.01, True), (0.03, False)])
+def test_a_grid_is_copied_just_when_it_passes_for_the_same(shift, is_same):
+    volume, moved = Volume(X), np.eye(4)
+    moved[2, 3] = shift
+    reference = Volume(X, volume.affine @ moved)
+    with contextlib.nullcontext() if is_same else pytest.raises(rpp3d.Error):
+        rpp3d.io.check_same_grid(volume, reference)
+    assert np.array_equal(rpp3d.resample_like(volume, reference).data, X) is is_same
 
 
 def test_bad_arguments():

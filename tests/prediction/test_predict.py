@@ -317,3 +317,15 @@ def test_an_out_that_opens_the_store_of_x_again_is_refused(tmp_path):
             with pytest.raises(rpp3d.Error, match="out is x"):
                 rpp3d.predict(np.negative, source, 4, out=out)
             np.testing.assert_array_equal(out[...], x)
+
+
+def test_x_and_out_may_be_separate_parts_of_one_mapped_file(tmp_path):
+    x, path = scan(1, 8, 8, 8), tmp_path / "both"
+    both = np.memmap(path, "f4", "w+", shape=(4, 8, 8, 8))
+    both[:1] = x
+    for out in (both[1:], np.memmap(path, "f4", "r+", shape=both.shape)[1:]):
+        out[:] = 0
+        assert_close(rpp3d.predict(model, both[:1], 6, out=out), slid(x, 6))
+    over_x = np.memmap(path, "f4", "r+", offset=64, shape=(3, 8, 8, 8))
+    with pytest.raises(rpp3d.Error, match="out is x"):
+        rpp3d.predict(model, both[:1], 6, out=over_x)
