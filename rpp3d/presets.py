@@ -1,41 +1,88 @@
-"""Published recipes. Further arguments, such as `seed` and `layout`, go to `Pipeline`."""
+"""`rpp3d.presets` holds published training recipes. Each function returns a `rpp3d.Pipeline`.
+
+A preset is an ordinary pipeline. `print(pipe)` shows its steps with all their settings, and
+`pipe.steps` lets you build a variation. The random numbers are rpp3d's own, so a seed does not give
+the samples that the original gives.
+
+>>> pipe = rpp3d.presets.unet3d(seed=0)
+>>> [type(step).__name__ for step in pipe.steps]
+['RandomCrop', 'RandomFlip', 'Brightness', 'GaussianNoise']
+>>> mine = rpp3d.Pipeline([*pipe.steps, T.Gamma((0.7, 1.5), p=0.3)], **pipe.options)
+"""
+
+from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, TypedDict, Unpack
 
 from rpp3d import transforms as T
 from rpp3d.errors import within
+from rpp3d.geometry.dtypes import DTypeLike
+from rpp3d.geometry.layouts import Layout
 from rpp3d.pipeline.pipeline import Pipeline
 from rpp3d.program.domains import POSITIVE
-from rpp3d.transforms.boxes import Size, read_size
-from rpp3d.transforms.fields import is_sequence, one_of
+from rpp3d.transforms.fields import is_sequence, one_of, read_size
 from rpp3d.transforms.step import Step
+from rpp3d.transforms.synthesis import Tissue
+from rpp3d.transforms.types import LabelPairs, Numbers, Region, Size
 
 __all__ = ["brats", "em", "mri", "nnunet", "nnunet_da5", "synthseg", "unet3d"]
 
 _OUTSIDE = {"label": -1}
-_BRATS_REGIONS = {
+_BRATS_REGIONS: dict[str, list[Region]] = {
     "decathlon": [(2, 3), (1, 2, 3), 2],
     **{str(year): [(1, 4), (1, 2, 4), 4] for year in range(2017, 2023)},
     "2023": [(1, 3), (1, 2, 3), 3],
 }
 
 
+class PipelineOptions(TypedDict, total=False):
+    """The arguments of `Pipeline` beside its steps."""
+
+    seed: int | None
+    roles: Mapping[str, str | None] | None
+    layout: Layout
+    dtype: DTypeLike | Mapping[str, DTypeLike] | None
+    fuse: bool
+    label_interpolation: Literal["label", "nearest"]
+
+
 def nnunet(
     patch_size: Size = (128, 128, 128),
     *,
-    crop: str = "foreground",
+    crop: Literal["foreground", "center"] = "foreground",
     mirror_axes: str = "DHW",
     mask_channels: Sequence[int] | None = None,
-    regions: Sequence[Any] | None = None,
-    deep_supervision_scales: Sequence[Any] | None = None,
-    **options: Any,
+    regions: Sequence[Region] | None = None,
+    deep_supervision_scales: Sequence[Numbers] | None = None,
+    **options: Unpack[PipelineOptions],
 ) -> Pipeline:
-    """nnU-Net's training augmentation.
+    """Makes the training augmentation of nnU-Net 2.8.1, for images that are already normalized.
 
-    `crop="center"` is for the larger patches that nnU-Net's loader has already cut.
-    `mask_channels` are set to 0 where the label is −1 or outside the volume.
+    The steps are a crop, rotation and scaling, noise, blur, brightness, contrast, low resolution,
+    inverted gamma, gamma and mirrors. Then the label −1 becomes 0. If the patch's longest side is
+    more than three times its depth, it is rotated by up to 180° and scaled only within the HW
+    plane, and low resolution spares D. Like nnU-Net, the preset ignores the spacing.
+
+    Args:
+        patch_size: The size of the patches that come out.
+        crop: "foreground" cuts patches from whole volumes, and aims 33% of them at a voxel of a
+            random class. "center" is for the larger patches that nnU-Net's loader has already cut.
+        mirror_axes: The letters of the axes to mirror, or "" for none.
+        mask_channels: The indices of the image channels that are set to 0 where the label is
+            negative or outside the volume.
+        regions: If given, the label becomes a bool channel for each region, as by `Regions`. An
+            example is `[(1, 2, 3), (2, 3), 3]`.
+        deep_supervision_scales: If given, `label_scales` holds the label at each of these scales,
+            as by `DeepSupervision`.
+        options: Further arguments of `Pipeline`, such as `seed` and `layout`.
+
+    >>> batch = {"image": np.ones((2, 1, 40, 40, 40), np.float32)}
+    >>> batch["label"] = np.ones((2, 1, 40, 40, 40), np.int16)
+    >>> out = rpp3d.presets.nnunet(24, deep_supervision_scales=[1, 0.5], seed=0)(batch)
+    >>> out["image"].shape, [level.shape for level in out["label_scales"]]
+    ((2, 1, 24, 24, 24), [(2, 1, 24, 24, 24), (2, 1, 12, 12, 12)])
     """
     size = read_size(patch_size, "patch_size")
     with within("mirror_axes"):
@@ -71,18 +118,27 @@ def nnunet(
 def nnunet_da5(
     patch_size: Size = (128, 128, 128),
     *,
-    crop: str = "foreground",
+    crop: Literal["foreground", "center"] = "foreground",
     mirror_axes: str = "DHW",
     mask_channels: Sequence[int] | None = None,
-    regions: Sequence[Any] | None = None,
-    deep_supervision_scales: Sequence[Any] | None = None,
-    **options: Any,
+    regions: Sequence[Region] | None = None,
+    deep_supervision_scales: Sequence[Numbers] | None = None,
+    **options: Unpack[PipelineOptions],
 ) -> Pipeline:
-    """The strong augmentation of nnUNetTrainerDA5. The arguments are those of `nnunet`.
+    """Makes the strong augmentation of nnU-Net's `nnUNetTrainerDA5`.
 
-    >>> x = np.ones((2, 4, 40, 40, 40), np.float32)
-    >>> nnunet_da5(32, seed=0)({"image": x, "label": x[:, :1] > 0})["image"].shape
-    (2, 4, 32, 32, 32)
+    Beside steps like those of `nnunet`, it swaps and turns axes of equal length. It also adds
+    medians, shifts of intensity, boxes that are filled with their own mean, local gradients, local
+    gamma and sharpening.
+
+    Args:
+        patch_size, crop, mirror_axes, mask_channels, regions, deep_supervision_scales: As for
+            `nnunet`.
+        options: Further arguments of `Pipeline`, such as `seed` and `layout`.
+
+    >>> pipe = rpp3d.presets.nnunet_da5((32, 64, 64), seed=0)
+    >>> pipe.steps[2:4]  # only H and W are equally long
+    (RandomRot90(p=0.5), RandomTranspose(axes='HW', p=0.5))
     """
     size = read_size(patch_size, "patch_size")
     with within("mirror_axes"):
@@ -144,8 +200,8 @@ def _nnunet_crop(crop: str, size: Size) -> list[Step]:
 
 def _nnunet_ending(
     mask_channels: Sequence[int] | None,
-    regions: Sequence[Any] | None,
-    deep_supervision_scales: Sequence[Any] | None,
+    regions: Sequence[Region] | None,
+    deep_supervision_scales: Sequence[Numbers] | None,
 ) -> list[Step]:
     steps: list[Step] = []
     if mask_channels is not None and (not is_sequence(mask_channels) or len(mask_channels)):
@@ -160,8 +216,23 @@ def _nnunet_ending(
     return steps
 
 
-def unet3d(patch_size: Size = (128, 128, 128), **options: Any) -> Pipeline:
-    """MLPerf's UNet3D training augmentation."""
+def unet3d(patch_size: Size = (128, 128, 128), **options: Unpack[PipelineOptions]) -> Pipeline:
+    """Makes the training augmentation of MLPerf's UNet3D.
+
+    It cuts a random patch, 40% of the time around one of the two largest components of a random
+    class. It mirrors each axis with probability 1/3. Then, each with probability 0.1, it multiplies
+    by a factor from 1.7 to 2.3 and adds noise with a σ of up to 0.1. In the patch loader, finding
+    the components needs SciPy.
+
+    Args:
+        patch_size: The size of the patches that come out.
+        options: Further arguments of `Pipeline`, such as `seed` and `layout`.
+
+    >>> batch = {"image": np.ones((2, 1, 40, 40, 40), np.float32)}
+    >>> batch["label"] = np.ones((2, 1, 40, 40, 40), np.uint8)
+    >>> rpp3d.presets.unet3d(24, seed=0)(batch)["image"].shape
+    (2, 1, 24, 24, 24)
+    """
     steps = [
         T.RandomCrop(read_size(patch_size, "patch_size"), foreground=0.4, components=2),
         T.RandomFlip("DHW", p=1 / 3),
@@ -172,12 +243,34 @@ def unet3d(patch_size: Size = (128, 128, 128), **options: Any) -> Pipeline:
 
 
 def brats(
-    patch_size: Size = (144, 224, 224), *, edition: int | str = "decathlon", **options: Any
+    patch_size: Size = (144, 224, 224),
+    *,
+    edition: int | str = "decathlon",
+    **options: Unpack[PipelineOptions],
 ) -> Pipeline:
-    """The augmentation of MONAI's BraTS tutorial.
+    """Makes the training augmentation of MONAI's BraTS tutorial.
 
-    The label becomes tumour core, whole tumour and enhancing tumour. `edition` says how it numbers
-    those: it is "decathlon" for that challenge's Task01, or a year from 2017 to 2023.
+    It cuts a random patch, mirrors it, and takes the z-score of each channel over its nonzero
+    voxels. Then all channels get one factor from 0.9 to 1.1, and one offset within ±0.1. The label
+    becomes three bool channels, from these labels:
+
+    | `edition` | tumour core | whole tumour | enhancing tumour |
+    |---|---|---|---|
+    | "decathlon" | 2, 3 | 1, 2, 3 | 2 |
+    | 2017 to 2022 | 1, 4 | 1, 2, 4 | 4 |
+    | 2023 | 1, 3 | 1, 2, 3 | 3 |
+
+    Args:
+        patch_size: The size of the patches that come out.
+        edition: The year of the data set, or "decathlon" for Task01 of the Medical Segmentation
+            Decathlon.
+        options: Further arguments of `Pipeline`, such as `seed` and `layout`.
+
+    >>> batch = {"image": np.ones((4, 20, 20, 20), np.float32)}
+    >>> batch["label"] = np.full((1, 20, 20, 20), 1, np.uint8)
+    >>> label = rpp3d.presets.brats(16, edition=2021, seed=0)(batch)["label"]
+    >>> label.shape, label[:, 0, 0, 0].tolist()
+    ((3, 16, 16, 16), [True, True, False])
     """
     regions = _BRATS_REGIONS[one_of(_BRATS_REGIONS)(str(edition), "edition")]
     steps = [
@@ -191,13 +284,21 @@ def brats(
     return Pipeline(steps, **options)
 
 
-def mri(*, voxel_size: float = 1, **options: Any) -> Pipeline:
-    """The augmentation of TorchIO's tutorial, for scans whose W runs from left to right.
+def mri(*, voxel_size: float = 1, **options: Unpack[PipelineOptions]) -> Pipeline:
+    """Makes the augmentation of TorchIO's tutorial, for scans whose W runs from left to right.
 
-    `voxel_size`, in millimetres, turns its lengths into voxels.
+    The steps are motion, a bias field, a z-score, noise, a left-right flip, and either a small
+    affine or an elastic deformation. The tutorial differs in two ways. It takes its z-score over
+    the voxels above the mean, and it first prepares its scans, with a histogram standardization
+    that is trained on them. `Rescale(landmarks=...)` does the latter.
 
-    >>> mri(seed=0)(np.random.default_rng(0).random((2, 1, 20, 24, 20))).shape
-    (2, 1, 20, 24, 20)
+    Args:
+        voxel_size: The size of a voxel in millimetres, which turns the tutorial's lengths into
+            voxels.
+        options: Further arguments of `Pipeline`, such as `seed` and `layout`.
+
+    >>> rpp3d.presets.mri(voxel_size=2).steps[0]  # 10 mm are 5 voxels
+    Motion(shift=Uniform(low=-5.0, high=5.0), p=0.2)
     """
     mm = 1 / POSITIVE(voxel_size, "voxel_size")
     affine = T.RandomAffine((-10, 10), dict.fromkeys("DHW", (0.9, 1.1)), fill="minimum")
@@ -215,21 +316,34 @@ def mri(*, voxel_size: float = 1, **options: Any) -> Pipeline:
 def synthseg(
     patch_size: Size = (160, 160, 160),
     *,
-    swap_labels: Sequence[Sequence[int]] | None = None,
-    tissues: Sequence[Mapping[str, Any]] | None = None,
-    **options: Any,
+    swap_labels: LabelPairs | None = None,
+    tissues: Sequence[Tissue] | None = None,
+    **options: Unpack[PipelineOptions],
 ) -> Pipeline:
-    """Makes an image of random contrast and resolution from a label map, after SynthSeg.
+    """Makes a pipeline that paints images of random contrast and resolution, after SynthSeg.
 
-    The batch needs only a label. W runs from left to right, and `swap_labels` has the pairs of
-    labels that a flip along it exchanges. `tissues` are those of LabelsToImage, beside label 0's.
+    The batch needs only a label map, whose W runs from left to right. The steps are a crop, an
+    affine and an elastic deformation, a left-right flip, `LabelsToImage`, a bias field, a scaling
+    to the range from 0 to 1, gamma, and thick slices.
 
-    >>> out = synthseg(16, seed=0)({"label": np.indices((20, 20, 20)).sum(0) // 9})
+    SynthSeg's own random fields are of other families. Its slice spacings are uniform, whereas
+    these are uniform in the logarithm.
+
+    Args:
+        patch_size: The size of the patches that come out.
+        swap_labels: The pairs of left and right labels, which trade places in a flip.
+        tissues: As for `LabelsToImage`. The preset lists the label 0 itself, as a background that
+            is sometimes dark.
+        options: Further arguments of `Pipeline`. Here `label_interpolation` is "nearest" by
+            default.
+
+    >>> label = (np.indices((20, 20, 20)).sum(0) // 9).astype(np.int16)
+    >>> out = rpp3d.presets.synthseg(16, seed=0)({"label": label})
     >>> out["image"].shape, bool(0 <= out["image"].min() < out["image"].max() <= 1)
     ((16, 16, 16), True)
     """
     size, dark = read_size(patch_size, "patch_size"), (0.05, 0.25, 0.7)
-    background = {
+    background: Tissue = {
         "labels": 0,
         "mean": T.Choice([0, (0, 15), (0, 250)], dark),
         "std": T.Choice([0, (0, 5), (0, 30)], dark),
@@ -248,15 +362,24 @@ def synthseg(
         T.Gamma(T.Uniform(0.42, 2.38, log=True)),
         T.OneOf([T.LowResolution(s, thickness=(0, 1)) for s in coarse], [1, 3, 3, 3], p=0.95),
     ]
-    return Pipeline(steps, **{"label_interpolation": "nearest", **options})
+    options.setdefault("label_interpolation", "nearest")
+    return Pipeline(steps, **options)
 
 
-def em(patch_size: Size = (32, 256, 256), **options: Any) -> Pipeline:
-    """The augmentation of gunpowder's CREMI example, with its defects, for sections along D.
+def em(patch_size: Size = (32, 256, 256), **options: Unpack[PipelineOptions]) -> Pipeline:
+    """Makes the augmentation of gunpowder's CREMI example, for electron microscopy.
 
-    Each patch is scaled to run from 0 to 1.
+    The sections are stacked along D. The steps are a crop, a rotation and an elastic deformation
+    within the sections, slips and shifts of up to 25 voxels, mirrors, a swap of H and W if they are
+    equally long, and a contrast and an offset for each section. Beyond the original, it scales each
+    patch to the range from 0 to 1, and makes some sections missing or faint.
 
-    >>> em((8, 32, 32), seed=0)(np.random.default_rng(0).random((2, 1, 12, 99, 99))).shape
+    Args:
+        patch_size: The size of the patches that come out.
+        options: Further arguments of `Pipeline`, such as `seed` and `layout`.
+
+    >>> stack = np.random.default_rng(0).random((2, 1, 12, 99, 99), np.float32)
+    >>> rpp3d.presets.em((8, 32, 32), seed=0)(stack).shape
     (2, 1, 8, 32, 32)
     """
     depth, height, width = size = read_size(patch_size, "patch_size")

@@ -1,13 +1,13 @@
-"""Steps that mirror, turn and deform."""
+"""Steps that turn, scale and deform a volume, and so interpolate."""
+
+from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from rpp3d.errors import ArgumentError
-from rpp3d.geometry.anatomy import ANATOMICAL, anatomical_names
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import Flags, Floats, Ints
 from rpp3d.geometry.units import MILLIMETRES, read_unit
@@ -19,137 +19,26 @@ from rpp3d.program.drawn import (
     StepParams,
     axis_map,
     centre_cut,
-    turning_move,
 )
 from rpp3d.program.ops import Frame, ResampleOp
-from rpp3d.transforms.boxes import Bordered, Size, read_interpolation, read_size
 from rpp3d.transforms.distributions import RandomByAxis, RandomByAxisReader, sample_axes
 from rpp3d.transforms.fields import (
-    each,
     flag,
-    is_sequence,
-    letter_count,
     letters,
-    mirror_axes,
     one_of,
-    one_or_each,
     optional,
-    swaps,
+    read_interpolation,
+    read_size,
     triple,
     whole,
 )
+from rpp3d.transforms.flips import RandomFlip as RandomFlip  # released pickles look for it here
+from rpp3d.transforms.flips import RandomRot90 as RandomRot90
+from rpp3d.transforms.flips import RandomTranspose as RandomTranspose
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
-from rpp3d.transforms.step import Occasional, Spatial
-
-_SIGNS = np.array([1.0, -1.0])
-
-
-class RandomFlip(Spatial):
-    """Mirrors each of `axes` with probability `p`. For Volumes they may be "LR", "AP", "SI".
-
-    `swap_labels={"W": [(1, 2)]}` exchanges those labels in a sample that is mirrored along W.
-    """
-
-    axes: Sequence[str] = setting(mirror_axes, default=SPATIAL)
-    p: float = setting(PROBABILITY, default=0.5)
-    swap_labels: Mapping[str, Sequence[Sequence[int]]] | None = setting(
-        swaps, default=None, kw_only=True
-    )
-
-    def _check(self) -> None:
-        if stray := set(self.swap_labels or ()) - set(anatomical_names(self.axes) or self.axes):
-            raise ArgumentError(f"swap_labels names {stray.pop()}, which is not among the axes")
-
-    @functools.cached_property
-    def _is_anatomical(self) -> bool:
-        return bool(anatomical_names(self.axes))
-
-    @functools.cached_property
-    def _chances(self) -> Floats:
-        names = ANATOMICAL if self._is_anatomical else SPATIAL
-        return np.array([self.p * (name in self.axes) for name in names])
-
-    def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
-        sides = rng.uniform(3) < self._chances
-        if not self._is_anatomical:
-            return {"flags": sides}
-        if grid.orientation is None:
-            raise ArgumentError(f"axes is {self.axes!r}, and only Volumes know their anatomy")
-        return {"flags": np.take_along_axis(sides, grid.orientation.argsort(1), 1), "sides": sides}
-
-    def _move(self, params: StepParams, grid: GridInfo) -> Move:
-        flags = params["flags"]
-        matrix = axis_map(_SIGNS.take(flags), (grid.shape - 1) * flags)
-        return Move(matrix, grid.shape, grid.spacing)
-
-    def _lower(self) -> ResampleOp:
-        return ResampleOp(
-            move=self._move, frame=Frame.STAYS, is_flip=True, swap_labels=self.swap_labels
-        )
-
-
-def _planes(value: Any, argument: str) -> tuple[str, ...]:
-    planes = tuple(each(letters)(value if is_sequence(value) else [value], argument))
-    if any(len(plane) != 2 for plane in planes):
-        raise ArgumentError(f"{argument} is {value!r}; a plane is two letters, such as 'HW'")
-    return planes
-
-
-class RandomRot90(Spatial):
-    """numpy.rot90 in `plane`, or in one of several, by `k` turns, or by one of several."""
-
-    plane: str | Sequence[str] = setting(_planes, default="HW")
-    k: int | Sequence[int] = setting(one_or_each(whole(-4, 4)), default=(0, 1, 2, 3))
-    p: float = setting(PROBABILITY, default=1, kw_only=True)
-
-    @property
-    def _chance(self) -> float:
-        return self.p
-
-    def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
-        turns = np.atleast_1d(self.k)
-        return {"plane": rng.integers(len(self.plane)), "k": turns[rng.integers(len(turns))]}
-
-    def _move(self, params: StepParams, grid: GridInfo) -> Move:
-        turns = np.tile(np.eye(3, dtype=np.int64), (len(self.plane), 4, 1, 1))
-        for matrices, plane in zip(turns, self.plane, strict=True):
-            a, b = map(SPATIAL.index, plane)
-            for matrix, (cos, sin) in zip(
-                matrices, ((1, 0), (0, 1), (-1, 0), (0, -1)), strict=True
-            ):
-                matrix[a, a], matrix[a, b], matrix[b, a], matrix[b, b] = cos, sin, -sin, cos
-        return turning_move(turns[params["plane"] % len(turns), params["k"] % 4], grid)
-
-    def _lower(self) -> ResampleOp:
-        return ResampleOp(move=self._move, frame=Frame.STAYS, swaps_axes=True)
-
-
-class RandomTranspose(Occasional):
-    """Puts `axes` in a random order. All orders are equally likely, also the one that they have.
-
-    >>> x = np.array([[[1, 2], [3, 4]]])
-    >>> pipe = rpp3d.Pipeline([RandomTranspose("HW")], seed=0)
-    >>> sorted({tuple(pipe(x).ravel().tolist()) for _ in range(20)})
-    [(1, 2, 3, 4), (1, 3, 2, 4)]
-    """
-
-    axes: str = setting(letter_count(2, 3), default=SPATIAL)
-
-    def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
-        order, axes = np.tile(np.arange(3), (rng.count, 1)), [*map(SPATIAL.index, self.axes)]
-        order[:, axes] = np.take(axes, rng.uniform(len(axes)).argsort(1))
-        return {"order": order}
-
-    def _check_replayed(self, params: StepParams, grid: GridInfo) -> None:
-        if (np.sort(params["order"]) != np.arange(3)).any():
-            raise ArgumentError("the draw's order must hold 0, 1 and 2 for each sample")
-
-    def _move(self, params: StepParams, grid: GridInfo) -> Move:
-        return turning_move(np.eye(3, dtype=np.int64)[params["order"]].swapaxes(1, 2), grid)
-
-    def _lower(self) -> ResampleOp:
-        return ResampleOp(move=self._move, frame=Frame.STAYS, swaps_axes=True)
+from rpp3d.transforms.step import Bordered, Occasional
+from rpp3d.transforms.types import ImageInterpolation, Size
 
 
 def _turn_parts() -> Floats:
@@ -190,19 +79,44 @@ def _uniform_degrees(rng: StepRng, shape: Ints) -> Floats:
 
 
 class RandomAffine(Bordered):
-    """Output voxel o reads R · shear · scale · (o − output's centre) + input's centre + shift.
+    """Rotates, scales, shears and shifts a sample about its centre.
 
-    R = R_W · R_H · R_D turns by `degrees` about each axis. As this is the map from output to
-    input, a `scale` above 1 shrinks objects. With the batch's spacing it acts on millimetres,
-    unless `use_spacing` is false; `shift` is always in voxels. With `degrees="uniform"`, all
-    rotations are equally likely.
+    The output voxel o reads the input at the position
 
-    The step applies with probability `p`, and within that turns with `p_rotate` and scales with
-    `p_scale`. Where it only shifts or does nothing, `size` is cut at n // 2 − size // 2. Nothing
-    moves along an axis of one voxel, so a slice turns only within its plane.
+        R_W · R_H · R_D · shear · scale · (o − output's centre) + input's centre + shift
+
+    where R_D, R_H and R_W rotate about each axis, and the centre of n voxels is (n − 1) / 2. This
+    maps the output to the input, so the content moves the opposite way: a scale above 1 shrinks it.
+    Nothing moves along an axis of one voxel, so a single slice stays in its plane.
+
+    Args:
+        degrees: The angles about D, H and W, random by axis. Given one range, each axis draws its
+            own angle. Positive angles turn the content from W towards H, from D towards W, and from
+            H towards D, so 90 about D equals `RandomRot90("HW", -1)`. With "uniform", all rotations
+            in space are equally likely.
+        scale: The scale, random by axis. Given one range, all axes share one value.
+        shear: The shear, random by axis. The position that is read along D, H and W gains that much
+            of H, W and D. Given one range, each axis draws its own value.
+        shift: The shift in voxels, random by axis. A positive one moves the content towards lower
+            indices. Given one range, each axis draws its own value.
+        p: The probability that the step applies to a sample.
+        p_rotate, p_scale: The probabilities that such a sample is rotated, and that it is scaled.
+        scale_axes: The letters of the axes that are scaled.
+        size: The size of the output, which by default is that of the input. A sample that is not
+            rotated, scaled or sheared is cut to it as by `CenterCrop`, and then shifted.
+        use_spacing: Whether the matrix acts on millimetres where the batch has a spacing, so that a
+            rotation is rigid even if voxels are not cubes.
+        interpolation: How images are interpolated: "linear", "nearest" or "cubic".
+        border, fill: What lies outside the volume; see `help(rpp3d.transforms)`.
+
+    >>> x = np.array([[[1, 2], [3, 4]]], np.float32)
+    >>> rpp3d.Pipeline([T.RandomAffine(degrees={"D": 90})])(x).tolist()
+    [[[3.0, 1.0], [4.0, 2.0]]]
+    >>> rpp3d.Pipeline([T.RandomAffine(shift={"W": 0.5}, border="edge")])(x).tolist()
+    [[[1.5, 2.0], [3.5, 4.0]]]
     """
 
-    degrees: RandomByAxis | str = setting(_DegreesReader(FINITE), default=0)
+    degrees: RandomByAxis | Literal["uniform"] = setting(_DegreesReader(FINITE), default=0)
     scale: RandomByAxis = setting(RandomByAxisReader(POSITIVE), default=1)
     shear: RandomByAxis = setting(RandomByAxisReader(FINITE), default=0)
     shift: RandomByAxis = setting(RandomByAxisReader(FINITE), default=0)
@@ -212,7 +126,7 @@ class RandomAffine(Bordered):
     scale_axes: str = setting(letters, default=SPATIAL, kw_only=True)
     size: Size | None = setting(optional(read_size), default=None, kw_only=True)
     use_spacing: bool = setting(flag, default=True, kw_only=True)
-    interpolation: str = setting(read_interpolation, default="linear", kw_only=True)
+    interpolation: ImageInterpolation = setting(read_interpolation, default="linear", kw_only=True)
 
     @functools.cached_property
     def _chances(self) -> Floats:
@@ -280,25 +194,34 @@ class RandomAffine(Bordered):
         return self._bordered_op(self._move, frame=Frame.CENTRED, **traits)
 
 
-class RandomElastic(Bordered):
-    """Displaces voxels by a cubic B-spline with `grid` control points along each axis.
+class RandomElastic(Occasional, Bordered):
+    """Deforms a sample by a smooth random field of displacements.
 
-    Each point moves by up to `magnitude` voxels along each axis, and no voxel moves further.
-    With a `unit` such as "mm", `magnitude` is a length, and the batch needs a spacing. Nothing
-    moves along an axis of one voxel.
+    The field is a cubic B-spline. Each of its control points moves uniformly within ±`magnitude`
+    along each axis, and no voxel moves further than that. Nothing moves along an axis of one voxel.
+
+    Args:
+        magnitude: The largest displacement, random by axis. Given one range, all axes share one
+            value.
+        grid: The number of control points along each axis, from 4 to 32. More give finer ripples.
+        unit: The unit of `magnitude`: "voxel", or one of the lengths that `Resample` takes, such as
+            "mm". A length needs a batch with a spacing.
+        interpolation: How images are interpolated: "linear", "nearest" or "cubic".
+        border, fill: What lies outside the volume; see `help(rpp3d.transforms)`.
+        p: The probability that the step applies to a sample.
+
+    >>> ramp = np.arange(6, dtype=np.float32).reshape(1, 1, 6)
+    >>> pipe = rpp3d.Pipeline([T.RandomElastic(2, grid=4, border="edge")], seed=0)
+    >>> [round(value, 1) for value in pipe(ramp).ravel().tolist()]  # where each voxel was read
+    [0.5, 1.3, 2.1, 3.0, 3.9, 4.8]
     """
 
     magnitude: RandomByAxis = setting(RandomByAxisReader(NOT_NEGATIVE))
     grid: Size = setting(triple(whole(4, 32)), default=7)
-    p: float = setting(PROBABILITY, default=1, kw_only=True)
-    interpolation: str = setting(read_interpolation, default="linear", kw_only=True)
+    interpolation: ImageInterpolation = setting(read_interpolation, default="linear", kw_only=True)
     unit: str = setting(
         functools.partial(read_unit, others=("voxel",)), default="voxel", kw_only=True
     )
-
-    @property
-    def _chance(self) -> float:
-        return self.p
 
     def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
         magnitude = sample_axes(self.magnitude, rng, 0.0, False)

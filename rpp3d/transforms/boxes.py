@@ -1,61 +1,44 @@
-"""Steps that change a volume's size and keep its orientation."""
+"""Steps that crop and pad."""
+
+from __future__ import annotations
 
 import abc
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rpp3d.errors import ArgumentError, warn
-from rpp3d.geometry.layouts import SPATIAL
+from rpp3d.errors import ArgumentError
 from rpp3d.geometry.parameters import Flags, Floats, Ints
-from rpp3d.geometry.units import MILLIMETRES, read_unit
-from rpp3d.kernels.copy.gather import BORDERS
 from rpp3d.kernels.labels.classes import MAX_GROUPS, ClassGroup
-from rpp3d.program.domains import FINITE, NOT_NEGATIVE, POSITIVE, PROBABILITY
+from rpp3d.program.domains import FINITE, NOT_NEGATIVE, PROBABILITY
 from rpp3d.program.drawn import GridInfo, Move, StepParams, axis_map, centre_cut
 from rpp3d.program.measure import Query
-from rpp3d.program.ops import Frame, ResampleOp
-from rpp3d.program.roles import Fill
+from rpp3d.program.ops import ResampleOp
 from rpp3d.transforms.distributions import check_weights
 from rpp3d.transforms.fields import (
-    Numbers,
-    by_axis,
     each,
-    fills,
-    flag,
     one_of,
     optional,
+    read_size,
     region,
     text,
     triple,
     whole,
 )
 from rpp3d.transforms.queries import Classes, Foreground, Masked
+from rpp3d.transforms.resizing import Resample as Resample  # released pickles look for it here
+from rpp3d.transforms.resizing import Resize as Resize
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
-from rpp3d.transforms.step import Spatial
-
-Size = int | Sequence[int] | NDArray[np.integer[Any]]
-read_size = triple(whole(1))
-read_interpolation = one_of(("nearest", "linear", "cubic"))
-_SUSPECT_FACTOR = 100  # voxels that grow by more than this suggest a mistaken unit
-
-
-class Bordered(Spatial, internal=True):
-    border: str = setting(one_of(BORDERS), default="constant", kw_only=True)
-    fill: Fill = setting(fills, default=0, kw_only=True)
-
-    def _bordered_op(
-        self, move: Callable[[StepParams, GridInfo], Move], **traits: Any
-    ) -> ResampleOp:
-        traits.setdefault("reads_outside", True)
-        return ResampleOp(move=move, border=self.border, fill=self.fill, **traits)
+from rpp3d.transforms.step import Bordered
+from rpp3d.transforms.types import Region, Size
 
 
 class _Crop(Bordered, abc.ABC, internal=True):
+    """A step that cuts a box of a fixed size."""
+
     size: Size = setting(read_size)
 
     @functools.cached_property
@@ -74,7 +57,19 @@ class _Crop(Bordered, abc.ABC, internal=True):
 
 
 class CenterCrop(_Crop):
-    """The box of `size` that starts at n // 2 − size // 2."""
+    """Cuts a box from the middle of a sample.
+
+    Along an axis of n voxels, the box starts at n // 2 − size // 2. An axis that is shorter than
+    the box is padded as by `Pad`, even where an earlier crop has cut voxels away.
+
+    Args:
+        size: The size of the box.
+        border, fill: What lies outside the volume; see `help(rpp3d.transforms)`.
+
+    >>> x = np.array([[[1, 2, 3, 4, 5]]], np.float32)
+    >>> rpp3d.Pipeline([T.CenterCrop((1, 1, 3))])(x).tolist()
+    [[[2.0, 3.0, 4.0]]]
+    """
 
     def _move(self, params: StepParams, grid: GridInfo) -> Move:
         return Move(axis_map(None, centre_cut(grid.shape, self._size)), self._size, grid.spacing)
@@ -96,25 +91,46 @@ def _located(measure: Any, query: Query, samples: list[int], numbers: Floats) ->
 
 
 class RandomCrop(_Crop):
-    """A box of `size` anywhere in the volume. A shorter axis lies in the middle of the box.
+    """Cuts a box at a random place, or aims it at the foreground.
 
-    With probability `foreground` it is centred, as far as it fits, on a random voxel of a random
-    class that is present. With `components`, it lies instead around or within one of that many
-    largest connected components of the class.
+    An aimed crop picks a class, picks one of its voxels, and is centred there as far as it fits in
+    the volume. By default each label above 0 that is present is equally likely. A class offers at
+    most 10,000 voxels, which are evenly spread. A sample that has none of the classes gets a crop
+    that is not aimed.
 
-    `classes` are those to aim at, and `weights` how likely each is. A class is a label, a list of
-    labels, 0 for the background, or "foreground" for all labels above 0. `key` names the label, or
-    points or boxes to aim at. With a `mask`, every centre is a voxel at which that volume is above
-    `mask_above`. A centre that is aimed then moves by up to `jitter` voxels along each axis.
+    If all channels of a label hold only 0 and 1, as those of a bool label do, channel c counts as
+    class c + 1, and the background is what lies in no channel. Of any other label with several
+    channels, only channel 0 is searched, and `classes` refuses such a label.
 
-    >>> crop = RandomCrop(1, foreground=1, classes=[0, [1, 2]], weights=[0, 1])
-    >>> rpp3d.Pipeline([crop])({"label": np.array([[[0, 3, 2, 0]]])})["label"].tolist()
-    [[[2]]]
+    An axis that is shorter than the box is padded as by `Pad`, even where an earlier crop has cut
+    voxels away.
+
+    Args:
+        size: The size of the box.
+        foreground: The probability that a crop is aimed.
+        classes: The classes to aim at. Each is a label, a list of labels, 0 for the background, or
+            "foreground" for all labels above 0.
+        weights: How likely each of `classes` is. The weight of an absent class goes to the others.
+        components: If given, the crop aims at one of that many largest connected components of the
+            class. It then lies around the component's box, or within the box if that is larger.
+        key: The label to aim at, by default "label" or else the first label by name. It may also
+            name points or boxes, of which a random row is taken. A box is treated as a component's
+            is.
+        mask, mask_above: The key of a volume, and a threshold. Every crop, aimed or not, is then
+            centred on a voxel at which some channel of that volume is above the threshold.
+        jitter: The most voxels by which an aimed centre then moves along each axis. It may leave
+            its class or the mask.
+        border, fill: What lies outside the volume; see `help(rpp3d.transforms)`.
+
+    >>> label = np.array([[[0, 3, 0, 0, 0, 2, 0, 0]]], np.uint8)
+    >>> crop = T.RandomCrop((1, 1, 3), foreground=1, classes=[2])
+    >>> rpp3d.Pipeline([crop])({"label": label})["label"].tolist()
+    [[[0, 2, 0]]]
     """
 
     foreground: float = setting(PROBABILITY, default=0)
     components: int | None = setting(optional(whole(1)), default=None, kw_only=True)
-    classes: Sequence[Any] | None = setting(
+    classes: Sequence[Region | Literal["foreground"]] | None = setting(
         optional(each(_read_class, MAX_GROUPS)), default=None, kw_only=True
     )
     weights: Sequence[float] | None = setting(
@@ -173,6 +189,7 @@ class RandomCrop(_Crop):
         return {"start": start}
 
     def _start_near(self, location: Floats, room: Ints, numbers: Floats) -> Any:
+        """The start of a crop that is centred on a voxel, or lies around or within a box."""
         if len(location) == 1:
             return location[0] - self._size[0] // 2
         flush = location[0], location[1] + 1 - self._size[0]  # with either end of the box
@@ -194,9 +211,21 @@ class RandomCrop(_Crop):
 
 
 class Pad(Bordered):
-    """Adds `before` and `after` voxels, as many after as before unless given.
+    """Adds voxels around a sample.
 
-    Or pads to at least `size`, then to a `multiple`, evenly; an odd voxel goes after.
+    It first adds `before` and `after`. It then pads both sides evenly to reach `size`, and then a
+    `multiple`. An odd voxel goes after.
+
+    Args:
+        before, after: The numbers of voxels to add at the start and at the end of each axis. By
+            default `after` equals `before`.
+        size: The least size of the result.
+        multiple: A number that must divide the result's size, such as a network's total stride.
+        border, fill: What lies outside the volume; see `help(rpp3d.transforms)`.
+
+    >>> x = np.array([[[1, 2, 3, 4, 5]]], np.float32)
+    >>> rpp3d.Pipeline([T.Pad(multiple=(1, 1, 4))])(x).tolist()
+    [[[0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 0.0, 0.0]]]
     """
 
     before: Size = setting(triple(whole(0)), default=0)
@@ -211,82 +240,3 @@ class Pad(Bordered):
 
     def _lower(self) -> ResampleOp:
         return self._bordered_op(self._move)
-
-
-class Stretching(Spatial, internal=True):
-    """Keeps the faces of the volume where they are, and clamps at the edge, as `resize` does."""
-
-    interpolation: str = setting(read_interpolation, default="linear", kw_only=True)
-    antialias: bool = setting(flag, default=False, kw_only=True)
-
-    def _check(self) -> None:
-        if self.antialias and self.interpolation == "nearest":
-            raise ArgumentError("antialias mixes voxels, which interpolation 'nearest' must not")
-
-    def _stretch(self, grid: GridInfo, shape: Ints) -> Move:
-        scale = grid.shape / shape
-        spacing = None if grid.spacing is None else grid.spacing * scale
-        return Move(axis_map(scale, (scale - 1) / 2), shape, spacing, False)
-
-    def _stretching_op(
-        self, move: Callable[[StepParams, GridInfo], Move], **traits: Any
-    ) -> ResampleOp:
-        traits |= {"interpolation": self.interpolation, "antialias": self.antialias}
-        return ResampleOp(move=move, stretches=True, **traits)
-
-
-def _or_present(wanted: Any, present: NDArray[Any], factor: float = 1) -> Any:
-    """Rows of the values that `by_axis` has read, with the present ones for axes left out."""
-    if not isinstance(wanted, Mapping):
-        return np.multiply([wanted], factor)
-    given = np.array([wanted.get(axis, 0) for axis in SPATIAL]) * factor
-    return np.where(given, given, present)
-
-
-class Resize(Stretching):
-    """Resamples to `size`. A mapping such as `{"H": 64, "W": 64}` leaves the other axes alone.
-
-    With `antialias`, images and maps are smoothed along the axes that shrink, as by `rpp3d.resize`.
-
-    >>> rpp3d.Pipeline([Resize({"W": 2})])(np.array([[[0.0, 2, 4, 6]]])).tolist()
-    [[[1.0, 5.0]]]
-    """
-
-    size: Size | Mapping[str, int] = setting(by_axis(whole(1)))
-
-    def _move(self, params: StepParams, grid: GridInfo) -> Move:
-        return self._stretch(grid, _or_present(self.size, grid.shape))
-
-    def _lower(self) -> ResampleOp:
-        size: Any = self.size
-        return self._stretching_op(self._move, fixes_size=len(size) == 3)
-
-
-class Resample(Stretching):
-    """Resamples to the size whose voxels are nearest to `spacing`, which is given in `unit`.
-
-    A mapping such as `{"H": 1, "W": 1}` leaves the other axes alone. With `antialias`, images and
-    maps are smoothed along the axes that shrink, as by `rpp3d.resize`.
-
-    >>> rpp3d.Pipeline([Resample({"W": 500}, unit="um")])(rpp3d.Volume(np.ones((2, 2, 2)))).spacing
-    (1.0, 1.0, 0.5)
-    """
-
-    spacing: Numbers | Mapping[str, float] = setting(by_axis(POSITIVE))
-    unit: str = setting(read_unit, default="mm", kw_only=True)
-
-    def _move(self, params: StepParams, grid: GridInfo) -> Move:
-        if grid.spacing is None:
-            raise ArgumentError("it needs the input's spacing: pass Volumes, files or spacing=")
-        wanted = _or_present(self.spacing, grid.spacing, MILLIMETRES[self.unit])
-        if len(far := grid.spacing[(wanted > _SUSPECT_FACTOR * grid.spacing).any(axis=1)]):
-            warn(
-                f"Resample's spacing, {self.spacing}, is in {self.unit}, and the voxels measure "
-                f"{' × '.join(f'{size:.3g}' for size in far[0])} mm, so that few will be left; if "
-                "it is in another unit, such as micrometres, pass unit='um'"
-            )
-        shape = np.rint(grid.shape * grid.spacing / wanted).clip(1, 2**40)
-        return self._stretch(grid, shape.astype(np.int64))
-
-    def _lower(self) -> ResampleOp:
-        return self._stretching_op(self._move, frame=Frame.RESPACED)

@@ -1,5 +1,7 @@
 """The step that crops a scan to what is in it."""
 
+from __future__ import annotations
+
 import abc
 import functools
 
@@ -11,11 +13,12 @@ from rpp3d.program.domains import FINITE
 from rpp3d.program.drawn import GridInfo, Move, StepParams, axis_map
 from rpp3d.program.measure import Query
 from rpp3d.program.ops import ResampleOp
-from rpp3d.transforms.boxes import Bordered, Size, read_size
-from rpp3d.transforms.fields import text, triple, whole
+from rpp3d.transforms.fields import read_size, text, triple, whole
 from rpp3d.transforms.queries import Content
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
+from rpp3d.transforms.step import Bordered
+from rpp3d.transforms.types import Size
 
 
 class ByContent(Bordered, abc.ABC, internal=True):
@@ -72,14 +75,23 @@ class ByContent(Bordered, abc.ABC, internal=True):
 
 
 class CropToContent(ByContent):
-    """Crops to the box around the voxels at which any channel of `key` is above `above`.
+    """Crops a sample to the smallest box that holds its content, such as a head in the air.
 
-    The box gets a `margin`, as far as the volume reaches, and then grows evenly to a `multiple`. It
-    is padded only along an axis on which it has outgrown the volume. A volume without content
-    stays whole.
+    A sample without content stays whole. The results differ in size, so pass the samples as a list,
+    or end the pipeline with a crop or a resize.
 
-    >>> rpp3d.Pipeline([CropToContent(margin=1)])(np.array([[[0, 0, 0, 5, 7]]])).tolist()
-    [[[0, 5, 7]]]
+    Args:
+        key, above: The content is the voxels at which some channel of the volume `key` is greater
+            than `above`.
+        margin: The number of voxels to keep on each side of the content, as far as the volume
+            reaches.
+        multiple: A number that must divide the result's size. The box grows evenly to reach it, and
+            is padded only along an axis on which it has outgrown the volume.
+        border, fill: What lies outside the volume; see `help(rpp3d.transforms)`.
+
+    >>> x = np.array([[[0, 0, 0, 5, 7]]], np.float32)
+    >>> rpp3d.Pipeline([T.CropToContent(margin=1)])(x).tolist()
+    [[[0.0, 5.0, 7.0]]]
     """
 
     def _box(self, start: Ints, end: Ints, shape: Ints) -> tuple[Ints, Ints]:

@@ -1,19 +1,22 @@
 """Steps that hold other steps or rearrange keys, and Lambda, which pickles name here."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rpp3d.arrays.types import Array
 from rpp3d.errors import ArgumentError, ArgumentTypeError
 from rpp3d.program.batch_call_op import BatchCallOp
-from rpp3d.program.domains import NOT_NEGATIVE, PROBABILITY
+from rpp3d.program.domains import NOT_NEGATIVE
 from rpp3d.program.drawn import GridInfo, StepParams
 from rpp3d.program.join_op import JoinOp
 from rpp3d.transforms.distributions import check_weights, choose
 from rpp3d.transforms.fields import a_function, each, key_names, optional, text
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
-from rpp3d.transforms.step import MAX_STEPS, Step
+from rpp3d.transforms.step import MAX_STEPS, Occasional, Step
 
 MAX_DEPTH = 100  # Python's pickle, copy and repr recurse several times for each level
 
@@ -29,7 +32,9 @@ def read_step(value: Any, argument: str) -> Step:
     return value
 
 
-class _Container(Step, internal=True):
+class _Container(Occasional, internal=True):
+    """A step that holds other steps."""
+
     steps: Sequence[Step] = setting(each(read_step, MAX_STEPS))
 
     def _check(self) -> None:
@@ -63,11 +68,22 @@ class _Container(Step, internal=True):
 
 
 class OneOf(_Container):
-    """With probability `p`, each sample takes one of `steps`, which then applies with its own."""
+    """Applies one of several steps, which each sample chooses for itself.
+
+    Args:
+        steps: The steps to choose from. The chosen one then applies with its own `p`. These act on
+            a whole batch, and so cannot be among them: `RemapLabels`, `Regions`, `OneHot`,
+            `MaskImage`, `DeepSupervision`, `Join` and `Lambda`.
+        weights: How likely each step is, in any scale. By default all are equally likely.
+        p: The probability that a sample takes any of them.
+
+    >>> pipe = rpp3d.Pipeline([T.OneOf([T.Shift(1), T.Shift(-1)])], seed=0)
+    >>> pipe(np.zeros((6, 1, 1, 1, 1), np.float32)).ravel().tolist()
+    [-1.0, 1.0, 1.0, -1.0, 1.0, -1.0]
+    """
 
     steps: Sequence[Step] = setting(each(read_step, 256))
     weights: Sequence[float] | None = setting(optional(each(NOT_NEGATIVE)), default=None)
-    p: float = setting(PROBABILITY, default=1, kw_only=True)
     _chooses = True
 
     def _check(self) -> None:
@@ -75,45 +91,44 @@ class OneOf(_Container):
         check_weights(self.weights, len(self.steps))
         self._check_by_sample()
 
-    @property
-    def _chance(self) -> float:
-        return self.p
-
     def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
         return {"choice": choose(rng.uniform(), self.weights, len(self.steps))}
 
 
 class Compose(_Container):
-    """With probability `p`, a sample takes all of `steps`, each of which then applies with its own.
+    """Groups several steps, so that they share a probability or are one choice of a `OneOf`.
 
-    It is also one choice of a OneOf. Where a sample may skip it, its steps must be ones that a
-    OneOf takes.
+    Args:
+        steps: The steps in order. Each still applies with its own `p`. If a sample can skip the
+            group, they must be steps that `OneOf` accepts.
+        p: The probability that a sample takes the group.
 
-    >>> both = Compose([RandomFlip("W", p=1), Shift(10)], p=1)
-    >>> rpp3d.Pipeline([both])(np.array([[[1.0, 2]]])).tolist()
-    [[[12.0, 11.0]]]
+    >>> both = T.Compose([T.RandomFlip("W", p=1), T.Shift(10)], p=0.5)
+    >>> x = np.tile(np.array([1, 2], np.float32), (4, 1, 1, 1, 1))
+    >>> rpp3d.Pipeline([both], seed=0)(x).reshape(4, 2).tolist()
+    [[1.0, 2.0], [1.0, 2.0], [12.0, 11.0], [12.0, 11.0]]
     """
-
-    p: float = setting(PROBABILITY, default=1, kw_only=True)
 
     def _check(self) -> None:
         super()._check()
         if self.p < 1:
             self._check_by_sample()
 
-    @property
-    def _chance(self) -> float:
-        return self.p
-
 
 class Join(Step):
-    """Makes the key `into` from the channels of `keys`, in that order, with the first one's role.
+    """Joins the channels of several volumes into one, or copies a volume under a new key.
 
-    One key gives a copy. The others stay in the batch, and `into` may be one of them.
+    The result has the role of the first key, and a dtype that can hold all the parts. The parts
+    stay in the batch.
 
-    >>> pipe = rpp3d.Pipeline([Join(["t2", "t1"], "image")], roles={"t1": "image", "t2": "image"})
-    >>> pipe({"t1": np.full((1, 1, 1), 1), "t2": np.full((1, 1, 1), 2)})["image"].ravel().tolist()
-    [2, 1]
+    Args:
+        keys: The keys whose channels are joined, in this order. One key gives a copy.
+        into: The key of the result. It may be one of `keys`.
+
+    >>> roles = {"t1": "image", "t2": "image"}
+    >>> batch = {"t1": np.full((1, 1, 1), 1, np.float32), "t2": np.full((1, 1, 1), 2, np.float32)}
+    >>> rpp3d.Pipeline([T.Join(["t2", "t1"], "image")], roles=roles)(batch)["image"].tolist()
+    [[[[2.0]]], [[[1.0]]]]
     """
 
     keys: Sequence[str] = setting(key_names)
@@ -124,14 +139,23 @@ class Join(Step):
 
 
 class Lambda(Step):
-    """Replaces each image, or the value of each of `keys`, by `function` of it.
+    """Replaces each image by `function` of it, with one call for the whole batch.
 
-    The function gets a 5-D batch in the pipeline's layout, which it may change, and returns one of
-    the same shape on the same device. Samples of different sizes come one at a time.
+    The pipeline's seed does not reach the function. For random changes, use `Apply`.
+
+    Args:
+        function: It gets a 5-D batch in the pipeline's layout, which it may change. It returns one
+            of the same shape, framework and device. Samples of different sizes come one at a time.
+        keys: The key of the volume to replace, or a list of keys. By default they are all the
+            images.
+
+    >>> step = T.Lambda(lambda batch: np.cumsum(batch, axis=-1))
+    >>> rpp3d.Pipeline([step])(np.array([[[1, 2, 3]]], np.float32)).tolist()
+    [[[1.0, 3.0, 6.0]]]
     """
 
-    function: Callable[[Any], Any] = setting(a_function)
-    keys: Sequence[str] | None = setting(optional(each(text)), default=None, kw_only=True)
+    function: Callable[[Any], Array] = setting(a_function)
+    keys: Sequence[str] | None = setting(optional(key_names), default=None, kw_only=True)
     _holds_code = True
 
     @property

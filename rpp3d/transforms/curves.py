@@ -1,5 +1,7 @@
 """The step that sends an image's values through a random curve."""
 
+from __future__ import annotations
+
 import functools
 
 import numpy as np
@@ -17,16 +19,22 @@ from rpp3d.transforms.step import Intensity
 
 
 class HistogramShift(Intensity):
-    """Sends each channel's range through a rising curve of straight pieces, whose ends stay.
+    """Sends the values of each channel through a random rising curve, as MONAI does.
 
-    The curve has `points` corners, evenly spread over the range. From the lowest on, each is moved
-    to anywhere between the new height of the one before it and the old height of the next. With
-    `bezier`, they lie on a cubic Bézier curve with two random control points instead. With
-    probability `p_invert` the curve is turned round, so that it falls.
+    The curve is made of straight pieces, and leaves the channel's minimum and maximum where they
+    are. Its corners start evenly spread over the range. From the lowest on, each moves to a uniform
+    height between the new height of the corner before it and the old height of the next.
 
-    >>> y = rpp3d.Pipeline([HistogramShift()], seed=0)(np.arange(50.0).reshape(1, 1, 50)).ravel()
-    >>> round(float(y[0])), round(float(y[-1])), bool((np.diff(y) >= 0).all())
-    (0, 49, True)
+    Args:
+        points: The random number of corners, from 3 to 64, including both ends.
+        bezier: Whether the corners lie on a cubic Bézier curve with two random control points
+            instead, as in Models Genesis.
+        p_invert: The probability that the curve is turned upside down, so that it falls.
+        p, p_channel, per_channel, keys: As for all steps; see `help(rpp3d.transforms)`.
+
+    >>> x = np.array([[[0, 25, 50, 75, 100]]], np.float32)
+    >>> rpp3d.Pipeline([T.HistogramShift(3)], seed=0)(x).round().tolist()
+    [[[0.0, 48.0, 97.0, 98.0, 100.0]]]
     """
 
     points: Random = setting(RandomWholeReader(3, 64), default=10)

@@ -1,8 +1,10 @@
 """The step that changes random boxes of an image."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -39,24 +41,32 @@ def _fill(value: Any, argument: str) -> Any:
 
 
 class Cutout(Intensity):
-    """Fills `count` boxes inside the volume. Each side is drawn from `size`, and rounded.
+    """Overwrites random boxes of an image. Each box lies inside the volume.
 
-    An axis that a mapping leaves out is covered whole. `fill` is a value, or one of these:
+    | `fill` | each box gets | most boxes |
+    |---|---|---|
+    | a random parameter | that value | 16 |
+    | "noise" | uniform noise | 16 |
+    | "mean" | its own mean, after the boxes before it were filled | 16,384 |
+    | "shuffle" | its own voxels in a random order, likewise | 16,384 |
 
-    - "mean" gives each box in turn its own mean;
-    - "shuffle" puts each box's voxels in a random order;
-    - "noise" is even between the ends of `noise_range`, or else over the channel's range.
+    Args:
+        size: The sides of a box, random by axis. Each side of each box is drawn and then rounded.
+            An axis that a mapping leaves out is covered whole.
+        count: The random number of boxes.
+        fill: What goes into the boxes, as in the table.
+        invert: Whether a value or noise fills everything but the boxes.
+        noise_range: The lowest and the highest value of "noise". By default they are the channel's.
+        p, p_channel, per_channel, keys: As for all steps; see `help(rpp3d.transforms)`.
 
-    With `invert`, a value or noise fills all but the boxes. There may be 16 boxes, and for "mean"
-    and "shuffle" 16,384.
-
-    >>> rpp3d.Pipeline([Cutout({"W": 4}, fill="mean")])(np.array([[[1.0, 2, 3, 6]]])).tolist()
-    [[[3.0, 3.0, 3.0, 3.0]]]
+    >>> x = np.array([[[1, 2, 3, 4, 5, 6]]], np.float32)
+    >>> rpp3d.Pipeline([T.Cutout({"W": 2})], seed=0)(x).tolist()
+    [[[1.0, 2.0, 0.0, 0.0, 5.0, 6.0]]]
     """
 
     size: RandomByAxis = setting(RandomByAxisReader(NOT_NEGATIVE))
     count: Random = setting(RandomWholeReader(0, _MOST_EDITED), default=1)
-    fill: Random | str = setting(_fill, default=0, kw_only=True)
+    fill: Random | Literal["mean", "noise", "shuffle"] = setting(_fill, default=0, kw_only=True)
     invert: bool = setting(flag, default=False, kw_only=True)
     noise_range: Sequence[float] | None = setting(
         optional(ascending_pair), default=None, kw_only=True

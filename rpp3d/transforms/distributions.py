@@ -1,5 +1,7 @@
 """Random parameters: a number, (low, high), a distribution, or one of those for each axis."""
 
+from __future__ import annotations
+
 import abc
 import functools
 from collections.abc import Mapping, Sequence
@@ -7,19 +9,23 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import Floats, Ints
 from rpp3d.program.domains import FINITE, NOT_NEGATIVE, Domain
-from rpp3d.transforms.fields import Numbers, each, flag, is_sequence, keyed, optional, whole
+from rpp3d.transforms.fields import each, flag, is_sequence, keyed, optional, whole
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import Settings, setting
+from rpp3d.transforms.types import Numbers
 
 _NORMAL_REACH = 6  # standard deviations
 
 
 class Distribution(Settings, abc.ABC, internal=True):
+    """The base of the distributions that a random parameter may have."""
+
     @abc.abstractmethod
     def _sample(self, rng: StepRng, shape: tuple[int, ...]) -> Floats: ...
 
@@ -32,10 +38,22 @@ class Distribution(Settings, abc.ABC, internal=True):
             raise ArgumentError(f"low is {low}, which is above high, {high}")
 
 
-class Uniform(Distribution):
-    """Evenly from `low` to `high`. A pair `(low, high)` means the same.
+Random = Numbers | Distribution
+RandomByAxis = Random | Mapping[str, Random]
 
-    With `log`, it is the logarithm that lies evenly, so 1 to 2 is as likely as 4 to 8.
+
+class Uniform(Distribution):
+    """Draws uniformly from `low` to `high`. A plain pair `(low, high)` means the same.
+
+    Args:
+        low, high: The ends of the range.
+        log: Whether the logarithm is uniform instead, so that 1 to 2 is as likely as 4 to 8. `low`
+            must then be positive.
+
+    >>> pipe = rpp3d.Pipeline([T.Shift(T.Uniform(1, 100, log=True))], seed=0)
+    >>> drawn = pipe(np.zeros((1000, 1, 1, 1, 1), np.float32))
+    >>> round(float((drawn < 10).mean()), 1)  # the share that is below 10
+    0.5
     """
 
     low: float = setting(FINITE)
@@ -63,7 +81,20 @@ class Uniform(Distribution):
 
 
 class Split(Distribution):
-    """Evenly from `low` to `middle` half of the time, and otherwise from `middle` to `high`."""
+    """Draws from below `middle` half of the time, and from above it otherwise.
+
+    Each half is uniform. nnU-Net draws its factors like this, so that darker and brighter are
+    equally likely even where the range is lopsided.
+
+    Args:
+        low, high: The ends of the range.
+        middle: The value that divides the two halves.
+
+    >>> pipe = rpp3d.Pipeline([T.Shift(T.Split(0.5, 10))], seed=0)
+    >>> drawn = pipe(np.zeros((1000, 1, 1, 1, 1), np.float32))
+    >>> round(float((drawn < 1).mean()), 1)  # the share that is below 1
+    0.5
+    """
 
     low: float = setting(FINITE)
     high: float = setting(FINITE)
@@ -85,7 +116,19 @@ class Split(Distribution):
 
 
 class Normal(Distribution):
-    """Normal, clipped to `low` and `high`, which by default lie six `std` from the mean."""
+    """Draws from a normal distribution, and clips the value to `low` and `high`.
+
+    The value is also clipped to what the step's argument allows, such as 0 or more for a `std`.
+
+    Args:
+        mean, std: The mean and the standard deviation.
+        low, high: The bounds. By default they lie six standard deviations from the mean.
+
+    >>> pipe = rpp3d.Pipeline([T.Shift(T.Normal(5, 2))], seed=0)
+    >>> drawn = pipe(np.zeros((1000, 1, 1, 1, 1), np.float32))
+    >>> round(float(drawn.mean())), round(float(drawn.std()))
+    (5, 2)
+    """
 
     mean: float = setting(FINITE)
     std: float = setting(NOT_NEGATIVE)
@@ -112,12 +155,19 @@ def _chosen_value(value: Any, argument: str) -> Any:
 
 
 class Choice(Distribution):
-    """One of `values`, all equally likely unless they have `weights`.
+    """Draws one of several values.
 
-    A value may itself be a range or a distribution: `Choice([(-5, -1), (1, 5)])` avoids 0.
+    Args:
+        values: The values. Each may also be a range or a distribution other than a Choice, so
+            `Choice([(-5, -1), (1, 5)])` keeps away from 0.
+        weights: How likely each value is, in any scale. By default all are equally likely.
+
+    >>> pipe = rpp3d.Pipeline([T.Shift(T.Choice([-1, 0, 4]))], seed=0)
+    >>> np.unique(pipe(np.zeros((100, 1, 1, 1, 1), np.float32))).tolist()
+    [-1.0, 0.0, 4.0]
     """
 
-    values: Sequence[Any] = setting(each(_chosen_value))
+    values: Sequence[Random] | NDArray[Any] = setting(each(_chosen_value))
     weights: Sequence[float] | None = setting(optional(each(NOT_NEGATIVE)), default=None)
 
     def _check(self) -> None:
@@ -128,7 +178,7 @@ class Choice(Distribution):
         values = np.asarray(np.take([v if type(v) is float else 0.0 for v in self.values], chosen))
         for number, value in enumerate(self.values):
             if type(value) is not float:
-                values = np.where(chosen == number, value._sample(rng, shape), values)
+                values = np.where(chosen == number, sample(value, rng, *shape), values)
         return values
 
     def _bounds(self) -> tuple[float, float]:
@@ -143,10 +193,6 @@ def check_weights(weights: Sequence[float] | None, count: int) -> None:
 def choose(uniform: Floats, weights: Sequence[float] | None, count: int) -> Any:
     edges = np.cumsum(weights or [1] * count)
     return np.searchsorted(edges / edges[-1], uniform, "right")
-
-
-Random = Numbers | Distribution
-RandomByAxis = Random | Mapping[str, Random]
 
 
 @dataclass(frozen=True)

@@ -3,21 +3,20 @@
 import math
 import numbers
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rpp3d.errors import ArgumentError, ArgumentTypeError, unknown
 from rpp3d.geometry.anatomy import ANATOMICAL, anatomical_names
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import integer, integers
+from rpp3d.kernels.copy.gather import BORDERS
 from rpp3d.program.domains import EXTENDED, FINITE
 from rpp3d.program.roles import IMAGE, LABEL, MAP, MINIMUM, ROLES, Fill
 
 Reader = Callable[[Any, str], Any]
-Numbers = float | np.number[Any] | Sequence[float] | NDArray[Any]  # one, or several
 
 
 def is_sequence(value: Any) -> bool:
@@ -73,6 +72,7 @@ def whole(low: int, high: int | None = None) -> Reader:
 
 
 label_value = whole(-(2**63), 2**63 - 1)
+read_size = triple(whole(1))
 
 
 def region(value: Any, argument: str) -> tuple[int, ...]:
@@ -119,6 +119,10 @@ def one_of(names: Iterable[str]) -> Reader:
         return str(value)
 
     return read
+
+
+read_border = one_of(BORDERS)
+read_interpolation = one_of(("nearest", "linear", "cubic"))
 
 
 def letters(value: Any, argument: str) -> str:

@@ -1,15 +1,17 @@
 """Steps that mix each voxel of an image with its neighbours."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from rpp3d.arrays.types import Border
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import Ints
-from rpp3d.kernels.copy.gather import BORDERS
 from rpp3d.kernels.filter import blur, low_resolution, neighbours
 from rpp3d.kernels.pointwise.stages import Stage, stencil
 from rpp3d.ops.filters import UNSHARP_SIGMA, blur_stage, sharpening
@@ -34,7 +36,7 @@ from rpp3d.transforms.distributions import (
     sample_axes,
     sample_whole,
 )
-from rpp3d.transforms.fields import flag, keyed, letters, one_of, optional
+from rpp3d.transforms.fields import flag, keyed, letters, optional, read_border
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
 from rpp3d.transforms.step import Intensity
@@ -43,16 +45,28 @@ _SIGMA_OF_SLICE = 0.75  # of its thickness
 
 
 class GaussianBlur(Intensity):
-    """As `rpp3d.gaussian_blur`, out to a radius of ⌊truncate · σ + rounding⌋.
+    """Blurs an image with a Gaussian, as `rpp3d.gaussian_blur` does.
 
-    One range gives all axes the same σ, or with `per_axis` each its own.
+    Args:
+        sigma: The Gaussian's standard deviation σ in voxels, random by axis. Given one range, all
+            axes share one value.
+        per_axis: Whether each axis draws its own σ from one range.
+        truncate, rounding: The filter reaches ⌊truncate · σ + rounding⌋ voxels to each side, which
+            may be at most 512.
+        border, fill: What lies outside the volume, by the names of `numpy.pad`, and the number that
+            lies there for "constant".
+        p, p_channel, per_channel, keys: As for all steps; see `help(rpp3d.transforms)`.
+
+    >>> x = np.array([[[0, 0, 0, 0, 100, 0, 0, 0, 0]]], np.float32)
+    >>> rpp3d.Pipeline([T.GaussianBlur(1)])(x).round().tolist()
+    [[[0.0, 0.0, 5.0, 24.0, 40.0, 24.0, 5.0, 0.0, 0.0]]]
     """
 
     sigma: RandomByAxis = setting(RandomByAxisReader(BLUR_SIGMA))
     per_axis: bool = setting(flag, default=False, kw_only=True)
     truncate: float = setting(NOT_NEGATIVE, default=3, kw_only=True)
     rounding: float = setting(NOT_NEGATIVE, default=0.5, kw_only=True)
-    border: str = setting(one_of(BORDERS), default="reflect", kw_only=True)
+    border: Border = setting(read_border, default="reflect", kw_only=True)
     fill: float = setting(FINITE, default=0, kw_only=True)
 
     def _radius(self, sigma: Any) -> Any:
@@ -78,10 +92,23 @@ class GaussianBlur(Intensity):
 
 
 class LowResolution(Intensity):
-    """As `rpp3d.low_resolution`. One range gives the same `scale` to all of `axes`.
+    """Imitates a coarser scan, as `rpp3d.low_resolution` does.
 
-    With `thickness`, an axis that shrinks is first blurred, as a scanner's thick slices are. At 0
-    a slice is one old voxel thick, and at 1 one new voxel. Its σ is three quarters of that.
+    An axis of n voxels shrinks to round(n · scale) by taking the nearest voxels, and grows back to
+    n by linear interpolation.
+
+    Args:
+        scale: The share of voxels that is kept, above 0 and at most 1, random by axis. Given one
+            range, all of `axes` share one value.
+        axes: The letters of the axes that shrink.
+        thickness: If given, an axis that shrinks is first blurred, as a scanner's thick slices are.
+            It is random, from 0 for slices that are one old voxel thick to 1 for one new voxel. The
+            blur's σ is three quarters of a slice's thickness.
+        p, p_channel, per_channel, keys: As for all steps; see `help(rpp3d.transforms)`.
+
+    >>> x = np.array([[[0, 3, 0, 0, 6, 0]]], np.float32)
+    >>> rpp3d.Pipeline([T.LowResolution(1 / 3)])(x).round().tolist()  # keeps the 3 and the 6
+    [[[3.0, 3.0, 4.0, 5.0, 6.0, 6.0]]]
     """
 
     scale: RandomByAxis = setting(RandomByAxisReader(RESOLUTION_SCALE))
@@ -124,15 +151,20 @@ class _SizeReader(RandomWholeReader):
 class Median(Intensity):
     """Replaces each voxel by the median of a box around it, as `rpp3d.median_filter` does.
 
-    `size` is the box's side, from 1 to 15. A range draws one for all axes, and each of its whole
-    numbers is equally likely. An axis that a mapping leaves out has the size 1.
+    Args:
+        size: The side of the box, a whole number from 1 to 15 that is random by axis. Given one
+            range, all axes share one value.
+        border, fill: What lies outside the volume, by the names of `numpy.pad`, and the number that
+            lies there for "constant".
+        p, p_channel, per_channel, keys: As for all steps; see `help(rpp3d.transforms)`.
 
-    >>> rpp3d.Pipeline([Median({"W": 3})])(np.array([[[1.0, 9, 2, 3]]])).tolist()
+    >>> x = np.array([[[1, 9, 2, 3]]], np.float32)
+    >>> rpp3d.Pipeline([T.Median(3)])(x).tolist()
     [[[1.0, 2.0, 3.0, 3.0]]]
     """
 
     size: RandomByAxis = setting(_SizeReader(1, neighbours.MAX_SIZE), default=3)
-    border: str = setting(one_of(BORDERS), default="symmetric", kw_only=True)
+    border: Border = setting(read_border, default="symmetric", kw_only=True)
     fill: float = setting(FINITE, default=0, kw_only=True)
 
     def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
@@ -150,12 +182,19 @@ class Median(Intensity):
 
 
 class Sharpen(Intensity):
-    """Adds `strength` times each voxel's difference from its surroundings, as `rpp3d.sharpen` does.
+    """Strengthens edges, as `rpp3d.sharpen` does.
 
-    That is six times the voxel less its six neighbours, or with `sigma` the voxel less a Gaussian
-    blur. One range gives all axes the same σ.
+    x becomes x + strength · (6x − the sum of its six neighbours). With `sigma` it becomes x +
+    strength · (x − blur(x)) instead, which is an unsharp mask.
 
-    >>> rpp3d.Pipeline([Sharpen(0.5)])(np.array([[[0.0, 0, 4, 4]]])).tolist()
+    Args:
+        strength: The random factor of the difference that is added.
+        sigma: The σ of the Gaussian blur in voxels, random by axis. Given one range, all axes share
+            one value.
+        p, p_channel, per_channel, keys: As for all steps; see `help(rpp3d.transforms)`.
+
+    >>> x = np.array([[[0, 0, 4, 4]]], np.float32)
+    >>> rpp3d.Pipeline([T.Sharpen(0.5)])(x).tolist()
     [[[0.0, -2.0, 6.0, 4.0]]]
     """
 

@@ -1,182 +1,40 @@
 """Steps that change each voxel of an image on its own."""
 
-import abc
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from __future__ import annotations
 
 import numpy as np
 
-from rpp3d.errors import ArgumentError
 from rpp3d.geometry.parameters import Ints
 from rpp3d.kernels.pointwise import artefact_stages, stages
 from rpp3d.kernels.pointwise.stages import Stage
 from rpp3d.program.domains import (
-    CLIP_BOUND,
     FINITE,
     GAMMA_EXPONENT,
     NOISE_STD,
-    NORMALIZE_STD,
     NOT_NEGATIVE,
-    Domain,
 )
 from rpp3d.program.drawn import GridInfo, StepParams
-from rpp3d.program.masked_op import MaskedOp
-from rpp3d.program.ops import StageOp
 from rpp3d.transforms.cutout import Cutout as Cutout  # released pickles look for it here
-from rpp3d.transforms.distributions import (
-    Random,
-    RandomReader,
-    sample,
-)
-from rpp3d.transforms.fields import Numbers, each, flag, one_or_each, optional, text
+from rpp3d.transforms.distributions import Random, RandomReader, sample
+from rpp3d.transforms.fields import flag
+from rpp3d.transforms.normalizing import Clip as Clip
+from rpp3d.transforms.normalizing import Normalize as Normalize
+from rpp3d.transforms.normalizing import Rescale as Rescale
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
-from rpp3d.transforms.step import GivenStatistics, Intensity
-
-ByChannel = Numbers | None
-
-
-class _ByChannel(Intensity, internal=True):
-    """A step whose arguments are not random, and may have a value for each channel."""
-
-    @property
-    @abc.abstractmethod
-    def _given(self) -> dict[str, ByChannel]: ...
-
-    def _check_grid(self, grid: GridInfo) -> None:
-        for name, value in self._given.items():
-            if type(value) is tuple and len(value) != grid.channels:
-                raise ArgumentError(f"{name} has {len(value)} values, for {grid.channels} channels")
-
-    def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
-        largest = FINITE.high  # keeps a recorded draw within JSON's numbers
-        return {
-            name: np.array(value, float, ndmin=2).clip(-largest, largest).repeat(rng.count, 0)
-            for name, value in self._given.items()
-            if value is not None
-        }
-
-    def _lower(self) -> StageOp:
-        has_lists = any(type(value) is tuple for value in self._given.values())
-        counts = has_lists or self.p_channel < 1
-        return replace(super()._lower(), counts_channels=counts, lists_channels=has_lists)
-
-
-class Normalize(_ByChannel):
-    """As `rpp3d.normalize`. `mean` and `std` are not random: a list has one for each channel.
-
-    With `mask`, the key of a volume, only the voxels at which that volume is above 0 are measured.
-    All voxels are then normalized with what was found there. One channel of a mask serves all.
-    """
-
-    mean: ByChannel = setting(optional(one_or_each(FINITE)), default=None)
-    std: ByChannel = setting(optional(one_or_each(NORMALIZE_STD)), default=None)
-    nonzero: bool = setting(flag, default=False, kw_only=True)
-    mask: str | None = setting(optional(text), default=None, kw_only=True)
-
-    def _check(self) -> None:
-        if self.mask is not None and self.mean is not None and self.std is not None:
-            raise ArgumentError("mask says where to measure, and mean and std are both given")
-
-    @property
-    def _given(self) -> dict[str, ByChannel]:
-        return {"mean": self.mean, "std": self.std}
-
-    def _domains(self) -> dict[str, Domain]:
-        return {"std": NORMALIZE_STD}
-
-    def _with_given_statistics(self) -> GivenStatistics | None:
-        names = [name for name, value in self._given.items() if value is None]
-        if not names or self.mask is not None:
-            return None
-        ones: Any = dict.fromkeys(names, 1)
-        return GivenStatistics(replace(self, **ones), names, self.nonzero, self.keys)
-
-    def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
-        return [stages.standardize(params.get("mean"), params.get("std"), self.nonzero)]
-
-    def _lower(self) -> StageOp:
-        op = super()._lower()
-        return op if self.mask is None else MaskedOp.of(op, self.mask)
-
-
-def _percentiles(value: Any, argument: str) -> tuple[float, ...]:
-    given = tuple(each(Domain("from 0 to 100", 0, 100), stages.MAX_LANDMARKS)(value, argument))
-    if len(given) < 2 or (np.diff(given) <= 0).any():
-        raise ArgumentError(f"{argument} is {value!r}; expected a lower and a higher percentile")
-    return given
-
-
-class Rescale(_ByChannel):
-    """Maps two `percentiles` of each channel of each sample to `low` and `high`, along a line.
-
-    If those percentiles are a and b, x becomes low + (x − a) / (b − a) · (high − low).
-    With `clip`, values beyond the percentiles stay at `low` and `high`. With `nonzero`, zeros are
-    not measured and stay zero. Percentiles that are equal count as 1 apart, so a constant channel
-    gives `low`. `low` and `high` are not random: a list has one for each channel.
-
-    With `landmarks`, up to 16 percentiles are each mapped to their own, along straight pieces. That
-    is Nyúl's histogram standardization, whose outer pieces go on unless it is to `clip`.
-
-    >>> rpp3d.Pipeline([Rescale(percentiles=(0, 50))])(np.array([[[2, 3, 4, 9, 9]]])).tolist()
-    [[[0.0, 0.5, 1.0, 1.0, 1.0]]]
-    """
-
-    low: Numbers = setting(one_or_each(FINITE), default=0)
-    high: Numbers = setting(one_or_each(FINITE), default=1)
-    percentiles: Sequence[float] = setting(_percentiles, default=(0, 100), kw_only=True)
-    clip: bool = setting(flag, default=True, kw_only=True)
-    nonzero: bool = setting(flag, default=False, kw_only=True)
-    landmarks: Sequence[float] | None = setting(optional(each(FINITE)), default=None, kw_only=True)
-
-    def _check(self) -> None:
-        _check_order(self.low, self.high)
-        if len(self.percentiles) != (len(self.landmarks) if self.landmarks else 2):
-            raise ArgumentError(
-                f"percentiles is {self.percentiles}; expected a lower and a higher percentile, or "
-                "one for each of landmarks"
-            )
-        if self.landmarks and (self.low, self.high) != (0, 1):
-            raise ArgumentError("landmarks take the place of low and high; leave those out")
-
-    @property
-    def _given(self) -> dict[str, ByChannel]:
-        return {"low": self.low, "high": self.high}
-
-    def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
-        if self.landmarks:
-            return stages.to_landmarks(self.percentiles, self.landmarks, self.clip, self.nonzero)
-        low, high = params["low"], params["high"]
-        return [stages.rescale(low, high, self.percentiles, self.clip, self.nonzero)]
-
-
-def _check_order(low: Numbers, high: Numbers) -> None:
-    lows, highs = np.array(low), np.array(high)
-    if (lows.ndim and highs.ndim and lows.size != highs.size) or (lows > highs).any():
-        raise ArgumentError(f"low is {low} and high {high}; each low needs a high above it")
-
-
-class Clip(_ByChannel):
-    """As `rpp3d.clip`. The bounds are not random: a list has one for each channel."""
-
-    low: ByChannel = setting(optional(one_or_each(CLIP_BOUND)), default=None)
-    high: ByChannel = setting(optional(one_or_each(CLIP_BOUND)), default=None)
-
-    def _check(self) -> None:
-        if self.low is not None and self.high is not None:
-            _check_order(self.low, self.high)
-
-    @property
-    def _given(self) -> dict[str, ByChannel]:
-        return {"low": self.low, "high": self.high}
-
-    def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
-        return [stages.clip(params.get("low", -np.inf), params.get("high", np.inf))]
+from rpp3d.transforms.step import Intensity
 
 
 class Brightness(Intensity):
-    """Multiplies by `factor`."""
+    """Replaces x by x · `factor`.
+
+    Args:
+        factor: The random factor.
+        p, p_channel, per_channel, keys: As for all steps; see `help(rpp3d.transforms)`.
+
+    >>> rpp3d.Pipeline([T.Brightness(1.5)])(np.array([[[0, 2, 4]]], np.float32)).tolist()
+    [[[0.0, 3.0, 6.0]]]
+    """
 
     factor: Random = setting(RandomReader(FINITE))
 
@@ -185,7 +43,15 @@ class Brightness(Intensity):
 
 
 class Shift(Intensity):
-    """Adds `offset`."""
+    """Replaces x by x + `offset`. To move a volume in space, use `RandomAffine`.
+
+    Args:
+        offset: The random number to add.
+        p, p_channel, per_channel, keys: As for all steps; see `help(rpp3d.transforms)`.
+
+    >>> rpp3d.Pipeline([T.Shift(10)])(np.array([[[0, 2, 4]]], np.float32)).tolist()
+    [[[10.0, 12.0, 14.0]]]
+    """
 
     offset: Random = setting(RandomReader(FINITE))
 
@@ -194,10 +60,16 @@ class Shift(Intensity):
 
 
 class Contrast(Intensity):
-    """Scales the distances from the mean by `factor`, and with `clip` stays within the old range.
+    """Replaces x by (x − mean) · `factor` + mean, as `rpp3d.contrast` does.
 
-    >>> rpp3d.Pipeline([Contrast(2, clip=False)])(np.array([[[1.0, 2, 3]]])).tolist()
-    [[[0.0, 2.0, 4.0]]]
+    Args:
+        factor: The random factor. One above 1 raises the contrast.
+        clip: Whether the result is clipped to the channel's old range.
+        p, p_channel, per_channel, keys: As for all steps; see `help(rpp3d.transforms)`.
+
+    >>> x = np.array([[[0, 3, 5, 8]]], np.float32)
+    >>> rpp3d.Pipeline([T.Contrast(2)])(x).tolist()
+    [[[0.0, 2.0, 6.0, 8.0]]]
     """
 
     factor: Random = setting(RandomReader(FINITE))
@@ -208,7 +80,20 @@ class Contrast(Intensity):
 
 
 class Gamma(Intensity):
-    """As `rpp3d.gamma`."""
+    """Bends the values within their range by a power, as `rpp3d.gamma` does.
+
+    With range = max − min, x becomes ((x − min) / range) ^ exponent · range + min.
+
+    Args:
+        exponent: The random exponent, above 0. One above 1 darkens the image.
+        keep_stats: Whether the old mean and standard deviation are restored afterwards.
+        invert: Whether the curve is applied to −x, and the result negated.
+        p, p_channel, per_channel, keys: As for all steps; see `help(rpp3d.transforms)`.
+
+    >>> x = np.array([[[0, 4, 8, 16]]], np.float32)
+    >>> rpp3d.Pipeline([T.Gamma(2)])(x).round().tolist()
+    [[[0.0, 1.0, 4.0, 16.0]]]
+    """
 
     exponent: Random = setting(RandomReader(GAMMA_EXPONENT))
     keep_stats: bool = setting(flag, default=False, kw_only=True)
@@ -220,16 +105,29 @@ class Gamma(Intensity):
 
 
 class _Seeded(Intensity, internal=True):
+    """A step that draws one seed for a sample, from which its kernel makes each voxel's noise."""
+
     def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
         return {"seed": rng.integers(2**53, 1), **super()._parameters(rng, columns, grid)}
 
 
 class _Noise(_Seeded, internal=True):
+    """A step that adds normal noise in some way."""
+
     std: Random = setting(RandomReader(NOISE_STD))
 
 
 class GaussianNoise(_Noise):
-    """As `rpp3d.gaussian_noise`."""
+    """Adds an independent normal number to each voxel, as `rpp3d.gaussian_noise` does.
+
+    Args:
+        std, mean: The noise's standard deviation and mean. Both are random.
+        p, p_channel, per_channel, keys: As for all steps; see `help(rpp3d.transforms)`.
+
+    >>> y = rpp3d.Pipeline([T.GaussianNoise(0.5)], seed=0)(np.ones((32, 32, 32), np.float32))
+    >>> round(float(y.mean()), 1), round(float(y.std()), 1)
+    (1.0, 0.5)
+    """
 
     mean: Random = setting(RandomReader(FINITE), default=0, kw_only=True)
 
@@ -239,21 +137,37 @@ class GaussianNoise(_Noise):
 
 
 class RicianNoise(_Noise):
-    """The magnitude of x + a + bi, where a and b are normal with `std`."""
+    """Adds the noise of an MRI magnitude image.
+
+    x becomes √((x + a)² + b²), where a and b are independent normal numbers. The result is never
+    negative, so the noise raises the mean of a dark background.
+
+    Args:
+        std: The random standard deviation of a and b.
+        p, p_channel, per_channel, keys: As for all steps; see `help(rpp3d.transforms)`.
+
+    >>> y = rpp3d.Pipeline([T.RicianNoise(4)], seed=0)(np.zeros((32, 32, 32), np.float32))
+    >>> round(float(y.mean())), bool(y.min() >= 0)
+    (5, True)
+    """
 
     def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
         return [stages.rician_noise(params["seed"][:, 0].view(np.uint64), params["std"])]
 
 
 class PoissonNoise(_Seeded):
-    """Replaces x by a Poisson count with the mean `rate` · x, divided by `rate`.
+    """Adds the noise of counting photons or electrons.
 
-    So a higher `rate` means less noise. Values of 0 or less stay as they are. If it is `additive`,
-    a count with the mean `rate` is added to x instead.
+    x becomes Poisson(rate · x) / rate, which keeps its mean. Values of 0 or less stay as they are.
 
-    >>> y = rpp3d.Pipeline([PoissonNoise(4)], seed=0)(np.ones((32, 32, 32)))
-    >>> round(float(y.mean()), 1), round(float(y.std()), 1), bool((y * 4 % 1 == 0).all())
-    (1.0, 0.5, True)
+    Args:
+        rate: The random number of counts for a value of 1. A higher rate means less noise.
+        additive: Whether x becomes x + Poisson(rate) instead.
+        p, p_channel, per_channel, keys: As for all steps; see `help(rpp3d.transforms)`.
+
+    >>> y = rpp3d.Pipeline([T.PoissonNoise(4)], seed=0)(np.ones((32, 32, 32), np.float32))
+    >>> round(float(y.mean()), 1), round(float(y.std()), 1), np.unique(y)[:4].tolist()
+    (1.0, 0.5, [0.0, 0.25, 0.5, 0.75])
     """
 
     rate: Random = setting(RandomReader(NOT_NEGATIVE), default=1)
@@ -265,9 +179,18 @@ class PoissonNoise(_Seeded):
 
 
 class BiasField(Intensity):
-    """Multiplies by e to a cubic of the coordinates, which run from −1 to 1.
+    """Multiplies an image by a smooth random field, as an uneven MRI coil does.
 
-    The cubic has no constant term, and its other coefficients lie evenly within ±`strength`.
+    x becomes x · exp(P(d, h, w)), where the coordinates run from −1 to 1 and P is a cubic
+    polynomial without a constant term.
+
+    Args:
+        strength: A random bound. Each coefficient of P is uniform within ±`strength`.
+        p, p_channel, per_channel, keys: As for all steps; see `help(rpp3d.transforms)`.
+
+    >>> y = rpp3d.Pipeline([T.BiasField(0.5)], seed=0)(np.ones((5, 5, 5), np.float32))
+    >>> [round(value, 2) for value in y[2, 2].tolist()]  # the row through the centre
+    [1.2, 1.08, 1.0, 0.95, 0.93]
     """
 
     strength: Random = setting(RandomReader(NOT_NEGATIVE), default=0.2)

@@ -1,5 +1,7 @@
 """Steps that imitate what goes wrong in the spectrum: in MRI's k-space, and in tomography."""
 
+from __future__ import annotations
+
 import functools
 
 import numpy as np
@@ -32,13 +34,20 @@ from rpp3d.transforms.step import Intensity
 
 
 class Spike(Intensity):
-    """Adds stripes, as `count` spikes at random places in k-space do.
+    """Adds stripes, as spikes at random places in an MRI's k-space do.
 
-    Each is a cosine wave whose height is `intensity` times the channel's mean magnitude.
+    Each spike adds a cosine wave of a random frequency, whose height is intensity · mean(|x|). This
+    follows TorchIO 2, which scales by the spectrum's largest magnitude instead. The two are the
+    same unless x has negative values.
 
-    >>> y = rpp3d.Pipeline([Spike(0.5)], seed=0)(np.full((8, 8, 8), 2.0))
-    >>> round(float(y.max()), 4), round(float(y.mean()), 4)
-    (3.0, 2.0)
+    Args:
+        intensity: The random height of the waves, relative to the channel's mean magnitude.
+        count: The random number of spikes, from 1 to 16.
+        p, p_channel, per_channel, keys: As for all steps; see `help(rpp3d.transforms)`.
+
+    >>> y = rpp3d.Pipeline([T.Spike(0.5)], seed=3)(np.full((1, 1, 8), 10, np.float32))
+    >>> y.round().tolist()
+    [[[15.0, 10.0, 5.0, 10.0, 15.0, 10.0, 5.0, 10.0]]]
     """
 
     intensity: Random = setting(RandomReader(FINITE), default=(1, 3))
@@ -63,14 +72,21 @@ class Spike(Intensity):
 
 
 class Ghosting(Intensity):
-    """Adds faint shifted copies along one of `axes`, as a periodic motion does in MRI.
+    """Adds faint shifted copies of an image, as breathing or a pulse does in MRI.
 
-    Of the n planes of k-space along that axis, those that lie n // `count` apart are multiplied by
-    1 − `intensity`. `restore` is the share of k-space about its centre that is spared.
+    Of the n planes of k-space along one axis, those that lie n // `count` apart are multiplied by 1
+    − `intensity`, as in TorchIO 2.
 
-    >>> x = np.array([[[8.0, 0, 0, 0]]])
-    >>> (rpp3d.Pipeline([Ghosting(1, 2, axes="W")])(x).round() + 0).tolist()
-    [[[4.0, 0.0, -4.0, 0.0]]]
+    Args:
+        intensity: The random strength of the ghosts.
+        count: The random number of planes that are weakened.
+        axes: The letters of the axes, of which one is drawn.
+        restore: The share of k-space around its centre that is spared.
+        p, p_channel, per_channel, keys: As for all steps; see `help(rpp3d.transforms)`.
+
+    >>> x = np.array([[[8, 0, 0, 0, 0, 0, 0, 0]]], np.float32)
+    >>> rpp3d.Pipeline([T.Ghosting(0.5, 4, axes="W")])(x).round().astype(int).tolist()
+    [[[6, 0, 0, 0, -2, 0, 0, 0]]]
     """
 
     intensity: Random = setting(RandomReader(FINITE), default=(0.5, 1))
@@ -101,15 +117,28 @@ class Ghosting(Intensity):
 
 
 class Motion(Intensity):
-    """Blurs and rings as a patient does who moves `count` times during an MRI scan.
+    """Blurs an image and makes it ring, as a patient's movements do during an MRI scan.
 
-    Along `axis`, k-space is cut into `count` + 1 bands, starting from its centre. The first stays.
-    Each other comes from a copy that is turned by `degrees` and moved by `shift`, in voxels and
-    with the signs of RandomAffine. Zeros come in from outside. Labels do not move.
+    Along `axis`, the unshifted spectrum is cut into `count` + 1 bands, as in TorchIO 2. The first
+    band stays. Each other band comes from a copy of the image that is rotated and shifted, with
+    zeros coming in from outside. Labels do not move.
 
-    >>> x = np.random.default_rng(0).random((9, 9, 9))
-    >>> np.allclose(rpp3d.Pipeline([Motion(degrees=0, shift=0)])(x), x)
-    True
+    The copies move rigidly in voxels, and the spacing plays no part. TorchIO 2 rotates coordinates
+    that run from −1 to 1, which is the same for a cube.
+
+    Args:
+        degrees, shift: Each copy's angles, and its shift in voxels, with the signs of
+            `RandomAffine`. Both are random by axis. Given one range, each axis draws its own value.
+        count: The number of movements, from 1 to 32. A band has at least one frequency, so a short
+            axis shows only the first movements.
+        axis: The letter of the axis. One of a single voxel shows no motion, so give a 2-D slice
+            "H".
+        p, p_channel, per_channel, keys: As for all steps; see `help(rpp3d.transforms)`.
+
+    >>> x = np.array([[[0, 0, 0, 8, 0, 0, 0, 0]]], np.float32)
+    >>> step = T.Motion(degrees=0, shift=2, count=1, axis="W")
+    >>> rpp3d.Pipeline([step])(x).round().astype(int).tolist()
+    [[[0, 4, 0, 4, 0, 0, 0, 0]]]
     """
 
     degrees: RandomByAxis = setting(RandomByAxisReader(FINITE), default=(-10, 10))
@@ -134,13 +163,19 @@ class Motion(Intensity):
 
 
 class Gibbs(Intensity):
-    """Rings at edges, as an MRI does whose k-space is cut off.
+    """Makes edges ring, as they do in an MRI whose k-space is cut off.
 
-    It keeps the frequencies within (1 − `alpha`) · n / √2 of the centre, where n is the longest
-    side, and always the mean. This calls the FFT of the array's own framework, on its device.
+    As in MONAI, it keeps the frequencies within (1 − `alpha`) · n / √2 of the centre of k-space,
+    where n is the longest side. It always keeps the mean. The step calls the FFT of the array's own
+    framework, on the array's device.
 
-    >>> rpp3d.Pipeline([Gibbs(1)])(np.array([[[3.0, 0, 0]]])).round(4).tolist()
-    [[[1.0, 1.0, 1.0]]]
+    Args:
+        alpha: The random strength, from 0 to 1. At 1 only the mean is left.
+        p, p_channel, per_channel, keys: As for all steps; see `help(rpp3d.transforms)`.
+
+    >>> x = np.array([[[0, 0, 0, 0, 0, 0, 20, 20, 20, 20, 20, 20]]], np.float32)
+    >>> rpp3d.Pipeline([T.Gibbs(0.6)])(x).round().astype(int).tolist()
+    [[[5, -1, -1, -1, -1, 5, 15, 21, 21, 21, 21, 15]]]
     """
 
     alpha: Random = setting(RandomReader(PROBABILITY), default=(0, 1))
@@ -152,14 +187,24 @@ class Gibbs(Intensity):
 
 
 class MissingWedge(Intensity):
-    """Smears along the beam, as a tomogram does whose tilts leave a wedge of the spectrum out.
+    """Smears an image along the beam, as the limited tilt angles of a tomogram do.
 
-    In the plane of the two `axes`, it keeps the frequencies within `angle` degrees of the first,
-    and the mean. This calls the FFT of the array's own framework, on the array's device.
+    In the plane of `axes`, it keeps the frequencies within `angle` degrees of the first axis. It
+    always keeps the mean. The step calls the FFT of the array's own framework, on the array's
+    device.
 
-    >>> stripes = np.array([[[1.0, 0, 0]]] * 3)
-    >>> rpp3d.Pipeline([MissingWedge(60)])(3 * stripes)[0].round(4).tolist()
-    [[1.0, 1.0, 1.0]]
+    This follows MemBrain-seg. That goes on with a z-score under a window, which here is
+    `Local(Compose([MissingWedge(), Normalize()]))`.
+
+    Args:
+        angle: The random largest tilt, from 0 to 90 degrees.
+        axes: Two of the letters D, H and W. The wedge that is lost lies around the second.
+        p, p_channel, per_channel, keys: As for all steps; see `help(rpp3d.transforms)`.
+
+    >>> x = np.zeros((3, 1, 3), np.float32)
+    >>> x[1, 0, 1] = 9  # one bright voxel, which leaks along W
+    >>> rpp3d.Pipeline([T.MissingWedge(60)])(x)[:, 0].round().astype(int).tolist()
+    [[1, -2, 1], [1, 7, 1], [1, -2, 1]]
     """
 
     angle: Random = setting(RandomReader(Domain("from 0 to 90", 0, 90)), default=(55, 88))

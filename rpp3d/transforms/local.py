@@ -1,5 +1,7 @@
 """The step that applies other intensity steps to only a part of the volume."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
@@ -33,17 +35,26 @@ _SIGMA, _CENTRE = Domain("from 0 to 1e6", 0, _FLAT), Domain("from −1000 to 100
 
 
 class Local(Intensity):
-    """Blends an intensity `step` in under a Gaussian window w: x + strength · w · (step(x) − x).
+    """Applies another intensity step to only a part of the volume.
 
-    The window is scaled to run from 0 to 1 within the volume. Its `sigma` and `centre` are drawn
-    for each axis, as shares of the axis's length, so a centre may lie outside. It is flat along an
-    axis that a mapping of `sigma` leaves out. `per_channel` gives each channel its own window.
+    x becomes x + strength · w · (step(x) − x). The window w is a Gaussian that is averaged over
+    each voxel, and then scaled to run from 0 to 1 within the volume.
 
-    The step sees the whole volume, and keeps its own chances and keys. It may be a Compose of
-    steps that have none of those.
+    The inner step sees the whole volume. So a local `Contrast` scales about the mean of all voxels,
+    whereas batchgeneratorsv2 weighs that mean by the window.
 
-    >>> step = Local(Shift(8), sigma=0.3, centre=0)
-    >>> rpp3d.Pipeline([step])(np.zeros((1, 1, 5))).round().tolist()
+    Args:
+        step: An intensity step, which keeps its own `p`, `p_channel`, `per_channel` and `keys`. It
+            may also be a `Compose` of intensity steps that have no probabilities or keys.
+        sigma, centre: The window's width and position as shares of each axis's length, random by
+            axis. Given one range, each axis draws its own value. The centre may lie outside the
+            volume. The window is flat along an axis that a mapping of `sigma` leaves out.
+        strength: The random weight of the step at the window's peak.
+        p, p_channel, per_channel, keys: As for all steps; see `help(rpp3d.transforms)`. With
+            `per_channel`, each channel has its own window.
+
+    >>> step = T.Local(T.Shift(8), sigma=0.3, centre=0)
+    >>> rpp3d.Pipeline([step])(np.zeros((1, 1, 5), np.float32)).round().tolist()
     [[[8.0, 6.0, 3.0, 1.0, 0.0]]]
     """
 

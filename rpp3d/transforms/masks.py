@@ -1,5 +1,7 @@
 """Steps that imitate a poor segmentation, as the later stage of a cascade gets one."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +19,7 @@ from rpp3d.transforms.fields import each, flag, one_of, optional, region, text
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
 from rpp3d.transforms.step import Occasional
+from rpp3d.transforms.types import Morphology
 
 _RADIUS = Domain(f"from 0 to {MAX_RADIUS}", 0, MAX_RADIUS)
 
@@ -32,6 +35,8 @@ def _operations(value: Any, argument: str) -> Any:
 
 
 class _OnMasks(Occasional, internal=True):
+    """A step that changes some of the masks in one label."""
+
     classes: Sequence[int] | None = setting(optional(_classes), default=None, kw_only=True)
     key: str = setting(text, default="label", kw_only=True)
     p_mask: float = setting(PROBABILITY, default=1, kw_only=True)
@@ -46,20 +51,32 @@ class _OnMasks(Occasional, internal=True):
 
 
 class RandomMorphology(_OnMasks):
-    """Dilates, erodes, closes or opens the masks of the label `key`, in a random order.
+    """Dilates, erodes, closes or opens the masks of a label, in a random order.
 
-    Each of `classes` is a mask, or else the voxels above 0 of each channel are. With probability
-    `p_mask` a mask takes one of `operations`, by a ball that is ⌊2 · `radius` + 1⌋ voxels across.
-    Nothing erodes from the faces of the volume. A voxel that is lost becomes 0. One that is gained
-    takes the value of the mask's nearest voxel, and if `exclusive` is cleared in other channels.
+    Each mask takes one operation, by a ball that is ⌊2 · radius + 1⌋ voxels across. A voxel that a
+    mask loses becomes 0. One that it gains takes the value of the mask's nearest voxel, so no label
+    is invented. Nothing erodes from the faces of the volume.
 
-    >>> pipe = rpp3d.Pipeline([RandomMorphology(1, "dilate")])
-    >>> pipe({"label": np.array([[[0, 0, 7, 0, 0, 0, 3]]])})["label"].tolist()
+    A ball that is an even number of voxels across lies half a voxel off its centre. Closing or
+    opening by it therefore moves a mask by one voxel, as in nnU-Net.
+
+    Args:
+        radius: The random radius, up to 15. One below 1 does nothing.
+        operations: "dilate", "erode", "close" or "open", or a list of those to choose from.
+        exclusive: Whether a voxel that a mask gains is cleared in the other channels.
+        classes: The labels that are each a mask. By default, the voxels above 0 in each channel are
+            a mask.
+        key: The key of the label.
+        p_mask: The probability that each mask is changed, in a sample that the step applies to.
+        p: The probability that the step applies to a sample.
+
+    >>> pipe = rpp3d.Pipeline([T.RandomMorphology(1, "dilate")])
+    >>> pipe({"label": np.array([[[0, 0, 7, 0, 0, 0, 3]]], np.uint8)})["label"].tolist()
     [[[0, 7, 7, 7, 0, 3, 3]]]
     """
 
     radius: Random = setting(RandomReader(_RADIUS), default=(1, 8))
-    operations: str | Sequence[str] = setting(_operations, default=tuple(OPERATIONS))
+    operations: Morphology | Sequence[Morphology] = setting(_operations, default=tuple(OPERATIONS))
     exclusive: bool = setting(flag, default=True, kw_only=True)
 
     @functools.cached_property
@@ -82,14 +99,18 @@ class RandomMorphology(_OnMasks):
 
 
 class DropComponent(_OnMasks):
-    """Sets one random connected component in each mask of the label `key` to 0.
+    """Sets one random connected component in each mask of a label to 0.
 
-    Each of `classes` is a mask, or else the voxels above 0 of each channel are, and each is taken
-    with probability `p_mask`. Voxels of equal value connect through faces, edges and corners. All
-    components that cover less than `max_share` of the volume are equally likely, and no other goes.
+    A component is voxels of one value that connect through faces, edges or corners.
 
-    >>> pipe = rpp3d.Pipeline([DropComponent(0.3)])
-    >>> pipe({"label": np.array([[[2, 2, 2, 0, 2, 0]]])})["label"].tolist()
+    Args:
+        max_share: Only components that cover less than this share of the volume can go. All of
+            those are equally likely.
+        classes, key, p_mask: Which masks are changed, as for `RandomMorphology`.
+        p: The probability that the step applies to a sample.
+
+    >>> pipe = rpp3d.Pipeline([T.DropComponent(0.3)])
+    >>> pipe({"label": np.array([[[2, 2, 2, 0, 2, 0]]], np.uint8)})["label"].tolist()
     [[[2, 2, 2, 0, 0, 0]]]
     """
 

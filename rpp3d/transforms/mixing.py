@@ -1,5 +1,7 @@
 """Steps that mix the samples of a batch, and so are the only ones whose results depend on it."""
 
+from __future__ import annotations
+
 import numpy as np
 
 from rpp3d.kernels.pointwise import stages
@@ -14,6 +16,8 @@ from rpp3d.transforms.step import Occasional
 
 
 class _Mixing(Occasional, internal=True):
+    """A step that draws a share and a partner for each sample."""
+
     alpha: float = setting(POSITIVE, default=1)
 
     def _domains(self) -> dict[str, Domain]:
@@ -27,19 +31,25 @@ class _Mixing(Occasional, internal=True):
 
 
 class MixUp(_Mixing):
-    """Replaces each sample x by λ · x + (1 − λ) · partner, where λ follows Beta(`alpha`, `alpha`).
+    """Blends each sample with a partner from its batch.
 
-    The partners are a random permutation of the batch, so a sample may draw itself. Images, maps
-    and vectors are mixed. A label is taken whole from the sample with the larger share, so that no
-    class is invented. With `soft_labels` it is mixed too, into float32: put OneHot first. In a
-    Draw, λ is "share" and the partners are `order.argsort()`, for the samples that are "on".
+    Images, maps and vectors become λ · own + (1 − λ) · partner's, where λ follows the distribution
+    Beta(`alpha`, `alpha`). The partners are a random permutation of the batch, so a sample may get
+    itself.
 
-    >>> x = np.array([0.0, 10]).reshape(2, 1, 1, 1, 1)
-    >>> pipe = rpp3d.Pipeline([MixUp(0.4)], seed=0)
-    >>> _, drawn = (draw := pipe.draw(x)).steps[0]
-    >>> share, partner = drawn["share"], x.ravel()[drawn["order"].argsort()]
-    >>> np.allclose(pipe.apply(draw, x).ravel(), share * x.ravel() + (1 - share) * partner)
-    True
+    In the step's entry of a Draw, λ is "share" and the partners are `order.argsort()`. Both hold
+    only for the samples that are "on".
+
+    Args:
+        alpha: The parameter of the distribution. A small one keeps most samples nearly pure.
+        soft_labels: Whether labels are blended too, into float32. Put `OneHot` first, or the
+            numbers of classes would be averaged. By default a label is taken whole from the sample
+            with the larger share, so that no class is invented.
+        p: The probability that the step applies to a sample.
+
+    >>> x = np.array([0, 100, 200], np.float32).reshape(3, 1, 1, 1, 1)
+    >>> rpp3d.Pipeline([T.MixUp()], seed=0)(x).round().ravel().tolist()
+    [197.0, 24.0, 130.0]
     """
 
     soft_labels: bool = setting(flag, default=False, kw_only=True)
@@ -53,15 +63,19 @@ class MixUp(_Mixing):
 
 
 class CutMix(_Mixing):
-    """Replaces a box in all volumes of each sample by the same box of a partner.
+    """Replaces a box in each sample by the same box of a partner from its batch.
 
-    The box starts at a random voxel. Its sides are √(1 − λ) of the volume's, rounded up and cut at
-    the faces. λ and the partners are drawn as by MixUp.
+    The box is the same in all volumes, labels included. It starts at a random voxel. Its sides are
+    √(1 − λ) of the volume's, rounded up and cut off at the volume's faces. λ and the partners are
+    drawn as by `MixUp`.
 
-    >>> x = np.arange(4).reshape(4, 1, 1, 1, 1) * np.ones((8, 8, 8), int)
-    >>> out = rpp3d.Pipeline([CutMix()], seed=0)({"image": x, "label": x})
-    >>> bool((out["image"] == out["label"]).all()), bool((out["image"] != x).any())
-    (True, True)
+    Args:
+        alpha: The parameter of the distribution Beta(`alpha`, `alpha`), which λ follows.
+        p: The probability that the step applies to a sample.
+
+    >>> x = np.array([[1] * 6, [2] * 6], np.float32).reshape(2, 1, 1, 1, 6)
+    >>> rpp3d.Pipeline([T.CutMix()], seed=6)(x).reshape(2, 6).tolist()
+    [[1.0, 2.0, 2.0, 2.0, 1.0, 1.0], [2.0, 1.0, 1.0, 2.0, 2.0, 2.0]]
     """
 
     def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:

@@ -1,24 +1,33 @@
 """The step that brings scans into one order of axes."""
 
+from __future__ import annotations
+
 import numpy as np
 
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.axis_codes import read_axis_codes, reorientation
 from rpp3d.program.drawn import GridInfo, Move, StepParams, turning_move
 from rpp3d.program.ops import ResampleOp
+from rpp3d.transforms.flips import check_axis_order, permutation_matrices
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
 from rpp3d.transforms.step import Spatial
 
 
 class Reorient(Spatial):
-    """Swaps and reverses axes so that W, H and D point where the three letters of `axes` say.
+    """Swaps and reverses axes so that all scans lie in one anatomical orientation.
 
-    The letters are R or L, A or P, and S or I, in any order. Each sample goes by its own affine,
-    and an oblique one by its nearest axes. Nothing is interpolated, and the anatomy stays in place.
+    Each sample goes by its own affine, so the step needs Volumes or files. An oblique scan goes by
+    its nearest axes. Nothing is interpolated, and the affine changes so that the anatomy stays in
+    place.
 
-    >>> rpp3d.Pipeline([Reorient("LAS")])(rpp3d.Volume(np.array([[[1, 2]]]))).data.tolist()
-    [[[[2, 1]]]]
+    Args:
+        axes: Where W, H and D are to point. The three letters are R or L (right, left), A or P
+            (anterior, posterior) and S or I (superior, inferior), in any order.
+
+    >>> scan = rpp3d.Volume(np.array([[[1, 2, 3]]], np.float32))  # its W points to the right
+    >>> rpp3d.Pipeline([T.Reorient("LAS")])(scan).data.tolist()
+    [[[[3.0, 2.0, 1.0]]]]
     """
 
     axes: str = setting(read_axis_codes, default="RAS")
@@ -32,12 +41,10 @@ class Reorient(Spatial):
         return {"order": rows[:, 0].copy(), "reversed": rows[:, 1] > 0}
 
     def _check_replayed(self, params: StepParams, grid: GridInfo) -> None:
-        if (np.sort(params["order"]) != np.arange(3)).any():
-            raise ArgumentError("the draw's order must have 0, 1 and 2 once for each sample")
+        check_axis_order(params["order"])
 
     def _move(self, params: StepParams, grid: GridInfo) -> Move:
-        # Column j has the one axis of the input that becomes axis j.
-        linear = np.eye(3, dtype=np.int64)[params["order"]].swapaxes(1, 2)
+        linear = permutation_matrices(params["order"])
         return turning_move(linear * np.where(params["reversed"], -1, 1)[:, None], grid)
 
     def _lower(self) -> ResampleOp:

@@ -1,18 +1,21 @@
 """Steps that imitate the faults of a stack of sections, as in serial electron microscopy."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping
+
 import numpy as np
 
+from rpp3d.arrays.types import Border
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import Ints
-from rpp3d.kernels.copy.gather import BORDERS
 from rpp3d.kernels.filter.edit_boxes import Edit, EditedSections
 from rpp3d.kernels.pointwise.stages import Stage, stencil
 from rpp3d.program.alone_ops import SectionShiftOp
 from rpp3d.program.domains import FINITE, PROBABILITY, Domain
 from rpp3d.program.drawn import IDENTITY, GridInfo, Move, StepParams
 from rpp3d.program.ops import Frame
-from rpp3d.program.roles import Fill
 from rpp3d.transforms.distributions import (
     Normal,
     Random,
@@ -21,7 +24,7 @@ from rpp3d.transforms.distributions import (
     sample,
     sample_whole,
 )
-from rpp3d.transforms.fields import letter_count, numeric_fills, one_of, whole
+from rpp3d.transforms.fields import letter_count, numeric_fills, read_border, whole
 from rpp3d.transforms.rng import SpacedRng, StepRng
 from rpp3d.transforms.settings import setting
 from rpp3d.transforms.step import Intensity, Occasional
@@ -39,23 +42,33 @@ def _sections(grid: GridInfo, axis: str) -> int:
 
 
 class SliceShift(Occasional):
-    """Misaligns the sections along `axis`, in all volumes alike.
+    """Misaligns the sections of a stack, in all volumes of a sample alike.
 
-    With probability `p_slip` a section is moved on its own, and with `p_shift` together with all
-    later ones. `shift` is drawn for both axes within it, in whole voxels. As in
-    RandomAffine, a positive shift moves the content towards lower indices.
+    A section either slips, or shifts, or stays. Points, boxes and vectors cannot follow this step.
+    To keep the border out of view, cut a larger patch before it and the final one after it, as
+    `rpp3d.presets.em` does.
 
-    >>> x = np.array([[[1, 2, 3]], [[4, 5, 6]]])
-    >>> rpp3d.Pipeline([SliceShift(1, p_slip=0, p_shift=1)])(x).tolist()
-    [[[2, 3, 0]], [[6, 0, 0]]]
+    Args:
+        shift: The random distance in whole voxels, which a section draws for each of its two axes.
+            A positive one moves the content towards lower indices.
+        p_slip: The probability that a section moves on its own.
+        p_shift: The probability that a section moves together with all later ones.
+        axis: The letter of the axis along which the sections are stacked.
+        border, fill: What lies outside the volume; see `help(rpp3d.transforms)`. The fill cannot be
+            "minimum".
+        p: The probability that the step applies to a sample.
+
+    >>> x = np.array([[[1, 2, 3]], [[4, 5, 6]]], np.float32)
+    >>> rpp3d.Pipeline([T.SliceShift(1, p_slip=0, p_shift=1)])(x).tolist()
+    [[[2.0, 3.0, 0.0]], [[6.0, 0.0, 0.0]]]
     """
 
     shift: Random = setting(RandomWholeReader(-(10**6), 10**6), default=Normal(0, 4))
     p_slip: float = setting(PROBABILITY, default=0.05, kw_only=True)
     p_shift: float = setting(PROBABILITY, default=0.05, kw_only=True)
     axis: str = setting(letter_count(1, 1), default="D", kw_only=True)
-    border: str = setting(one_of(BORDERS), default="constant", kw_only=True)
-    fill: Fill = setting(numeric_fills, default=0, kw_only=True)
+    border: Border = setting(read_border, default="constant", kw_only=True)
+    fill: float | Mapping[str, float] = setting(numeric_fills, default=0, kw_only=True)
 
     def _check(self) -> None:
         _check_chances(p_slip=self.p_slip, p_shift=self.p_shift)
@@ -86,15 +99,23 @@ class SliceShift(Occasional):
 
 
 class SliceDefects(Intensity):
-    """Gives each section along `axis` at most one defect. Labels stay as they are.
+    """Makes some sections of an image missing, faint or torn. Labels stay as they are.
 
-    With probability `p_missing` it is set to `fill`. With `p_contrast` its distances from its own
-    mean are scaled by `contrast`, and `offset` is added; both are drawn for each section. With
-    `p_torn` it is torn from edge to edge along a random line: each side moves `tear` voxels away,
-    and the gap gets `fill`.
+    A section gets at most one defect, so the three probabilities may add up to at most 1.
 
-    >>> step = SliceDefects(p_missing=0, p_contrast=1, contrast=0.5)
-    >>> rpp3d.Pipeline([step])(np.array([[[0.0, 4]], [[10, 30]]])).tolist()
+    Args:
+        p_missing: The probability that a section is set to `fill`.
+        p_contrast: The probability that a section becomes (x − mean) · contrast + mean + offset,
+            where the mean is its own.
+        p_torn: The probability that a section is torn along a random line from edge to edge.
+        contrast, offset: The random values in that formula, which each section draws for itself.
+        tear: The number of voxels by which each side of a tear moves away.
+        fill: The value of a missing section, and of the gap in a torn one.
+        axis: The letter of the axis along which the sections are stacked.
+        p, p_channel, per_channel, keys: As for all steps; see `help(rpp3d.transforms)`.
+
+    >>> step = T.SliceDefects(p_missing=0, p_contrast=1, contrast=0.5)
+    >>> rpp3d.Pipeline([step])(np.array([[[0, 4]], [[10, 30]]], np.float32)).tolist()
     [[[1.0, 3.0]], [[15.0, 25.0]]]
     """
 

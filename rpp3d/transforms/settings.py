@@ -14,6 +14,13 @@ def setting(reader: Reader, *, default: Any = dataclasses.MISSING, kw_only: bool
 
 @dataclass_transform(frozen_default=True, field_specifiers=(setting,))
 class Settings:
+    """Each subclass is a frozen dataclass, whose fields are its arguments.
+
+    A field's annotation says what a caller may pass. Its reader turns that into one stored form,
+    such as a Uniform for a pair. Modules of steps postpone their annotations, so that help() shows
+    a signature with the names of the types and not all that they stand for.
+    """
+
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls, internal: bool = False) -> None:

@@ -3,22 +3,24 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from rpp3d.arrays.types import Border
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.parameters import Ints
 from rpp3d.kernels.pointwise.stages import Stage
 from rpp3d.program.domains import FINITE, PROBABILITY, Domain
-from rpp3d.program.drawn import GridInfo, StepParams
+from rpp3d.program.drawn import GridInfo, Move, StepParams
 from rpp3d.program.measure import Query
-from rpp3d.program.ops import Op, StageOp
+from rpp3d.program.ops import Op, ResampleOp, StageOp
 from rpp3d.transforms.distributions import RandomReader, sample
-from rpp3d.transforms.fields import distinct_keys, flag, optional
+from rpp3d.transforms.fields import distinct_keys, fills, flag, optional, read_border
 from rpp3d.transforms.rng import StepRng, example_rng
 from rpp3d.transforms.settings import Settings, setting
+from rpp3d.transforms.types import Fill
 
 MAX_STEPS = 1024  # of a pipeline, with those within others
 _ONE_VOXEL = GridInfo(np.ones((1, 3), np.int64))
@@ -34,6 +36,8 @@ class GivenStatistics(NamedTuple):
 
 
 class Step(Settings, internal=True):
+    """The base of all steps. A step draws its values and names its op, and touches no voxel."""
+
     _chooses: ClassVar[bool] = False  # whether each sample takes only one of its children
     _is_by_sample: ClassVar[bool] = False  # whether it can apply to some samples and not to others
     _is_last: ClassVar[bool] = False  # whether no step may follow it
@@ -91,6 +95,19 @@ class Spatial(Step, internal=True):
     """A step that lowers to a ResampleOp."""
 
     _is_by_sample = True
+
+
+class Bordered(Spatial, internal=True):
+    """A spatial step that may read outside the volume."""
+
+    border: Border = setting(read_border, default="constant", kw_only=True)
+    fill: Fill = setting(fills, default=0, kw_only=True)
+
+    def _bordered_op(
+        self, move: Callable[[StepParams, GridInfo], Move], **traits: Any
+    ) -> ResampleOp:
+        traits.setdefault("reads_outside", True)
+        return ResampleOp(move=move, border=self.border, fill=self.fill, **traits)
 
 
 class Occasional(Step, internal=True):

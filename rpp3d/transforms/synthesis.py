@@ -1,5 +1,7 @@
 """The step that makes up an image for a label."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,7 +20,9 @@ from rpp3d.transforms.fields import Reader, each, keyed, optional, region, text
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
 from rpp3d.transforms.step import Occasional
+from rpp3d.transforms.types import Region
 
+Tissue = Mapping[str, Region | Random]  # "labels", and perhaps "mean" and "std"
 _MOST_LISTED = 256  # labels; each voxel is compared with all of them
 _READERS: dict[str, Reader] = {
     "labels": region,
@@ -35,21 +39,31 @@ def _tissue(value: Any, argument: str) -> dict[str, Any]:
 
 
 class LabelsToImage(Occasional):
-    """Makes the image `into` from the label `key`: normal noise with a mean and std for each label.
+    """Makes up an image for a label, with random brightness and noise for each class.
 
-    Each label draws its `mean` and `std` evenly from these ranges, whichever labels there are.
-    `tissues` lists exceptions, as mappings with "labels" and perhaps "mean" and "std", which may be
-    any random parameters. The labels of one tissue share what they draw. A sample that skips the
-    step keeps the image that it had.
+    The voxels of each label value become normal noise with a mean and a standard deviation of their
+    own. The image is float32. The batch needs no image beforehand, unless samples may skip the
+    step: those keep the image that they had. Labels are told apart up to 2⁵³, so renumber larger
+    ids first.
 
-    >>> step = LabelsToImage(5, 0, tissues=[{"labels": [2, 3], "mean": 9}])
-    >>> rpp3d.Pipeline([step])({"label": np.array([[[0, 1, 2, 3]]])})["image"].tolist()
+    Args:
+        mean, std: Each is a number or a range (low, high), from which every label draws uniformly,
+            whichever labels a sample has.
+        tissues: The exceptions, as mappings with "labels" and optionally "mean" and "std", which
+            here may be any random parameters. The labels of one tissue share what they draw. Up to
+            256 labels may be listed in all.
+        key: The key of the label.
+        into: The key of the image.
+        p: The probability that the step applies to a sample.
+
+    >>> step = T.LabelsToImage(mean=5, std=0, tissues=[{"labels": [2, 3], "mean": 9}])
+    >>> rpp3d.Pipeline([step])({"label": np.array([[[0, 1, 2, 3]]], np.uint8)})["image"].tolist()
     [[[5.0, 5.0, 9.0, 9.0]]]
     """
 
     mean: Random = setting(_READERS["mean"], default=(0.1, 0.9))
     std: Random = setting(_READERS["std"], default=(0.01, 0.1))
-    tissues: Sequence[Mapping[str, Any]] | None = setting(
+    tissues: Sequence[Tissue] | None = setting(
         optional(each(_tissue, _MOST_LISTED)), default=None, kw_only=True
     )
     key: str = setting(text, default="label", kw_only=True)
@@ -70,7 +84,7 @@ class LabelsToImage(Occasional):
     @functools.cached_property
     def _listed(self) -> Ints:
         """Each label of the tissues, and the number of its own."""
-        tissues = enumerate(self.tissues or ())
+        tissues: Any = enumerate(self.tissues or ())
         return np.array([(k, n) for n, own in tissues for k in own["labels"]], int).reshape(-1, 2)
 
     @functools.cached_property

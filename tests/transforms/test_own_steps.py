@@ -178,7 +178,7 @@ def test_a_lambda_may_not_lose_values_of_a_label(target, dtype, wrong):
 
 
 def test_a_lambda_may_leave_the_mark_of_the_outside():
-    pipe = Pipeline([T.Pad(1, fill=-1), T.Lambda(lambda y: y * 1.0, keys=["label"])])
+    pipe = Pipeline([T.Pad(1, fill=-1), T.Lambda(lambda y: y * 1.0, keys="label")])
     assert_same_bits(pipe({"label": Y})["label"], np.pad(Y, [(0, 0)] * 2 + [(1, 1)] * 3))
 
 

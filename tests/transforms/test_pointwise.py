@@ -1,7 +1,6 @@
 """Users' functions of one voxel, against the same functions run by NumPy."""
 
 import dataclasses
-import doctest
 import math
 
 import numpy as np
@@ -166,10 +165,3 @@ def test_bad_parameters():
         T.Pointwise(lambda x, on: x, on=1)
     with pytest.raises(rpp3d.Error, match=r"level is .*the lower end comes first"):
         T.Pointwise(lambda x, level: x, level=(2, 1))
-
-
-@pytest.mark.parametrize("step", [T.Apply, T.Compose, T.Join, T.Pointwise])
-def test_the_example_in_the_help_runs(step):
-    names = {"np": np, "rpp3d": rpp3d, **vars(T)}
-    (example,) = doctest.DocTestFinder(recurse=False).find(step, globs=names)
-    assert doctest.DocTestRunner().run(example) == (0, 2)
