@@ -1,6 +1,7 @@
-"""Trainers and a predictor for nnU-Net.
+"""Trainers and a predictor for nnU-Net 2.8.1 or later.
 
-`python -m rpp3d.integrations.nnunet` prints the folder in which nnU-Net finds the trainers.
+nnU-Net finds the trainers in the folder that `python -m rpp3d.integrations.nnunet` prints, if the
+variable `nnUNet_extTrainer` names it.
 """
 
 import importlib
@@ -13,10 +14,10 @@ if TYPE_CHECKING:
 __all__ = ["nnUNetPredictor_rpp3d", "nnUNetTrainerDA5_rpp3d", "nnUNetTrainer_rpp3d"]
 
 
-if not TYPE_CHECKING:  # to which any name would then seem to exist
+if not TYPE_CHECKING:  # a type checker would take any name to exist
 
     def __getattr__(name: str) -> Any:
-        """Importing nnU-Net takes seconds, which printing the folder does without."""
+        """Imports nnU-Net on first use. That takes seconds, and printing the folder avoids it."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         module = "_trainer" if "Trainer" in name else "_predictor"

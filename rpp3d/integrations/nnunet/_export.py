@@ -28,7 +28,6 @@ else:
 
 Array = NDArray[Any]
 
-
 _LabelManager = nnunet("utilities.label_handling.label_handling").LabelManager
 _separate_axis = nnunet("preprocessing.resampling.default_resampling").determine_do_sep_z_and_axis
 
@@ -92,7 +91,7 @@ class Export:
         return whole.transpose(self._plans.transpose_backward)
 
     def probabilities(self, logits: torch.Tensor, properties: Mapping[str, Any]) -> Array:
-        """The probabilities, likewise. They pass through the device a few slices at a time."""
+        """The probabilities on the host. They pass through the device a few slices at a time."""
         how = self._resampling(logits, properties)
         whole = np.zeros((len(logits), *properties["shape_before_cropping"]), np.float32)
         if not self._labels.has_regions:
@@ -148,7 +147,7 @@ class Export:
         return Resampling(shape, slices, is_half)
 
     def _nearest(self, old: int, new: int) -> Ints:
-        """The slice that each new one takes. Rounding decides those half-way, so it is kept."""
+        """The old slice that each new one takes. Ties are rounded just as nnU-Net rounds them."""
         if self._name == _TORCH:
             index = resize(np.arange(old)[None, None], (1, 1, new), interpolation="nearest")
         else:

@@ -34,13 +34,20 @@ Exported = Array | tuple[Array, Array]  # labels, or labels and probabilities
 class nnUNetPredictor_rpp3d(_Predictor):  # type: ignore[misc, valid-type]
     """Takes the place of nnU-Net's `nnUNetPredictor`, with the same arguments and methods.
 
-    Preprocessing and the sliding window are nnU-Net's. The logits then become labels on the scan's
-    grid in one pass. That runs on the predictor's device if `perform_everything_on_device` is set,
-    and otherwise on the CPU. The processes for export are threads, which only write files.
+    Preprocessing and the sliding window are nnU-Net's. One pass then resamples the logits to the
+    scan's grid and takes the highest, so the resampled logits are never stored. That runs on the
+    predictor's device if `perform_everything_on_device` is set, and otherwise on the CPU.
+    `num_processes_segmentation_export` counts threads here, which only write files.
 
-    >>> predictor = nnUNetPredictor_rpp3d()  # doctest: +SKIP
-    >>> predictor.initialize_from_trained_model_folder("model", use_folds=(0,))  # doctest: +SKIP
-    >>> predictor.predict_from_files("imagesTs", "predictions")  # doctest: +SKIP
+    The command `nnUNetv2_predict_rpp3d` is `nnUNetv2_predict` with this predictor.
+
+    >>> from rpp3d.integrations.nnunet import nnUNetPredictor_rpp3d
+    >>> predictor = nnUNetPredictor_rpp3d(tile_step_size=0.75, use_mirroring=False)
+    >>> def segment(model_folder, images, results):
+    ...     predictor.initialize_from_trained_model_folder(model_folder, use_folds=(0,))
+    ...     predictor.predict_from_files(images, results)
+    >>> predictor.tile_step_size, predictor.device.type
+    (0.75, 'cuda')
     """
 
     def predict_from_data_iterator(
@@ -104,7 +111,7 @@ class nnUNetPredictor_rpp3d(_Predictor):  # type: ignore[misc, valid-type]
         overwrite: bool = True,
         folder_with_segs_from_prev_stage: str | None = None,
     ) -> list[Exported] | None:
-        """As `predict_from_files`, but one case after another and with no other process."""
+        """Predicts as `predict_from_files` does, one case at a time and in this process."""
         outputs = output_folder_or_list_of_truncated_output_files
         results = self.predict_from_files(
             list_of_lists_or_source_folder,

@@ -37,7 +37,7 @@ class Targets(NamedTuple):
     ignore_label: int | None
 
     def pipeline(self, steps: Sequence[Step], corruptions: Sequence[Step] = ()) -> Pipeline:
-        """Some steps, and then those for the labels. `corruptions` are for the earlier stage's."""
+        """Appends the steps that make the targets. `corruptions` edit a cascade's masks."""
         steps, keys, roles = list(steps), None, {}
         if self.previous_labels is not None:
             masks = T.OneHot(list(self.previous_labels), keys=PREVIOUS)
@@ -87,12 +87,12 @@ class Recipe(NamedTuple):
             T.DropComponent(key=PREVIOUS, p_mask=self.p_mask, p=0.2),
         ]
         return targets.pipeline(
-            [_turning(affine, degrees) if is_long else affine, *steps], corruptions
+            [_with_degrees(affine, degrees) if is_long else affine, *steps], corruptions
         )
 
 
-def _turning(affine: Any, degrees: float) -> Any:
-    """The same step with a narrower turn. DA5 turns only in half of its draws."""
+def _with_degrees(affine: Any, degrees: float) -> Any:
+    """A preset's affine step with a narrower rotation. DA5 rotates in only half of its draws."""
     angle: Any = -degrees, degrees
     is_choice = isinstance(affine.degrees["D"], T.Choice)
     return dataclasses.replace(affine, degrees={"D": T.Choice([0, angle]) if is_choice else angle})

@@ -1,5 +1,6 @@
 """Moves whole cases to the GPU while training goes on, as far as its memory safely allows."""
 
+import itertools
 import math
 import os
 import threading
@@ -9,7 +10,8 @@ from typing import Any
 
 from rpp3d.data.workers import Workers
 from rpp3d.errors import ArgumentError
-from rpp3d.integrations.nnunet._batches import Batches
+from rpp3d.integrations.nnunet._batches import Batches, CaseFiles
+from rpp3d.io.source import open_source
 from rpp3d.optional import need
 
 _VARIABLE = "RPP3D_NNUNET_GPU_BYTES"
@@ -30,17 +32,24 @@ def most_bytes() -> float:
 
 
 def free_bytes(device: Any) -> int:
-    """What no process holds of a device's memory. The CPU keeps no cases."""
+    """The bytes of a GPU's memory that no process holds. It is 0 for the CPU."""
     return need("torch").cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
 
 
-def overflows(loader: Batches, device: Any) -> bool:
-    """Whether a GPU that has yet to train is unlikely to have room for all of a loader's cases."""
+def _reserve(free: int) -> int:
+    """How many of the bytes that training has left free must stay so."""
+    return max(free // 2, _LEAST_FREE)
+
+
+def overflows(cases: Sequence[CaseFiles], device: Any) -> bool:
+    """Whether a GPU that has yet to train is unlikely to have room for all of these cases."""
     if not (free := free_bytes(device)):
         return False
-    sizes = {path: case.nbytes for path, case in zip(loader.images, loader.feed.cases, strict=True)}
     left = free - _PLANNED_BYTES
-    return sum(sizes.values()) > min(most_bytes(), left // 2, left - _LEAST_FREE)
+    room = min(most_bytes(), left - _reserve(left))
+    sources = map(open_source, {path for case in cases for path in case.values()})
+    sizes = (math.prod(source.shape) * source.dtype.itemsize for source in sources)
+    return any(total > room for total in itertools.accumulate(sizes))
 
 
 class Uploader:
@@ -50,7 +59,7 @@ class Uploader:
         self, loaders: Sequence[Batches], device: Any, limit: float, log: Callable[[str], None]
     ) -> None:
         self._device, self._limit, self._log = device, limit, log
-        self._reserve = max(free_bytes(device) // 2, _LEAST_FREE)
+        self._reserve = _reserve(free_bytes(device))
         self._stopped, self._worker = threading.Event(), Workers(1)
         self.done = self._worker.submit(self._upload, loaders)
         self.done.add_done_callback(lambda _: self._worker.close())

@@ -16,11 +16,12 @@ from rpp3d.program.domains import PROBABILITY
 from rpp3d.program.drawn import GridInfo, Move, StepParams, axis_map
 from rpp3d.program.measure import Query
 from rpp3d.program.ops import ResampleOp
-from rpp3d.transforms.boxes import Bordered, Size, read_size
-from rpp3d.transforms.fields import each, flag, label_value, optional, whole
+from rpp3d.transforms.fields import each, flag, label_value, optional, read_size, whole
 from rpp3d.transforms.queries import Foreground
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
+from rpp3d.transforms.step import Bordered
+from rpp3d.transforms.types import Size
 
 _KEPT_BYTES = 512 << 20  # of a loader's locations; those of further cases are read for each patch
 

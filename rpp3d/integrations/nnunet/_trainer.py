@@ -1,14 +1,15 @@
 """nnU-Net's trainers, fed by the patch loader and augmented on their device."""
 
 import inspect
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rpp3d import presets
 from rpp3d import transforms as T
 from rpp3d.integrations.nnunet import _resident
-from rpp3d.integrations.nnunet._batches import AUGMENTED, Batches, case_files
+from rpp3d.integrations.nnunet._batches import AUGMENTED, Batches, CaseFiles, case_files
 from rpp3d.integrations.nnunet._modules import nnunet
 from rpp3d.integrations.nnunet._recipe import (
     Recipe,
@@ -21,11 +22,18 @@ from rpp3d.integrations.nnunet._recipe import (
 from rpp3d.integrations.nnunet._sampling import NnunetCrop
 from rpp3d.optional import need
 
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = need("torch")
+
 _Trainer = nnunet("training.nnUNetTrainer.nnUNetTrainer").nnUNetTrainer
 _DA5 = nnunet("training.nnUNetTrainer.variants.data_augmentation.nnUNetTrainerDA5").nnUNetTrainerDA5
 _dataset_class = nnunet("training.dataloading.nnunet_dataset").infer_dataset_class
 _processes = nnunet("utilities.default_n_proc_DA").get_allowed_n_proc_DA
-_CUDA = need("torch").device("cuda")
+_CUDA = torch.device("cuda")
+
+Loader = Iterator[dict[str, Any]]
 
 # A class that has one of these of its own may rely on the batches of nnU-Net's workers.
 _METHODS_THAT_SEE_BATCHES = (
@@ -48,14 +56,27 @@ def _uses_loaders(cls: type) -> bool:
 
 
 class nnUNetTrainer_rpp3d(_Trainer):  # type: ignore[misc, valid-type]
-    """nnU-Net's trainer, whose patches are read by the patch loader and augmented on the device.
+    """nnU-Net's default trainer, fed by the patch loader and augmented on the training device.
 
-    `pipeline` is the augmentation, once the loaders are made. With `use_patch_loader = False`,
-    nnU-Net's workers cut the patches and `train_step` augments them. That is also the default for
-    a derived class that handles batches or loaders itself, unless it sets this to True.
+    Choose it with `nnUNetv2_train ... -tr nnUNetTrainer_rpp3d`. It samples patches as
+    `nnUNetTrainer` does, and augments them with `rpp3d.presets.nnunet`. A class that derives from
+    it can use two attributes:
 
-    >>> class MyTrainer(nnUNetTrainer_rpp3d):  # doctest: +SKIP
-    ...     use_patch_loader = True
+    - `pipeline` is the augmentation. It exists once the loaders are made, and may then be replaced.
+    - `use_patch_loader` says who cuts the patches. With True, the patch loader gives batches that
+      are augmented and on the device. With False, nnU-Net's workers cut larger patches, and
+      `train_step` augments them. The default, None, takes the patch loader, unless the class
+      handles batches or loaders itself, or the patches are 2D and the cases do not fit on the GPU.
+
+    >>> from rpp3d.integrations.nnunet import nnUNetTrainer_rpp3d
+    >>> class WithGhosts(nnUNetTrainer_rpp3d):
+    ...     def on_train_start(self):
+    ...         super().on_train_start()
+    ...         affine, *rest = self.pipeline.steps
+    ...         steps = [affine, T.Ghosting(p=0.1), *rest]
+    ...         self.pipeline = rpp3d.Pipeline(steps, **self.pipeline.options)
+    >>> [base.__name__ for base in WithGhosts.__mro__[1:3]]
+    ['nnUNetTrainer_rpp3d', 'nnUNetTrainer']
     """
 
     dataset_class: Any
@@ -70,7 +91,7 @@ class nnUNetTrainer_rpp3d(_Trainer):  # type: ignore[misc, valid-type]
         configuration: str,
         fold: int | str,
         dataset_json: dict[str, Any],
-        device: Any = _CUDA,
+        device: torch.device = _CUDA,
     ) -> None:
         if device.type not in ("cpu", "cuda"):
             raise refusal(f"the device {device}")
@@ -95,15 +116,15 @@ class nnUNetTrainer_rpp3d(_Trainer):  # type: ignore[misc, valid-type]
 
     def get_training_transforms(
         self,
-        patch_size: Any,
-        rotation_for_DA: Any,
-        deep_supervision_scales: Any,
-        mirror_axes: Any,
+        patch_size: Sequence[int],
+        rotation_for_DA: tuple[float, float],
+        deep_supervision_scales: Sequence[Sequence[float]] | None,
+        mirror_axes: Sequence[int] | None,
         do_dummy_2d_data_aug: bool,
-        use_mask_for_norm: Any = None,
+        use_mask_for_norm: Sequence[bool] | None = None,
         is_cascaded: bool = False,
-        foreground_labels: Any = None,
-        regions: Any = None,
+        foreground_labels: Sequence[int] | None = None,
+        regions: Sequence[int | Sequence[int]] | None = None,
         ignore_label: int | None = None,
     ) -> None:
         """Builds the pipeline from nnU-Net's settings, and leaves the workers no transform."""
@@ -119,8 +140,7 @@ class nnUNetTrainer_rpp3d(_Trainer):  # type: ignore[misc, valid-type]
         )
         self.print_to_log_file(f"rpp3d augments on {self.device}: {self.pipeline!r}")
 
-    def _why_workers(self) -> str | None:
-        """Says why this class needs nnU-Net's own loader, if it does."""
+    def _why_class_needs_workers(self) -> str | None:
         if self.use_patch_loader is not None:
             return None if self.use_patch_loader else "use_patch_loader is False"
         for method in _METHODS_THAT_SEE_BATCHES:
@@ -130,27 +150,32 @@ class nnUNetTrainer_rpp3d(_Trainer):  # type: ignore[misc, valid-type]
             return f"{base.__name__} uses the loaders itself, and does not set use_patch_loader"
         return None
 
-    def get_dataloaders(self) -> tuple[Any, Any]:
-        """The endless batches for training and for validation."""
+    def get_dataloaders(self) -> tuple[Loader, Loader]:
+        """Gives the endless batches for training and for validation."""
         self._close_loaders()
         self._loaders = []
         self.dataset_class = self.dataset_class or _dataset_class(self.preprocessed_dataset_folder)
-        if not (cause := self._why_workers()):
-            training, validation = map(case_files, self.get_tr_and_val_datasets())
-            cause = "the cases are not plain .b2nd or unpacked .npy files"
-            if training is not None and validation is not None:
-                ours = self._patch_loaders(training, validation)
-                # Threads read a hundred small boxes for each step more slowly than processes do.
-                may_read = self.use_patch_loader or not self._is_2d
-                if may_read or not _resident.overflows(ours[0], self.device):
-                    self._loaders = ours
-                    return ours[0], ours[1]
-                cause = "the patches are 2D and the cases do not all fit on the GPU"
+        if cause := self._why_class_needs_workers():
+            return self._worker_loaders(cause)
+        training, validation = map(case_files, self.get_tr_and_val_datasets())
+        if training is None or validation is None:
+            return self._worker_loaders("the cases are not plain .b2nd or unpacked .npy files")
+        # Threads read a hundred small boxes for each step more slowly than processes do.
+        if self._is_2d and not self.use_patch_loader and _resident.overflows(training, self.device):
+            return self._worker_loaders(
+                "the patches are 2D and the cases do not all fit on the GPU"
+            )
+        self._loaders = self._patch_loaders(training, validation)
+        return self._loaders[0], self._loaders[1]
+
+    def _worker_loaders(self, cause: str) -> tuple[Loader, Loader]:
         self.print_to_log_file(f"nnU-Net's workers cut the patches, as {cause}")
-        loaders: tuple[Any, Any] = super().get_dataloaders()
+        loaders: tuple[Loader, Loader] = super().get_dataloaders()
         return loaders
 
-    def _patch_loaders(self, training: Any, validation: Any) -> list[Batches]:
+    def _patch_loaders(
+        self, training: list[CaseFiles], validation: list[CaseFiles]
+    ) -> list[Batches]:
         labels, patch = self.label_manager, self.configuration_manager.patch_size
         scales = self._get_deep_supervision_scales()
         regions = labels.foreground_regions if labels.has_regions else None
@@ -170,9 +195,8 @@ class nnUNetTrainer_rpp3d(_Trainer):  # type: ignore[misc, valid-type]
             ignore_label=labels.ignore_label,
         )
         previous = labels.foreground_labels if self.is_cascaded else None
-        plain = Targets(scales, previous, regions, labels.ignore_label).pipeline(
-            [T.RemapLabels({-1: 0})]
-        )
+        targets = Targets(scales, previous, regions, labels.ignore_label)
+        plain = targets.pipeline([T.RemapLabels({-1: 0})])
         # Ranks and resumed runs must differ, even if a script gives NumPy the same seed in all.
         entropy = [np.random.randint(2**31), self.local_rank, self.current_epoch]
         seeds, limit = np.random.SeedSequence(entropy).spawn(2), _resident.most_bytes()
@@ -197,7 +221,7 @@ class nnUNetTrainer_rpp3d(_Trainer):  # type: ignore[misc, valid-type]
             Batches(validation, self._crop(patch), plain, lambda: plain, seed=seeds[1], **shared),
         ]
 
-    def _crop(self, size: Any) -> NnunetCrop:
+    def _crop(self, size: Sequence[int]) -> NnunetCrop:
         labels = self.label_manager
         return NnunetCrop(
             in_3d(size),
@@ -221,21 +245,30 @@ class nnUNetTrainer_rpp3d(_Trainer):  # type: ignore[misc, valid-type]
         self._close_loaders()
         super().on_train_end()
 
-    def train_step(self, batch: dict[str, Any]) -> Any:
-        """First augments a batch that nnU-Net's workers have cut."""
+    def train_step(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """Trains on a batch, and first augments it if nnU-Net's workers have cut it."""
         size = tuple(self.configuration_manager.patch_size)
         is_ready = self.use_patch_loader or AUGMENTED in batch or batch["data"].shape[2:] == size
         if not (self._loaders and is_ready):
             cut = (batch[key].to(self.device, non_blocking=True) for key in ("data", "target"))
             batch = batch | to_nnunet(self.pipeline(from_nnunet(*cut)), self._is_2d)
-        return super().train_step(batch)
+        outputs: dict[str, Any] = super().train_step(batch)
+        return outputs
 
 
 class nnUNetTrainerDA5_rpp3d(nnUNetTrainer_rpp3d, _DA5):  # type: ignore[misc, valid-type]
-    """The same with the strong augmentation of nnUNetTrainerDA5, which is `presets.nnunet_da5`.
+    """nnU-Net's trainer with strong augmentation, which is here `rpp3d.presets.nnunet_da5`.
 
-    >>> class MyTrainer(nnUNetTrainerDA5_rpp3d):  # doctest: +SKIP
-    ...     use_patch_loader = True
+    Choose it with `nnUNetv2_train ... -tr nnUNetTrainerDA5_rpp3d`. It takes the place of
+    `nnUNetTrainerDA5`, and is in all else like `nnUNetTrainer_rpp3d`.
+
+    >>> from rpp3d.integrations.nnunet import nnUNetTrainerDA5_rpp3d
+    >>> class Short(nnUNetTrainerDA5_rpp3d):
+    ...     def initialize(self):
+    ...         self.num_epochs = 250
+    ...         super().initialize()
+    >>> [base.__name__ for base in Short.__mro__[2:4]]
+    ['nnUNetTrainer_rpp3d', 'nnUNetTrainerDA5']
     """
 
     _recipe = Recipe(presets.nnunet_da5, p_mask=1)
