@@ -1,6 +1,7 @@
 """Each limit in docs/limits.md is met with an error that states it."""
 
 import bz2
+import functools
 import gzip
 import json
 import os
@@ -9,12 +10,15 @@ import numpy as np
 import pytest
 
 import rpp3d
-from rpp3d import ROI, Descriptor, Draw, Pipeline, Window, io
+from rpp3d import ROI, Descriptor, Draw, Pipeline, Window, io, memory
 from rpp3d import transforms as T
+from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.cli.main import main
 from rpp3d.data import PatchLoader
+from rpp3d.kernels.labels import host_search
 
 from support import needs
+from support.replay import replay
 
 X = np.arange(2 * 6 * 6 * 8, dtype=np.float32).reshape(1, 2, 6, 6, 8)
 FLIP, AXIS, MEMORY = T.RandomFlip(), str(2**30 - 1), "this machine's memory"
@@ -30,6 +34,11 @@ def nested(depth, width=1):
     for _ in range(depth):
         step = T.OneOf([step] * width)
     return step
+
+
+def long_formula(count):
+    """A function with that many values: the voxel, and the result of each operation."""
+    return lambda x: functools.reduce(lambda y, _: -y, range(count - 1), x)
 
 
 def refused(words):
@@ -53,6 +62,29 @@ EDGES = {
     "grid": (lambda n: T.RandomElastic(1, n), 32, "32"),
     "boxes": (lambda n: T.Cutout(1, n), 16, "16"),
     "depth": (lambda n: Pipeline.from_dict(Pipeline([nested(n)]).to_dict()), 32, "32 deep"),
+    "nesting": (nested, 100, "limit is 100"),
+    "operations": (lambda n: T.Pointwise(long_formula(n)), 512, "limit is 512"),
+    "parameters": (
+        lambda n: T.Pointwise(lambda x, **_: x, **{f"a{k}": 1 for k in range(n)}),
+        32,
+        "limit is 32",
+    ),
+    "ghosts' axis": (lambda n: Pipeline([T.Ghosting()]).draw(ones(1, 1, n)), 8192, "8192"),
+    "motion's axis": (lambda n: Pipeline([T.Motion()]).draw(ones(n, 1, 1)), 8192, "8192"),
+    "ghosts": (lambda n: T.Ghosting(count=n), 65536, "65536"),
+    "spikes": (lambda n: T.Spike(count=n), 16, "16"),
+    "movements": (lambda n: T.Motion(count=n), 32, "32"),
+    "landmarks": (lambda n: T.Rescale(percentiles=range(n), landmarks=range(n)), 16, "16"),
+    "corners": (T.HistogramShift, 64, "64"),
+    "tissues": (lambda n: T.LabelsToImage(tissues=[{"labels": range(n), "mean": 0}]), 256, "256"),
+    "median": (T.Median, 15, "15"),
+    "morphology": (T.RandomMorphology, 15, "15"),
+    "classes": (lambda n: T.RandomCrop(1, 1, classes=range(n)), 4096, "4096"),
+    "one-hot": (T.OneHot, 1024, "1024"),
+    "edited boxes": (lambda n: T.Cutout(1, n, fill="mean"), 16384, "16384"),
+    "slip": (T.SliceShift, 10**6, "1000000|1e.06"),
+    "tear": (lambda n: T.SliceDefects(tear=n), 10**6, "1000000"),
+    "local": (lambda n: T.Local(T.Compose([T.Shift(1)] * n)), 62, "several Local steps"),
 }
 
 
@@ -79,6 +111,8 @@ BEYOND = {
     "pool's padding": (lambda: rpp3d.max_pool(X, Window(2, padding=2)), "half of the window"),
     "pool's taps": (lambda: rpp3d.avg_pool(X, Window(10**5, padding=50000)), str(2**30)),
     "shared steps": (lambda: nested(8, 256), "1024"),
+    "percentiles": (lambda: rpp3d.percentile(X, [50] * 1025), "1024"),
+    "median's side": (lambda: rpp3d.median_filter(X, 16), "15"),
     "float32": (lambda: T.Shift(1e39), "finite"),
     "nan": (lambda: T.Shift(np.nan), "finite"),
     "float64": (lambda: T.Clip(0, 10**400), "largest float"),
@@ -101,9 +135,54 @@ def test_absurd_arguments_are_refused(name):
     assert isinstance(caught.value, MemoryError) == (words == MEMORY)
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        T.RandomMorphology(),
+        T.DropComponent(),
+        T.RandomCrop(1, 1, components=1),
+        T.Cutout({"D": 1}, fill="shuffle"),
+        T.SliceDefects(0, 1),
+    ],
+    ids=lambda step: type(step).__name__,
+)
+def test_voxels_that_are_numbered_in_32_bits(step):
+    x = MetaAllocator(False).array((1, 1, 1, 2**16, 2**15), "uint8")
+    with refused(f"{2**31} voxels; the limit.* is {2**31 - 1}"):
+        Pipeline([step])({"image": x, "label": x})
+
+
+def test_the_blocks_in_which_a_loader_measures():
+    pipe = Pipeline([T.RandomCrop(1, foreground=1)])
+    with refused(f"reads; the limit is {2**22}"):
+        next(iter(PatchLoader([{"label": ones(2**15, 2**15, 2**15)}], pipe, 1, device="cpu")))
+
+
+def test_a_class_whose_components_memory_cannot_hold(monkeypatch):
+    monkeypatch.setattr(memory, "MEMORY_BYTES", 13 * 20**3 - 1)
+    monkeypatch.setattr(host_search, "_READ_AT_ONCE", 0)  # as if the label were large
+    pipe = Pipeline([T.RandomCrop(1, foreground=1, components=1)])
+    with refused(f"components of class 1.*{MEMORY}"):
+        next(iter(PatchLoader([{"label": ones(20, 20, 20)}], pipe, 1, device="cpu")))
+
+
 def test_a_window_may_be_far_larger_than_its_volume():
     pooled = rpp3d.max_pool(X, Window(2000, padding=1000))
     np.testing.assert_array_equal(pooled, X.max(axis=(2, 3, 4), keepdims=True))
+
+
+def test_a_spike_along_a_long_axis_is_as_exact_as_stated():
+    for length, error in ((4096, 1e-5), (30_000, 0.01)):
+        x, pipe = np.ones((1, 1, 1, 1, length), "f4"), Pipeline([T.Spike(1)], seed=0)
+        got = pipe.apply(draw := pipe.draw(x), x)
+        np.testing.assert_allclose(got, replay(pipe, draw, x), atol=error)
+
+
+def test_a_cutout_along_a_long_axis_is_as_exact_as_stated():
+    x, pipe = np.ones((1, 1, 1, 1, 2**24 + 9), "f4"), Pipeline([T.Cutout({"W": 3})], seed=0)
+    start = (draw := pipe.draw(x)).steps[0][1]["start"]
+    start[..., 2] = 2**24 - 3
+    assert np.flatnonzero(pipe.apply(draw, x) == 0).tolist() == list(range(2**24 - 3, 2**24))
 
 
 def test_a_pipeline_files_size(tmp_path):
@@ -215,6 +294,21 @@ def test_a_zarr_too_large_to_read_whole_still_gives_boxes(tmp_path, side, words)
     with refused(words):
         io.read(path)
     assert io.read(path, start=4, size=2).data.ravel().tolist() == [0] * 7 + [7]
+
+
+def test_a_zarr_group_is_searched_to_a_depth_of_8(tmp_path):
+    root = needs.module("zarr").open_group(tmp_path / "x.zarr", mode="w")
+    root.create_array("a/" * 8 + "raw", data=X[0])
+    assert io.read(tmp_path / "x.zarr/a").data.shape == X[0].shape
+    with refused("no volume"):
+        io.read(tmp_path / "x.zarr")
+
+
+def test_the_pixels_of_a_slice(tmp_path, monkeypatch):
+    (image := needs.module("PIL.Image")).new("L", (7, 3)).save(tmp_path / "0.png")
+    monkeypatch.setattr(image, "MAX_IMAGE_PIXELS", 10)
+    with refused("limit of 20 pixels"):
+        io.read(tmp_path)
 
 
 @pytest.mark.parametrize(
