@@ -1,24 +1,16 @@
-"""Each kernel family on shapes, strides and parameters from Hypothesis.
+"""The functions' kernels on shapes, strides and parameters from Hypothesis.
 
 .ci/sanitize runs this at length under the sanitizers. By itself it tries a few ops on the CPU.
 """
 
 import numpy as np
-import pytest
-from hypothesis import Phase, given, seed, settings
-from hypothesis import strategies as st
-from scipy import ndimage, signal
+from scipy import ndimage
 
 import rpp3d
-from rpp3d import Descriptor, Pipeline, Window, rpp
-from rpp3d import transforms as T
-from rpp3d.backends import tables
-from rpp3d.kernels.filter import wide_blur
-from rpp3d.kernels.warp import axis_order
+from rpp3d import Descriptor, Window, rpp
 
-from support import formulas, fuzz, targets, warp_reference
+from support import formulas, fuzz, warp_reference
 from support.fuzz import EXAMPLES
-from support.replay import replay
 
 BORDERS = tuple(warp_reference.MODES)
 TRIALS = {}
@@ -272,21 +264,6 @@ def mirror_average(t):
 
 
 @trial
-def labels(t):
-    x, keys = t.batch(channels=1), range(t.pick(1, 5, 40, 99))
-    regions = [(key, key + 2) for key in keys[:11]]
-    step, reference = t.pick(
-        (T.RemapLabels({k: k + 9 for k in keys}), lambda s, n: s + 9 * np.isin(s, keys)),
-        (T.Regions(regions), lambda s, n: np.stack([np.isin(s[0], r) + 0.0 for r in regions])),
-    )
-    t.check(
-        lambda layout: Pipeline([step], layout=layout)({"label": x})["label"],
-        reference,
-        takes_out=False,
-    )
-
-
-@trial
 def groups(t):
     t.layout = "NCDHW"
     t.batch(lists=False)
@@ -300,26 +277,6 @@ def groups(t):
         lambda sample, n: (sample - sample.mean(**over)) / sample.std(**over) * scale + 20,
         takes_out=False,
     )
-
-
-@trial
-def fused_chain(t):
-    """Stages that ride on a warp and a filter, against the same steps in passes of their own."""
-    x, size, seed = t.batch(channels=2), t.shape(), t.pick(*range(20))
-    turn, zoom, bend, sigma, strength = (
-        float(t.reals(*bounds)) for bounds in ((0, 90), (0.5, 2), (0, 3), (0.1, 1), (0, 0.2))
-    )
-
-    def run(fuse):
-        steps = [T.RandomCrop(size), T.RandomAffine((0, turn), zoom, p=0.7)]
-        steps += [T.RandomElastic(bend, p=0.5), T.BiasField(strength), T.Cutout(3, p=0.5)]
-        steps += [T.GaussianBlur(sigma, p=0.5), T.RicianNoise(sigma), T.Contrast(zoom, p=0.5)]
-        pipe = Pipeline(steps, seed=seed, layout=t.layout, dtype="float32", fuse=fuse)
-        return fuzz.plain(pipe(x))
-
-    got = t.attempt(lambda: run(True))
-    if t.is_tame:
-        fuzz.assert_near(got, run(False))
 
 
 @trial
@@ -338,58 +295,54 @@ def median(t):
 
 
 @trial
-def artefacts(t):
-    x, some = t.batch(channels=2), {"p": 0.8, "p_channel": 0.7, "per_channel": True}
-    step = t.pick(
-        T.Ghosting(count=(1, 9), **some),
-        T.Spike(count=2, **some),
-        T.Sharpen(0.1, **some),
-        T.Sharpen(sigma=(0, 2), **some),
-        T.Gibbs(**some),
-        T.Cutout((0, 9), 3, fill="mean", **some),
-        T.SliceDefects(0.3, 0.3, axis=t.pick(*"DHW"), **some),
-        T.SliceShift((-9, 9), p_slip=0.4, axis=t.pick(*"DHW"), border=t.pick(*BORDERS)),
-    )
-    pipe, ids = (
-        Pipeline([step], seed=0, layout=t.layout),
-        {"ids": range(len(t.samples)), "epoch": 0},
-    )
-
-    def reference(sample, n):
-        own = Pipeline([step], seed=0).draw([sample], ids=[n], epoch=0)
-        return replay(pipe, own, [sample])[0]
-
-    t.check(lambda layout: pipe(x, **ids), reference, takes_out=False)
+def percentile(t):
+    x, q = t.batch(may_be_large=True), t.reals(0, 100, t.pick(1, 2, 5))
+    got = t.attempt(lambda: rpp3d.percentile(x, q, layout=t.layout))
+    if t.is_tame:
+        with np.errstate(invalid="ignore"):
+            expected = [np.percentile(s.astype("f8"), q, (1, 2, 3)).T for s in t.samples]
+        fuzz.assert_near(fuzz.plain(got), np.array(expected))
 
 
 @trial
-def masks(t):
-    x, radius = t.batch(channels=1), t.pick(1, 2.5, 15)
-    steps = [T.DropComponent(0), T.RandomMorphology(radius, "dilate")]
-    side = int(2 * radius + 1)
-    ball = ((2 * np.indices([side] * 3) - (side - 1)) ** 2).sum(0) <= (side - 1) ** 2
-
-    def run(layout):
-        label = Pipeline(steps, layout=layout)({"label": x})["label"]
-        return Pipeline([T.Pointwise(lambda v: v > 0)], layout=layout)(label)
-
-    def reference(sample, n):
-        padded = np.pad(sample[0] > 0, ((side - 1) // 2, side // 2)).astype(float)
-        return (signal.correlate(padded, ball, "valid")[None] > 0.5) + 0.0
-
-    t.check(run, reference, takes_out=False)
+def argmax(t):
+    """A class may win wherever its logit is within rounding of the highest."""
+    x, shape = t.batch(channels=t.pick(1, 2, 5, 19)), t.shape()
+    got = rpp3d.resize(x, shape, argmax=True, layout=t.layout)
+    for classes, sample in zip(t.results(got), t.samples, strict=True):
+        assert classes.shape == (1, *shape) and classes.max() < len(sample)
+        if np.isfinite(sample := sample.astype("f8")).all():
+            logits = stretched(sample, shape)
+            won = np.take_along_axis(logits, classes.astype(int), 0)
+            np.testing.assert_allclose(won[0], logits.max(0), atol=0.02)
 
 
-@pytest.mark.parametrize("name", ["numpy", "hip-standin"] if EXAMPLES else ["numpy"])
-@pytest.mark.parametrize("op", TRIALS if EXAMPLES else ["flip", "crop", "scale_shift", "blur"])
-@seed(fuzz.ROUND)
-@settings(max_examples=EXAMPLES or 4, phases=[Phase.generate])
-@given(shapes=fuzz.SHAPES, salt=st.integers(0, 2**32))
-def test_against_the_reference(name, op, monkeypatch, shapes, salt):
-    """A failure is not shrunk, as each step of that may compile a kernel."""
-    if fuzz.ROUND % 3 == 2:  # small arrays then take the ways that are meant for large ones
-        monkeypatch.setattr(axis_order, "_FEWEST_VOXELS", 0)
-        monkeypatch.setattr(tables, "_LEAST_BYTES", 0)
-        monkeypatch.setattr(wide_blur, "GPU_TEMPORARY_BYTES", 4096)
-        monkeypatch.setattr(wide_blur, "CPU_TEMPORARY_BYTES", 4096)
-    TRIALS[op](fuzz.Trial(targets.open_target(name), op, shapes, salt))
+@trial
+def two_tensors(t):
+    """Each source is a box of its array, whose length along an axis may be 1."""
+    t.layout, t.dtype = "NCDHW", t.dtype.newbyteorder("=")
+    t.batch(lists=False)
+    x = np.array(t.samples)
+    sources = x, t.values((t.pick(1, len(x)), *x.shape[1:]), t.dtype)
+    size = [t.pick(n, n, t.rng.randint(1, n)) for n in x.shape[1:]]
+    rois, boxes = [], []
+    for source in sources:
+        own = [t.pick(n, n, n, 1) for n in size]
+        start = [t.rng.randint(0, n - m) for n, m in zip(x.shape[1:], own, strict=True)]
+        rois.append((*start, *own))
+        boxes.append(source[:, *map(slice, start, np.add(start, own))])
+    names = ("add", "subtract", "multiply", "divide") + ("bitwise_xor",) * (t.dtype.kind in "iu")
+    name = t.pick(*names)
+    dtype = np.dtype("f4") if name == "divide" else t.dtype
+    dst = t.target.put(np.zeros(x.shape, dtype))
+    call = getattr(rpp, f"tensor_{name.removeprefix('bitwise_')}_tensor")
+    descriptors = [Descriptor(source.shape, t.dtype) for source in sources]
+    call(*map(t.target.put, sources), *descriptors, dst, Descriptor(x.shape, dtype), True, *rois)
+    with np.errstate(all="ignore"):
+        result = getattr(np, name)(*(b if "xor" in name else b.astype("f8") for b in boxes))
+    expected = np.zeros(x.shape)
+    expected[tuple(map(slice, result.shape))] = result
+    fuzz.assert_near(fuzz.plain(dst), expected)
+
+
+test_against_the_reference = fuzz.make_test(TRIALS, ["flip", "crop", "scale_shift", "blur"])

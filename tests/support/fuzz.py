@@ -10,12 +10,17 @@ import os
 import random
 
 import numpy as np
+import pytest
+from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
 
+from rpp3d.backends import tables
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
+from rpp3d.kernels.filter import wide_blur
+from rpp3d.kernels.warp import axis_order
 
 from support.data import assert_same_bits, noise
-from support.targets import BFLOAT16, DTYPES, FLOATS
+from support.targets import BFLOAT16, DTYPES, FLOATS, open_target
 
 ROUND = int(os.environ.get("RPP3D_TEST_ROUND", 0))
 EXAMPLES = int(os.environ.get("RPP3D_TEST_EXAMPLES", 0))
@@ -83,8 +88,10 @@ class Trial:
             values.flat[places] = rng.choice([np.nan, np.inf, -np.inf, 1e-40, -0.0], 3)
         return values.astype(dtype)
 
-    def batch(self, bits=False, lists=True, count=None, channels=None):
+    def batch(self, bits=False, lists=True, count=None, channels=None, may_be_large=False):
         """Makes the samples, and returns them as the op is to get them."""
+        if may_be_large and self.one_in(12):  # so that a plane takes several blocks
+            self.shapes = itertools.cycle([(19, 27, 67) if self.target.gpu else (41, 50, 131)])
         count = count or (70 if self.one_in(15) else self.pick(1, 2, 3))
         channels = channels or (self.pick(1, 2, 3, 4, 5) if ROUND else 2)
         self.is_list = lists and count < 70 and self.one_in(5)
@@ -93,10 +100,22 @@ class Trial:
         else:
             shapes = [(count, channels, *np.minimum(self.shape(), 300 if count < 70 else 3))]
         made = [(noise if bits else self.values)(shape, self.dtype) for shape in shapes]
+        self._made_shapes = shapes
+        batch, self.samples = self._placed(made)
+        return batch
+
+    def beside(self, make, channels):
+        """Another batch of the same sizes, with values from `make(shape)`, and its samples."""
+        return self._placed([make((*s[:-4], channels, *s[-3:])) for s in self._made_shapes])
+
+    def _placed(self, made):
         placed = [self.place(self.in_layout(array), repeats=True) for array in made]
         held = [self.from_layout(np.array(plain(array))) for array in placed]
-        self.samples = held if self.is_list else list(held[0])
-        return placed if self.is_list else placed[0]
+        return (placed, held) if self.is_list else (placed[0], list(held[0]))
+
+    def results(self, batch):
+        """Each sample of a result, on the host and with the axes C, D, H, W."""
+        return [self.from_layout(plain(sample)) for sample in plain(batch)]
 
     def in_layout(self, array):
         return np.moveaxis(array, -4, -1) if self.layout == "NDHWC" else array
@@ -159,8 +178,7 @@ class Trial:
             samples = self.samples if exact else [s.astype("f8") for s in self.samples]
             expected = [reference(sample, n) for n, sample in enumerate(samples)]
         for result in results:
-            for got, wanted in zip(plain(result), expected, strict=True):
-                got = self.from_layout(plain(got))
+            for got, wanted in zip(self.results(result), expected, strict=True):
                 assert_same_bits(got, wanted) if exact else assert_near(got, wanted, slack)
 
 
@@ -172,3 +190,23 @@ def assert_near(got, expected, slack=0):
         expected, slack = np.clip(expected, np.iinfo(dtype).min, np.iinfo(dtype).max), slack + 0.5
     relative = {np.dtype("f2"): 1e-3, BFLOAT16: 8e-3}.get(dtype, 1e-5)
     np.testing.assert_allclose(got.astype("f8")[known], expected[known], relative, 2e-3 + slack)
+
+
+def make_test(trials, by_default):
+    """The test of some trials. Without RPP3D_TEST_EXAMPLES it tries a few on the CPU."""
+
+    @pytest.mark.parametrize("name", ["numpy", "hip-standin"] if EXAMPLES else ["numpy"])
+    @pytest.mark.parametrize("op", trials if EXAMPLES else by_default)
+    @seed(ROUND)
+    @settings(max_examples=EXAMPLES or 4, phases=[Phase.generate])
+    @given(shapes=SHAPES, salt=st.integers(0, 2**32))
+    def test(name, op, monkeypatch, shapes, salt):
+        """A failure is not shrunk, as each step of that may compile a kernel."""
+        if ROUND % 3 == 2:  # small arrays then take the ways that are meant for large ones
+            monkeypatch.setattr(axis_order, "_FEWEST_VOXELS", 0)
+            monkeypatch.setattr(tables, "_LEAST_BYTES", 0)
+            monkeypatch.setattr(wide_blur, "GPU_TEMPORARY_BYTES", 4096)
+            monkeypatch.setattr(wide_blur, "CPU_TEMPORARY_BYTES", 4096)
+        trials[op](Trial(open_target(name), op, shapes, salt))
+
+    return test
