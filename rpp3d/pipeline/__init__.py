@@ -1,1 +1,1 @@
-"""The face of pipelines: their inputs, keys, draws and stored forms. `program` runs them."""
+"""The Pipeline class with its inputs, keys, draws and stored forms. `program` runs its steps."""

@@ -1,5 +1,7 @@
 """The record of what was drawn for a batch."""
 
+from __future__ import annotations
+
 import json
 from dataclasses import dataclass
 from typing import Any, Self
@@ -14,28 +16,52 @@ from rpp3d.transforms.fields import whole
 _VERSION = 1
 
 
-@dataclass(frozen=True, eq=False)
+# It is not frozen, since Lightning assigns the fields of a copy when it converts a batch's floats.
+@dataclass(eq=False)
 class Draw:
-    """Every random value for one batch, from `Pipeline.draw`.
+    """Holds every random value for one batch. `Pipeline.draw` makes one.
 
-    `steps` has a (type, values) pair for each step, where those within another follow it. The
-    values are arrays with a row for each sample; "on" says which samples the step applies to. A
-    step that applies to none has no values.
+    `Pipeline.apply` replays a draw, and `Pipeline.invert` undoes it. A draw holds no fixed
+    arguments, such as a crop's size, so keep the pipeline with it. Draws with the same values
+    compare equal.
+
+    Args:
+        shapes: The D, H and W of each input sample, as (N, 3).
+        channels: The number of channels of all images together.
+        spacing: The size of each sample's voxels, as (N, 3), or None.
+        steps: A pair for each step, of its type's name and a dict of its values. The steps within
+            a `OneOf` or a `Compose` follow it. Each value is an array with a row for each sample,
+            and "on" marks the samples that the step applies to. A step that applies to none has
+            no values.
+
+    >>> pipe = rpp3d.Pipeline([T.RandomCrop(2)], seed=0)
+    >>> image = np.arange(5 * 5 * 5, dtype=np.float32).reshape(1, 1, 5, 5, 5)
+    >>> draw = pipe.draw(image)
+    >>> name, values = draw.steps[0]
+    >>> name, values["start"].tolist()
+    ('RandomCrop', [[3, 1, 2]])
+    >>> pipe.apply(draw, image)[0, 0, 0, 0].tolist()
+    [82.0, 83.0]
     """
 
-    shapes: Ints  # (N,3), of the input
+    shapes: Ints
     channels: int
-    spacing: Floats | None  # (N,3)
+    spacing: Floats | None
     steps: tuple[tuple[str, StepParams], ...]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Draw) and self._plain() == other._plain()
 
-    def to(self, *where: Any, **how: Any) -> Self:
-        """Gives the draw itself, which stays on the host when a trainer moves its batch."""
+    def to(self, *where: object, **how: object) -> Self:
+        """Gives the draw itself, which stays on the host when a trainer moves its batch.
+
+        Args:
+            where, how: The arguments of a tensor's `to`, which are ignored.
+        """
         return self
 
     def to_json(self) -> str:
+        """Gives the draw as JSON, in version 1 of its format."""
         try:
             return json.dumps(self._plain(), allow_nan=False)
         except ValueError:
@@ -55,6 +81,11 @@ class Draw:
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
+        """Reads a draw from JSON. A version newer than this release's is refused.
+
+        Args:
+            text: What `to_json` gave.
+        """
         try:
             record = json.loads(text)
             check_version(record["version"], _VERSION, "draw")
@@ -96,7 +127,7 @@ def check_version(version: Any, newest: int, what: str) -> None:
 
 
 def read_spacing(spacing: Any, count: int) -> Floats | None:
-    """One row for all samples, or one for each."""
+    """Gives a spacing as one row for all samples, or as one for each."""
     if spacing is None:
         return None
     rows = per_axis(host_array(spacing, "spacing"), "spacing", count)

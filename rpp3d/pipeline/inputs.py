@@ -10,7 +10,9 @@ from rpp3d.arrays.spec import Spec, cached_on_spec
 from rpp3d.arrays.volume import holds_volumes, unwrap
 from rpp3d.errors import ArgumentError, Error, warn
 from rpp3d.geometry.parameters import Floats, Ints
+from rpp3d.pipeline.draw import Draw, read_spacing
 from rpp3d.pipeline.volumes import Frames, with_volumes, without_volumes
+from rpp3d.program.drawn import GridInfo
 from rpp3d.program.ops import (
     Op,
     ResampleOp,
@@ -55,7 +57,7 @@ class Inputs(NamedTuple):
 
 
 def _rank(value: Any) -> int:
-    """Of a list of arrays, the rank that they would have if stacked."""
+    """The number of axes. A list of arrays has as many as they would have if stacked."""
     try:
         if type(value) in (list, tuple):
             return len(value[0].shape) + 1 if value and hasattr(value[0], "shape") else 0
@@ -68,9 +70,8 @@ def read_inputs(
     given: Any, known: Mapping[str, Role | None], layout: str, ops: tuple[Op, ...]
 ) -> Inputs:
     values = given if isinstance(given, Mapping) else {"image": given}
-    if (
-        values is not given and _rank(given) == 5 and (role := known["image"])
-    ):  # is worth a short way
+    # One bare batch is the commonest input, and is worth a short way.
+    if values is not given and _rank(given) == 5 and (role := known["image"]):
         batch = as_batch(given, layout, "image")
         form = _form(batch.spec, ops, (("image", role),), (5,), False)
         return Inputs(given, {"image": batch}, form, None)
@@ -130,7 +131,7 @@ def _warn_of_channel_order(ops: tuple[Op, ...], found: StageInputs, given: Colle
 
 
 def _widened(value: Any, rank: int, single: bool, layout: str, key: str) -> Any:
-    """With a channel axis, and with a batch axis unless it is a list."""
+    """Gives a volume a channel axis, and a batch axis unless it is a list."""
     is_list = type(value) in (list, tuple)
     if is_list and not value:
         raise ArgumentError(f"{key} is an empty list; an empty batch needs a shape, as an array")
@@ -204,6 +205,16 @@ def _form(
     )
 
 
+def input_grid(inputs: Inputs, spacing: Any) -> GridInfo:
+    """The batch as the first step finds it. Its spacing is that of the Volumes unless given."""
+    form, frames = inputs.form, inputs.frames
+    rows = read_spacing(spacing, form.samples)
+    if rows is None and frames:
+        rows = frames.spacing
+    grid = GridInfo(form.shape, rows, None, form.channels or 1)
+    return grid._replace(orientation=frames.orientation, affine=frames.affines) if frames else grid
+
+
 def as_given(
     inputs: Inputs, volumes: dict[str, Any], scales: dict[str, list[Any]]
 ) -> dict[str, Any]:
@@ -240,7 +251,7 @@ def item_count(value: Any) -> int | None:
 def other_values(
     given: Any, volumes: Collection[str], count: int, is_single: bool
 ) -> list[dict[str, Any]]:
-    """For each of `count` samples, its part of the keys that are not volumes.
+    """Gives each of `count` samples its part of the keys that are not volumes.
 
     A sequence or an array with an item for each sample is shared out, and all get any other value.
     """
@@ -278,6 +289,16 @@ def outputs(
     if (key := inputs.form.roles[0][0]) != "image" and "image" in results:
         raise ArgumentError(f"the steps make an image beside it, so pass it as {{{key!r}: ...}}")
     return results[key]
+
+
+def check_fits_draw(form: InputForm, draw: Draw) -> None:
+    """Refuses a batch that is not like the one that a draw was made for."""
+    check_shapes(form, len(draw.shapes), draw.shapes, "was made for")
+    if form.channels not in (0, draw.channels):
+        raise ArgumentError(
+            f"the draw was made for {draw.channels} image channels, "
+            f"and the batch has {form.channels}"
+        )
 
 
 def check_shapes(form: InputForm, count: int, shapes: Ints, verb: str) -> None:

@@ -1,45 +1,58 @@
-"""The public face of pipelines."""
+"""The Pipeline class, whose methods leave their work to the other modules of this package."""
+
+from __future__ import annotations
 
 import copy
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self, Unpack, overload
 
-import numpy as np
+from numpy.typing import ArrayLike
 
 from rpp3d.arrays.dynamo import graph_break
-from rpp3d.atomic import replacing
+from rpp3d.arrays.types import ArrayT
 from rpp3d.backends.launch import is_capturing
-from rpp3d.errors import ArgumentError, ArgumentTypeError, BackendError, within
-from rpp3d.geometry.dtypes import as_dtype
-from rpp3d.geometry.layouts import check_layout
-from rpp3d.geometry.parameters import integer
-from rpp3d.pipeline import storage
-from rpp3d.pipeline.draw import Draw, check_version, read_draw, read_spacing
+from rpp3d.errors import ArgumentTypeError
+from rpp3d.geometry.dtypes import DTypeLike
+from rpp3d.geometry.layouts import Layout
+from rpp3d.pipeline import dry_run, storage
+from rpp3d.pipeline.draw import Draw, read_draw
 from rpp3d.pipeline.engine import Engine
-from rpp3d.pipeline.inputs import Inputs, check_shapes
-from rpp3d.pipeline.keys import KeySource, call_keys
+from rpp3d.pipeline.inputs import Inputs, check_fits_draw, input_grid
+from rpp3d.pipeline.keys import KeySource
 from rpp3d.pipeline.lookahead import Lookahead
+from rpp3d.pipeline.options import read_options, without_defaults
+from rpp3d.pipeline.types import AnyBatch, CallOptions, Ids, InvertOptions, Keyed, Locations, SameT
 from rpp3d.pipeline.undo import undo
-from rpp3d.program.drawn import DrawBlock, DrawnBatch, GridInfo
-from rpp3d.program.explain import explain
-from rpp3d.program.ops import roles_of
-from rpp3d.transforms import fields
+from rpp3d.program.drawn import DrawnBatch
 from rpp3d.transforms.control import read_step
 from rpp3d.transforms.step import Step
 
-_VERSION = 1
-_read_label_interpolation = fields.one_of(("label", "nearest"))
-
 
 class Pipeline:
-    """Steps from `rpp3d.transforms`, run in as few passes over memory as their maths allows.
+    """Runs steps on a batch, on its device, in as few passes over memory as their maths allows.
 
-    `roles` maps keys of the batch to "image", "label", "map", "vectors", "points", "boxes", or None
-    to let a volume through. `dtype` is that of the resulting images, or a mapping from any volumes'
-    keys. With `fuse=False` each intensity step runs alone. Labels are resampled by a vote, or with
-    `label_interpolation="nearest"` by their nearest voxel, which keeps thin structures.
+    Each sample draws its own random values, and all its volumes move together.
+
+    Args:
+        steps: A list of steps from `rpp3d.transforms`, in the order in which they apply.
+        seed: An integer that fixes the draws. With None, each pipeline in each process takes fresh
+            entropy.
+        roles: Says what the keys of a batch hold: "image", "label", "map", "points", "boxes",
+            "vectors", or None for a value to leave alone. The keys "image" and "label" have those
+            roles unless they are given another.
+        layout: The order of the axes of inputs and results; see `help(rpp3d)`.
+        dtype: The dtype of the resulting images, or a mapping from the keys of any volumes to
+            theirs, such as `{"label": "int64"}`.
+        fuse: With False, each intensity step gets its own pass. Values differ only by rounding.
+        label_interpolation: "label" resamples labels by a vote of the neighbouring voxels.
+            "nearest" takes the nearest voxel, which keeps thin structures.
+
+    >>> pipe = rpp3d.Pipeline([T.RandomFlip("W", p=1), T.Shift(10)])
+    >>> image = np.array([0, 1, 2], np.float32).reshape(1, 1, 1, 1, 3)
+    >>> out = pipe({"image": image, "label": (image > 1).astype(np.uint8)})
+    >>> out["image"].ravel().tolist(), out["label"].ravel().tolist()
+    ([12.0, 11.0, 10.0], [1, 0, 0])
     """
 
     @graph_break
@@ -49,177 +62,216 @@ class Pipeline:
         *,
         seed: int | None = None,
         roles: Mapping[str, str | None] | None = None,
-        layout: str = "NCDHW",
-        dtype: Any = None,
+        layout: Layout = "NCDHW",
+        dtype: DTypeLike | Mapping[str, DTypeLike] | None = None,
         fuse: bool = True,
-        label_interpolation: str = "label",
+        label_interpolation: Literal["label", "nearest"] = "label",
     ) -> None:
         if not isinstance(steps, list | tuple):
             raise ArgumentTypeError(f"steps is {steps!r}; expected a list")
         self._steps = tuple(read_step(step, f"steps[{n}]") for n, step in enumerate(steps))
-        check_layout(layout)
-        self._options: dict[str, Any] = {
-            "seed": None if seed is None else integer(seed, "seed"),
-            "layout": layout,
-            "dtype": _read_dtype(dtype),
-            "fuse": fields.flag(fuse, "fuse"),
-            "roles": fields.read_roles(roles or {}, "roles"),
-            "label_interpolation": _read_label_interpolation(
-                label_interpolation, "label_interpolation"
-            ),
-        }
+        self._options = read_options(seed, roles, layout, dtype, fuse, label_interpolation)
         self._engine = Engine(self._steps, self._options)
-        self._keys, self._lookahead = KeySource(self._options["seed"]), Lookahead()
+        self._keys, self._lookahead = KeySource(self._options["seed"]), Lookahead(self._engine)
 
     @property
     def steps(self) -> tuple[Step, ...]:
+        """The steps. They are immutable, and `dataclasses.replace` makes an altered copy of one."""
         return self._steps
 
     @property
     def options(self) -> dict[str, Any]:
-        """The keyword arguments, so that `Pipeline(pipe.steps, **pipe.options)` is a fresh copy."""
+        """The keyword arguments, so that `Pipeline([*a.steps, *b.steps], **a.options)` chains."""
         return copy.deepcopy(self._options)
 
+    @overload
+    def __call__(self, batch: Keyed, **options: Unpack[CallOptions]) -> dict[str, Any]: ...
+    @overload
+    def __call__(self, batch: SameT, **options: Unpack[CallOptions]) -> SameT: ...
+    @overload
+    def __call__(
+        self, batch: Sequence[ArrayT], **options: Unpack[CallOptions]
+    ) -> ArrayT | Sequence[ArrayT]: ...
+    @overload
+    def __call__(self, batch: AnyBatch, **options: Unpack[CallOptions]) -> AnyBatch: ...
     @graph_break
     def __call__(
         self,
-        batch: Any,
+        batch: AnyBatch,
         *,
-        ids: Any = None,
+        ids: Ids | None = None,
         epoch: int | None = None,
-        spacing: Any = None,
-        locations: Any = None,
-    ) -> Any:
-        """Draws and applies. `batch` is an image, or a mapping from keys to volumes and more.
+        spacing: ArrayLike | None = None,
+        locations: Locations | None = None,
+    ) -> AnyBatch:
+        """Draws values for each sample, and gives the augmented batch in the form in which it came.
 
-        With `ids`, integers or strings, a sample's result depends only on the seed, `epoch` and its
-        id. `spacing` is a voxel's size along D, H and W. `locations` comes from
-        `transforms.find_foreground`; without it a foreground crop searches the label on its device.
+        Args:
+            batch: An image, or a dict from keys to volumes and other values. A volume is an array,
+                a Volume, or a list of samples. It is never changed.
+            ids: A 64-bit integer or a string for each sample. A sample's result then depends only
+                on the seed, the epoch and its id. Without ids, every call draws anew.
+            epoch: The number of the epoch, which ids need.
+            spacing: The size of a voxel along D, H and W, as (3,) or (N, 3). By default it is that
+                of the Volumes. `Resample` needs it, and with it `RandomAffine` turns rigidly in
+                millimetres.
+            locations: What `transforms.find_foreground` gives for the batch. An aimed crop then
+                picks from these, and does not search the label.
         """
         engine = self._engine
         inputs = engine.read(batch)
         if is_capturing(next(iter(inputs.batches.values())).spec.allocator):
-            self._refuse_if_random(inputs, spacing)
+            dry_run.refuse_if_random(engine, inputs, spacing)
         is_known_ahead = ids is None and locations is None and not engine.sampler.measuring
         if is_known_ahead and inputs.form.are_arrays and not inputs.frames:
-            return self._run_ahead(inputs, epoch, spacing)
-        return engine.run(inputs, self._draw(inputs, ids, epoch, spacing, locations))
+            result: AnyBatch = self._lookahead.run(inputs, self._keys, epoch, spacing)
+        else:
+            result = engine.run(inputs, self._draw(inputs, ids, epoch, spacing, locations))
+        return result
 
     @graph_break
     def draw(
         self,
-        batch: Any,
+        batch: AnyBatch,
         *,
-        ids: Any = None,
+        ids: Ids | None = None,
         epoch: int | None = None,
-        spacing: Any = None,
-        locations: Any = None,
+        spacing: ArrayLike | None = None,
+        locations: Locations | None = None,
     ) -> Draw:
-        """The random values that a call with these arguments would use."""
+        """Gives the random values that a call would use. Without ids, it counts as a call.
+
+        Args:
+            batch, ids, epoch, spacing, locations: As for a call of the pipeline.
+        """
         drawn = self._draw(self._engine.read(batch), ids, epoch, spacing, locations)
         return self._engine.sampler.record(drawn)
 
+    @overload
+    def apply(self, draw: Draw, batch: Keyed) -> dict[str, Any]: ...
+    @overload
+    def apply(self, draw: Draw, batch: SameT) -> SameT: ...
+    @overload
+    def apply(self, draw: Draw, batch: Sequence[ArrayT]) -> ArrayT | Sequence[ArrayT]: ...
     @graph_break
-    def apply(self, draw: Draw, batch: Any) -> Any:
-        """Runs the steps with the values of a draw, on a batch like the one it was drawn for."""
-        draw, inputs = read_draw(draw), self._engine.read(batch)
-        check_shapes(inputs.form, len(draw.shapes), draw.shapes, "was made for")
-        if inputs.form.channels not in (0, draw.channels):
-            raise ArgumentError(
-                f"the draw was made for {draw.channels} image channels, "
-                f"and the batch has {inputs.form.channels}"
-            )
-        return self._engine.run(
-            inputs, self._engine.sampler.replay(draw, inputs.form.step_channels)
-        )
+    def apply(self, draw: Draw, batch: AnyBatch) -> AnyBatch:
+        """Runs the steps with the values of a draw, and gives what a call would.
 
+        Args:
+            draw: What `draw` gave, for steps of the same types. Its values may have been edited,
+                but one that a step cannot run with is refused.
+            batch: Any batch with the draw's number of samples, sizes and number of image channels.
+        """
+        engine = self._engine
+        draw, inputs = read_draw(draw), engine.read(batch)
+        check_fits_draw(inputs.form, draw)
+        result: AnyBatch = engine.run(
+            inputs, engine.sampler.replay(draw, inputs.form.step_channels)
+        )
+        return result
+
+    @overload
+    def invert(self, draw: Draw, batch: Keyed, **how: Unpack[InvertOptions]) -> dict[str, Any]: ...
+    @overload
+    def invert(self, draw: Draw, batch: SameT, **how: Unpack[InvertOptions]) -> SameT: ...
+    @overload
+    def invert(
+        self, draw: Draw, batch: Sequence[ArrayT], **how: Unpack[InvertOptions]
+    ) -> ArrayT | Sequence[ArrayT]: ...
     @graph_break
     def invert(
         self,
         draw: Draw,
-        batch: Any,
+        batch: AnyBatch,
         *,
-        fill: Any = 0,
-        swap_channels: Any = None,
-        skip: bool | str = False,
-        interpolation: str | None = None,
+        fill: float | Mapping[str, float] = 0,
+        swap_channels: Mapping[str, ArrayLike] | None = None,
+        skip: bool | Literal["functions"] = False,
+        interpolation: Literal["nearest"] | None = None,
         argmax: bool = False,
-    ) -> Any:
-        """Undoes the spatial steps of a draw, with `fill` where voxels were cut.
+    ) -> AnyBatch:
+        """Undoes the spatial steps of a draw, which takes a prediction back to the original grid.
 
-        Labels are swapped back, and so are the channels in `swap_channels={"W": [(1, 2)]}`.
-        Apply and Lambda are refused, or left as they are with `skip="functions"`. `skip=True`
-        leaves elastic steps as they are too. `interpolation="nearest"` is for all volumes, which
-        otherwise go by their roles.
+        Other steps stay as they are. Elastic steps are undone as far as their fields do not fold.
 
-        With `argmax`, each volume of several channels, other than vectors, is taken as logits. It
-        comes back as one channel with the highest class, and is never stored at that size as
-        logits. `fill` is then the class of the voxels that were cut.
+        Args:
+            draw: The draw that the inputs were augmented with.
+            batch: Volumes of the augmented size, points or boxes. Images and maps may have any
+                number of channels.
+            fill: The value where voxels were cut off, or a mapping from roles to values.
+            swap_channels: The channels that a flip along an axis exchanges, such as the logits of
+                left and right in `{"W": [(1, 2)]}`. A flip's `swap_labels` is undone without it.
+            skip: `Apply`, `Lambda`, `SliceShift`, `MixUp` and `CutMix` cannot be undone, and are
+                refused. "functions" leaves them as they are, and True leaves elastic steps too.
+            interpolation: "nearest" takes the nearest voxel in all volumes. By default, images and
+                maps are interpolated linearly, and labels by `label_interpolation`.
+            argmax: Takes each volume of several channels, other than vectors, as logits, and gives
+                one channel with the highest class. The logits are never stored at the original
+                size, and `fill` is a class. Volumes of one channel beside them come back as usual.
         """
-        engine = self._engine
-        if isinstance(skip, str):
-            fields.one_of(["functions"])(skip, "skip")
-        if not skip and (op := next((op for op in engine.ops if not op.is_invertible), None)):
-            raise ArgumentError(
-                f"{op.name} cannot be undone; pass skip='functions' to undo the rest, or skip=True "
-                "to leave elastic steps too"
-            )
-        drawn = engine.sampler.replay(read_draw(draw), {})
-        swaps = fields.swaps(swap_channels, "swap_channels")
-        unbends = not skip or skip == "functions"
-        chosen = fields.optional(fields.one_of(["nearest"]))(interpolation, "interpolation")
-        fills, argmax = fields.numeric_fills(fill, "fill"), fields.flag(argmax, "argmax")
-        return undo(engine, drawn, batch, fills, swaps, unbends, chosen, argmax)
+        how = fill, swap_channels, skip, interpolation, argmax
+        result: AnyBatch = undo(self._engine, draw, batch, *how)
+        return result
 
     @graph_break
-    def explain(self, batch: Any, *, spacing: Any = None) -> str:
-        """The passes over memory that a call makes if it draws every step. Nothing is run."""
-        engine = self._engine
-        inputs = engine.read(batch)
-        keys = np.zeros(inputs.form.samples, np.uint64)
-        drawn = engine.sampler.draw(keys, _grid(inputs, spacing), inputs.form.step_channels)
-        program = engine.runner.program(
-            inputs.form.roles, inputs.batches, engine.runner.outline(drawn)
-        )
-        return explain(program, roles_of(inputs.form.results))
+    def explain(self, batch: AnyBatch, *, spacing: ArrayLike | None = None) -> str:
+        """Describes the passes over memory of a call that draws every step. Nothing is run.
 
-    def _refuse_if_random(self, inputs: Inputs, spacing: Any) -> None:
-        sampler = self._engine.sampler
-        if sampler.measuring or sampler.is_random(
-            _grid(inputs, spacing), inputs.form.step_channels
-        ):
-            raise BackendError(
-                "a random pipeline cannot be captured in a graph, as every replay would repeat one "
-                "draw; call it outside the graph, or capture apply(draw, batch) if that is meant"
-            )
+        The text leaves out searches, the moving of points and boxes, and the small launches that
+        merge statistics. Its sizes take `CropToContent` to cut nothing off.
+
+        Args:
+            batch, spacing: As for a call of the pipeline.
+        """
+        return dry_run.passes(self._engine, self._engine.read(batch), spacing)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the steps and options to a TOML file in UTF-8.
+
+        The file's keys are the names of the arguments, and those at their defaults are left out.
+        A step that holds a function cannot be saved. Pickling keeps such a step if its function
+        pickles, and also keeps the count of calls.
+
+        Args:
+            path: The file, which is replaced whole or not at all.
+        """
+        storage.write_toml(self.to_dict(), path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Reads a pipeline from a TOML file. This never runs code from the file.
+
+        An error names the file, the step counted from 1, the key and the nearest valid name.
+        The format has version 1, as has a file that states none. A newer version is refused.
+
+        Args:
+            path: A file that `save` wrote, or one written by hand in that form.
+        """
+        return storage.read_toml(path, cls.from_dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Gives what `save` writes as plain values, which JSON can hold too."""
+        return storage.to_record(self._steps, self._options)
+
+    @classmethod
+    def from_dict(cls, record: Mapping[str, object]) -> Self:
+        """Makes a pipeline from plain values, with the checks of `load`.
+
+        Args:
+            record: What `to_dict` gave.
+        """
+        steps, options = storage.from_record(record)
+        return cls(steps, **options)
 
     def _draw(
         self, inputs: Inputs, ids: Any, epoch: Any, spacing: Any, locations: Any
     ) -> DrawnBatch:
-        grid, keys = _grid(inputs, spacing), self._keys.keys(inputs.form.samples, ids, epoch)
+        grid, keys = input_grid(inputs, spacing), self._keys.keys(inputs.form.samples, ids, epoch)
         return self._engine.draw(inputs, keys, grid, locations)
 
-    def _run_ahead(self, inputs: Inputs, epoch: Any, spacing: Any) -> Any:
-        engine, form, count = self._engine, inputs.form, inputs.form.samples
-        rows, (stream, call) = read_spacing(spacing, count), self._keys.next_call(epoch)
-
-        def draw(calls: int) -> DrawnBatch:
-            own = rows if rows is None or len(rows) == 1 else np.tile(rows, (calls, 1))
-            grid = GridInfo(form.shape, own, None, form.channels or 1)
-            return engine.sampler.draw(
-                call_keys(stream, call, calls, count), grid, form.step_channels
-            )
-
-        def draw_block(calls: int) -> DrawBlock | None:
-            drawn = draw(calls)
-            is_ragged = any(len(grid.shape) > 1 for grid in drawn.grids)
-            return None if is_ragged else engine.runner.block(drawn, calls)
-
-        context = (stream, form.draw_key, rows is None or rows.tobytes())
-        block, call_index = self._lookahead.find(
-            context, call, count * (form.channels or 1), draw_block
-        )
-        return engine.run(inputs, block or draw(1), call_index)
+    def _as_case(self, sample: Mapping[str, Any]) -> Any:
+        """Gives a sample as the loader takes it. A subclass may accept samples in other forms."""
+        return sample
 
     def __getstate__(self) -> dict[str, Any]:
         return {"steps": self._steps, "options": self._options, "keys": self._keys}
@@ -228,74 +280,7 @@ class Pipeline:
         Pipeline.__init__(self, state["steps"], **state["options"])
         self._keys = state["keys"]
 
-    def _chosen(self) -> dict[str, Any]:
-        return {
-            name: value for name, value in self._options.items() if value != storage.DEFAULTS[name]
-        }
-
     def __repr__(self) -> str:
-        options = "".join(f", {name}={value!r}" for name, value in self._chosen().items())
+        chosen = without_defaults(self._options)
+        options = "".join(f", {name}={value!r}" for name, value in chosen.items())
         return "Pipeline([\n" + "".join(f"    {step!r},\n" for step in self._steps) + f"]{options})"
-
-    def to_dict(self) -> dict[str, Any]:
-        """The steps and options as plain values, which JSON and TOML can hold."""
-        options = self._chosen()
-        if "roles" in options:  # TOML has no None
-            options["roles"] = {key: role or "none" for key, role in options["roles"].items()}
-        return {"version": _VERSION, **options, "steps": storage.to_plain(self._steps)}
-
-    @classmethod
-    def from_dict(cls, record: Mapping[str, Any]) -> Self:
-        if not isinstance(record, Mapping):
-            raise ArgumentTypeError(
-                f"a pipeline's record is a mapping, not a {type(record).__name__}"
-            )
-        options = dict(record)
-        check_version(options.pop("version", 1), _VERSION, "pipeline")
-        storage.check_keys(options, ["version", "steps", *storage.DEFAULTS])
-        if "steps" not in options:
-            raise ArgumentError(
-                "the key 'steps' is missing; in TOML, begin each step with [[steps]]"
-            )
-        if isinstance(roles := options.get("roles"), Mapping):
-            options["roles"] = {
-                key: None if role == "none" else role for key, role in roles.items()
-            }
-        return cls(storage.read_steps(options.pop("steps")), **options)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a TOML file."""
-        text = storage.to_toml(self.to_dict())
-        with replacing(_as_path(path)) as partial:
-            partial.write_text(text, encoding="utf-8")
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Reads a TOML file."""
-        with _as_path(path).open("rb") as file, within(os.fspath(path)):
-            return cls.from_dict(storage.read_toml(file))
-
-
-def _read_dtype(dtype: Any) -> str | dict[str, str] | None:
-    if not isinstance(dtype, Mapping):
-        return None if dtype is None else as_dtype(dtype).name
-    return {
-        fields.text(key, "a key of dtype"): as_dtype(value, f"dtype[{key!r}]").name
-        for key, value in dtype.items()
-    }
-
-
-def _as_path(path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise ArgumentTypeError(f"path is {path!r}; expected the name of a file")
-    return Path(path)
-
-
-def _grid(inputs: Inputs, spacing: Any) -> GridInfo:
-    """The batch as the first step finds it. Its spacing is that of the Volumes unless given."""
-    form, frames = inputs.form, inputs.frames
-    rows = read_spacing(spacing, form.samples)
-    if rows is None and frames:
-        rows = frames.spacing
-    grid = GridInfo(form.shape, rows, None, form.channels or 1)
-    return grid._replace(orientation=frames.orientation, affine=frames.affines) if frames else grid

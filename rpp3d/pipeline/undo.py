@@ -4,27 +4,34 @@ from typing import Any
 
 import numpy as np
 
+from rpp3d.errors import ArgumentError
+from rpp3d.pipeline.draw import read_draw
 from rpp3d.pipeline.engine import Engine
 from rpp3d.pipeline.inputs import Inputs, as_given, check_shapes, outputs, read_inputs
 from rpp3d.pipeline.volumes import reframing
 from rpp3d.program.drawn import DrawnBatch
 from rpp3d.program.invert import Undoing
-from rpp3d.program.ops import Swaps
-from rpp3d.program.roles import IMAGE, LABEL, MAP, VECTORS, Fill
+from rpp3d.program.roles import IMAGE, LABEL, MAP, VECTORS
+from rpp3d.transforms import fields
 from rpp3d.transforms.fields import is_sequence
 
 
 def undo(
     engine: Engine,
-    drawn: DrawnBatch,
+    draw: Any,
     batch: Any,
-    fill: Fill,
-    swaps: Swaps | None,
-    unbends: bool,
-    interpolation: str | None,
-    argmax: bool,
+    fill: Any,
+    swap_channels: Any,
+    skip: Any,
+    interpolation: Any,
+    argmax: Any,
 ) -> Any:
-    """See `Pipeline.invert`. A batch may hold points or boxes and no volume."""
+    """Does the work of `Pipeline.invert`. A batch may hold points or boxes and no volume."""
+    _check_invertible(engine, skip)
+    drawn, unbends = engine.sampler.replay(read_draw(draw), {}), not skip or skip == "functions"
+    swaps = fields.swaps(swap_channels, "swap_channels")
+    interpolation = fields.optional(fields.one_of(["nearest"]))(interpolation, "interpolation")
+    fill, argmax = fields.numeric_fills(fill, "fill"), fields.flag(argmax, "argmax")
     keys = engine.coordinates.held_by(batch)
     if keys and not any(map(engine.result_roles.get, batch)):
         is_single = drawn.samples == 1 and _is_of_one_sample(batch[keys[0]])
@@ -46,6 +53,16 @@ def undo(
         values |= {key: values[key]._replace(role=LABEL) for key in logits}
         inputs = inputs._replace(form=inputs.form._replace(results=values))
     return outputs(inputs, results, lambda: np.linalg.inv(reframing(engine.ops, drawn)))
+
+
+def _check_invertible(engine: Engine, skip: Any) -> None:
+    if isinstance(skip, str):
+        fields.one_of(["functions"])(skip, "skip")
+    if not skip and (op := next((op for op in engine.ops if not op.is_invertible), None)):
+        raise ArgumentError(
+            f"{op.name} cannot be undone; pass skip='functions' to undo the rest, or skip=True "
+            "to leave elastic steps too"
+        )
 
 
 def _keys_of_logits(inputs: Inputs) -> list[str]:

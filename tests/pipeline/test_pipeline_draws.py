@@ -364,3 +364,8 @@ def test_a_draw_for_another_batch_is_refused():
     ):
         with pytest.raises(rpp3d.Error, match=words):
             call()
+
+
+def test_a_draw_survives_lightnings_conversion_of_a_batch_to_half_precision():
+    plugins, draw = needs.module("lightning").pytorch.plugins, shifter().draw(blank(2))
+    assert plugins.HalfPrecision("16-true").convert_input({"draw": draw}) == {"draw": draw}
