@@ -1,4 +1,4 @@
-"""From files to augmented batches on the device."""
+"""Turns files into augmented batches on the device. Start with `PatchLoader`."""
 
 from rpp3d.data.listing import list_cases
 from rpp3d.data.loader import PatchLoader

@@ -25,7 +25,7 @@ from rpp3d.transforms.queries import read_rows
 
 
 class Case:
-    """`scans` are the user's volumes, and `stored` those that patches are read from."""
+    """One of a loader's cases. `scans` are the user's volumes, and patches come from `stored`."""
 
     def __init__(
         self,
@@ -91,10 +91,15 @@ def _channels(value: Any, argument: str, key: str) -> dict[str, Any]:
     """What a key holds for each of its files or arrays, by the names that errors give them."""
     if isinstance(value, numbers.Number):
         raise ArgumentTypeError(f"{argument} is the number {value}. {not_a_volume(key)}")
-    if not isinstance(value, list | tuple):
+    is_list = isinstance(value, list | tuple)
+    if is_list and not value:
+        raise ArgumentError(
+            f"{argument} is an empty list; expected a file for each channel. {not_a_volume(key)}"
+        )
+    if isinstance(value[0], numbers.Number) if is_list else getattr(value, "ndim", 3) < 2:
+        raise ArgumentTypeError(f"{argument} holds the numbers {value}. {not_a_volume(key)}")
+    if not is_list:
         return {argument: value}
-    if not value:
-        raise ArgumentError(f"{argument} is an empty list; expected a file for each channel")
     return {f"{argument}[{n}]": one for n, one in enumerate(value)}
 
 
@@ -149,9 +154,8 @@ def open_cases(
 ) -> list[Case]:
     """Reads every header, so that a missing file or a stray grid shows before training begins."""
     cases: list[Case] = []
-    as_case = getattr(pipeline, "as_case", None) or getattr(pipeline, "_as_case", dict)
     for n, one in enumerate(given):
-        cases.append(case := Case(as_case(one), f"cases[{n}]", roles, grids, folder))
+        cases.append(case := Case(pipeline._as_case(one), f"cases[{n}]", roles, grids, folder))
         for key, scan in case.scans.items():
             if scan.shape[0] != (first := cases[0].scans[key]).shape[0]:
                 raise ArgumentError(

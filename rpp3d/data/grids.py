@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rpp3d.arrays.types import Interpolation
 from rpp3d.arrays.volume import Volume
 from rpp3d.data.scans import MOST_STORED_BYTES, Scan
 from rpp3d.data.store import Entry, Files
@@ -24,7 +25,7 @@ class Grids(NamedTuple):
     """What to do with a volume that is not on the grid of its case."""
 
     rule: str
-    label_interpolation: str
+    label_interpolation: Interpolation
     files: Files
 
     def onto(self, scan: Scan, first: Scan, placed: Scan | None, is_label: bool) -> Scan:
@@ -52,7 +53,7 @@ class Grids(NamedTuple):
             return scan
         if self.rule != "resample" or affine is None:
             raise ArgumentError(fault)
-        interpolation = self.label_interpolation if is_label else "linear"
+        interpolation: Interpolation = self.label_interpolation if is_label else "linear"
         return _ResampledScan(scan, size, affine, interpolation, self.files)
 
 
@@ -60,7 +61,12 @@ class _ResampledScan(Scan):
     """A scan as `resample_like` puts it on another grid, which is worked out box by box."""
 
     def __init__(
-        self, scan: Scan, size: tuple[int, ...], affine: Floats, interpolation: str, files: Files
+        self,
+        scan: Scan,
+        size: tuple[int, ...],
+        affine: Floats,
+        interpolation: Interpolation,
+        files: Files,
     ) -> None:
         self._scan, self._interpolation, self._files = scan, interpolation, files
         self.name, self.shape, self.dtype = scan.name, (scan.shape[0], *size), scan.dtype
@@ -108,11 +114,12 @@ class _ResampledScan(Scan):
             out[:, *box_of(start, start + high - low)] = voxels
         else:
             grids = Volume(voxels, np.eye(4)), Volume(out, matrix)
-            how = "nearest" if self.dtype == bool and self._interpolation == "linear" else None
-            out[...] = resample_like(*grids, interpolation=how or self._interpolation).data
+            is_mask = self.dtype == bool and self._interpolation == "linear"
+            how: Interpolation = "nearest" if is_mask else self._interpolation
+            out[...] = resample_like(*grids, interpolation=how).data
 
     def written(self) -> Ints:
-        """It is zero beyond the scan, so what that has never written counts only if it is too."""
+        """The result is zero beyond the scan, so unwritten parts of that count only if zero too."""
         scan, boxes = self._scan, self._scan.written()
         blank = (
             boxes is not None and cut_into_blocks(scan.shape[1:], scan.chunks, boxes).blank_voxel()

@@ -1,5 +1,7 @@
 """Lists the cases of an nnU-Net raw folder or of a Decathlon data list."""
 
+from __future__ import annotations
+
 import json
 import re
 from collections import defaultdict
@@ -15,19 +17,26 @@ _NNUNET_SPLITS = {"training": "Tr", "test": "Ts"}
 
 
 def list_cases(path: PathLike, *, split: str = "training") -> list[dict[str, Any]]:
-    """The cases of a data set, as the dicts with "image" and "label" that PatchLoader takes.
+    """Lists the cases of a data set, as the dicts with "image" and "label" that PatchLoader takes.
 
-    `path` is an nnU-Net raw folder, a Medical Decathlon or MONAI data list in JSON, or a folder
-    that has such a list as its dataset.json. `split` is "training", "test", or any other list in
-    the file. An nnU-Net image is a list of files, one for each channel. Paths become absolute, and
-    an entry's other fields stay as they are.
+    In an nnU-Net data set, an image is a list of files, one for each channel in order. Test cases
+    have labels if a data set of version 2 has a folder `labelsTs`. In a data list, an entry is a
+    path, or an object whose "image" is a path or a list of them. Its other fields stay as they are.
+
+    The paths of images and labels count from the JSON file's folder, and become absolute. A missing
+    file is an error.
+
+    Args:
+        path: An nnU-Net raw folder of version 1 or 2, a Medical Decathlon or MONAI data list in
+            JSON, or a folder that has such a list as its `dataset.json`.
+        split: "training" or "test", or the name of any other list in the file.
 
     >>> import json, pathlib
     >>> for name in ("ct.npy", "mask.npy"):
     ...     np.save(name, np.zeros((4, 4, 4), np.uint8))
     >>> listed = {"training": [{"image": "ct.npy", "label": "mask.npy", "fold": 2}]}
     >>> _ = pathlib.Path("dataset.json").write_text(json.dumps(listed))
-    >>> (case,) = list_cases(".")
+    >>> (case,) = rpp3d.data.list_cases(".")
     >>> pathlib.Path(case["label"]).name, case["fold"]
     ('mask.npy', 2)
     """

@@ -1,11 +1,15 @@
-"""The public face of the patch loader: its options, its passes and its state."""
+"""The PatchLoader class: its options, its passes and its state."""
+
+from __future__ import annotations
 
 import contextlib
 import os
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, Protocol
+
+from numpy.typing import ArrayLike
 
 from rpp3d.data import order
 from rpp3d.data.cases import copied_cases
@@ -19,38 +23,78 @@ from rpp3d.pipeline.argument import read_pipeline
 from rpp3d.pipeline.draw import check_version
 from rpp3d.pipeline.keys import KeySource
 from rpp3d.pipeline.pipeline import Pipeline
+from rpp3d.pipeline.types import SampleLocations
 from rpp3d.transforms.fields import flag, one_of, optional
 
 _VERSION = 1
 _LATER_SETTINGS = ("weights", "same_patches")  # which a state has only if they are set
 
 
+class TorchDevice(Protocol):
+    """A `torch.device`, described here so that the signature needs no PyTorch."""
+
+    @property
+    def type(self) -> str: ...
+
+
 @dataclass(eq=False)
 class _Pass:
+    """One iterator over a loader."""
+
     has_begun: bool = False
     is_void: bool = False  # whether the epoch was chosen again before it had begun
 
 
 class PatchLoader:
-    """Yields dicts of augmented batches, reading of each case only the box that a draw needs.
+    """Yields dicts of augmented batches, and reads of each case only the box that a draw needs.
 
-    `cases` maps keys to paths, Volumes, or anything on the host with `shape`, `dtype` and slicing,
-    or to lists of those, which are channels. Patch k of case n has the id
-    n · `patches_per_case` + k, and is what `pipeline` gives for that id and the epoch.
+    It has threads of its own, so it needs no DataLoader around it. Every header is read when it is
+    made, so a missing file shows at once. Each pass over it takes the next epoch, and `len` gives
+    the number of batches in one, of which the last may be short.
 
-    `device` is "cpu", "cuda" or "cuda:N", and `framework` "numpy", "torch" or "cupy". By default
-    batches are tensors on PyTorch's current GPU if PyTorch has been imported and sees one, and
-    otherwise NumPy arrays. Up to `gpu_bytes` of whole cases stay on the GPU. What is decoded,
-    measured or prepared once for each case goes into `cache_dir`, or without it into a temporary
-    folder that goes with the loader. `progress` shows that work, by default if it takes a while.
+    Patch k of case n has the id n · `patches_per_case` + k. To rounding, it is what the pipeline
+    gives for the whole case with that id and the epoch, whatever the batch size, order or rank.
 
-    `grids` is "check", "trust" or "resample", for a volume that is not on its image's grid.
-    `locations` has the voxels or boxes to aim at in each case, in place of a search, and `weights`
-    each case's share of an epoch. `extras` names what else a batch carries, of "ids", "draw" and
-    "affine". With `same_patches`, every pass gives those of epoch 0, as validation wants.
+    Args:
+        cases: A list of dicts with the same keys. A key with the role of a volume holds a path,
+            what `io.open` gives, a Volume, or anything on the host with `shape`, `dtype` and
+            slicing. A list of those is its channels, in that order. Points and boxes are arrays.
+            They and all other values come out as lists.
+        pipeline: The Pipeline that makes a patch of a case, usually with a crop as its first step.
+        batch_size: The number of patches in a batch.
+        device: "cpu", or "cuda" or "cuda:N" for an AMD or NVIDIA GPU, on whose current stream each
+            batch is then ready. "auto" takes the GPU if the framework sees one. Without a
+            `framework`, it does so only if PyTorch has already been imported.
+        patches_per_case: How many patches each case gives in an epoch.
+        shuffle: Whether each epoch takes its patches in a new random order.
+        cache_dir: A folder that keeps what is decoded, measured or prepared once for each case, so
+            that later runs find it. Without it, a temporary folder is used and removed.
+        gpu_bytes: How many bytes of whole cases may stay on the GPU, so that they are not read
+            again. Boxes and batches come on top.
+        framework: "numpy", "torch" or "cupy". By default, batches are NumPy arrays on the CPU. On
+            a GPU they are tensors, or CuPy arrays if PyTorch is not installed.
+        grids: What becomes of a volume that is not on the grid of its case's image. With "check"
+            it is an error. "trust" takes it voxel for voxel if it has the same size, whatever its
+            affine says. "resample" puts it on the image's grid by the two affines, with zeros
+            where it does not reach.
+        locations: An entry for each case, which an aimed crop uses in place of a search, so the
+            cases need no label. An entry holds (K, 3) voxels or (K, 6) boxes on the image's grid,
+            or is a mapping from classes to those. A crop lies within a box, or around one that is
+            smaller. A case whose entry is empty is cropped anywhere.
+        weights: A number for each case. An epoch keeps its length, and each case gets its share of
+            the patches, rounded up or down at random.
+        extras: Further keys for each batch, whose values stay on the host. "ids" is a list of the
+            patches' ids. "draw" is the Draw, which `Pipeline.apply` replays on the whole cases and
+            `Pipeline.invert` undoes. "affine" is (N, 4, 4), with the affine that each patch would
+            have as a Volume. That follows crops and resampling, but not flips and turns, which are
+            meant to move the anatomy.
+        same_patches: Whether every pass gives the patches of epoch 0, so that validation scores
+            can be compared from epoch to epoch.
+        progress: Whether to show on standard error how many cases have been prepared. By default,
+            rank 0 shows it once that work has taken two seconds.
 
     >>> cases = [{"image": np.zeros((1, 20, 30, 40), "f4")}, {"image": np.ones((1, 9, 9, 9), "f4")}]
-    >>> pipe = rpp3d.Pipeline([rpp3d.transforms.RandomCrop(8)])
+    >>> pipe = rpp3d.Pipeline([T.RandomCrop(8)])
     >>> (batch,) = rpp3d.data.PatchLoader(cases, pipe, 2, device="cpu", extras=["ids"])
     >>> batch["image"].shape, sorted(batch["ids"])
     ((2, 1, 8, 8, 8), [0, 1])
@@ -60,19 +104,19 @@ class PatchLoader:
 
     def __init__(
         self,
-        cases: Sequence[Mapping[str, Any]],
+        cases: Sequence[Mapping[str, object]],
         pipeline: Pipeline,
         batch_size: int,
         *,
-        device: Any = "auto",
+        device: str | TorchDevice = "auto",
         patches_per_case: int = 1,
         shuffle: bool = True,
         cache_dir: str | os.PathLike[str] | None = None,
         gpu_bytes: float = 0,
-        framework: str | None = None,
-        grids: str = "check",
-        locations: Sequence[Any] | None = None,
-        weights: Sequence[float] | None = None,
+        framework: Literal["numpy", "torch", "cupy"] | None = None,
+        grids: Literal["check", "trust", "resample"] = "check",
+        locations: Sequence[SampleLocations] | None = None,
+        weights: ArrayLike | None = None,
         extras: str | Sequence[str] = (),
         same_patches: bool = False,
         progress: bool | None = None,
@@ -116,13 +160,17 @@ class PatchLoader:
         return -(-self._order.total // (order.shard()[1] * self._size))
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the next pass's epoch. A loaded state keeps its place if this is its epoch."""
+        """Chooses the epoch of the next pass. A loaded state keeps its place if this is its epoch.
+
+        Args:
+            epoch: The number of the epoch, from 0.
+        """
         epoch = integer(epoch, "epoch", 0)
         if epoch != self._epoch or self._pass:
             self._epoch, self._batch, self._pass = epoch, 0, None
 
     @property
-    def sampler(self) -> "_Sampler":
+    def sampler(self) -> _Sampler:
         """The object with `set_epoch` that trainers such as Lightning look for in a loader."""
         return _Sampler(self)
 
@@ -166,12 +214,21 @@ class PatchLoader:
         }
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch that was yielded, as plain values."""
+        """Gives the place after the last batch that was yielded, as plain values with a version.
+
+        The state holds the seed, so it also resumes a pipeline with `seed=None`. One rank's state
+        serves all ranks.
+        """
         place = {"seed": self._seed, "epoch": self._epoch, "batch": self._batch}
         return {"version": _VERSION, **place, **self._settings()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next pass go on from that place, with the same batches."""
+        """Makes the next pass go on from a saved place, with the same batches.
+
+        Args:
+            state: What `state_dict` gave. It is refused if its loader had another number of cases,
+                patches or ranks, or another `batch_size`, `shuffle`, `weights` or `same_patches`.
+        """
         if not isinstance(state, Mapping):
             raise ArgumentTypeError(f"state is a {type(state).__name__}; expected a state_dict()")
         check_version(state.get("version", _VERSION), _VERSION, "loader state")
@@ -195,7 +252,7 @@ class _Sampler:
         self._loader = loader
 
     def set_epoch(self, epoch: int) -> None:
-        """Also holds for a pass that has not begun, as Lightning makes one before it calls this."""
+        """Also sets the epoch of a pass that has not begun, as Lightning makes that first."""
         loader = self._loader
         if loader._pass and not loader._pass.has_begun:
             loader._pass.is_void, loader._pass = True, None

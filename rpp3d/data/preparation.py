@@ -5,6 +5,7 @@ percentile cannot, they run on the whole case, and patches are read from what th
 """
 
 import functools
+import os
 import threading
 from typing import Any
 
@@ -20,7 +21,7 @@ from rpp3d.data.measuring import Measurer, WholeCase
 from rpp3d.data.progress import Progress
 from rpp3d.data.scans import ArrayScan
 from rpp3d.data.store import Files
-from rpp3d.errors import ArgumentError, within
+from rpp3d.errors import ArgumentError, ArgumentTypeError, within
 from rpp3d.kernels.copy.download import host_sample
 from rpp3d.memory import check_memory
 from rpp3d.pipeline.answers import nowhere
@@ -31,7 +32,7 @@ from rpp3d.program.ops import ResampleOp, StageOp
 from rpp3d.program.options import Carried
 from rpp3d.program.positions import flags_key, rows_batch
 from rpp3d.program.regions import hindrance, whole_volume_ops
-from rpp3d.program.roles import IMAGE, MAP, MINIMUM
+from rpp3d.program.roles import IMAGE, MAP, MINIMUM, Role
 from rpp3d.program.runner import Runner
 
 
@@ -77,10 +78,7 @@ class Preparation:
         self._needs_minima = any(MINIMUM in (IMAGE.fill(own), MAP.fill(own)) for own in fills)
         for key, role in engine.coordinates.roles.items():
             if key in cases[0].others:
-                with within(key):
-                    rows = rows_batch([np.asarray(case.others[key]) for case in cases], role).value
-                for case, own in zip(cases, rows, strict=True):
-                    case.others[key] = own[0, 0].copy()
+                _read_rows(cases, key, role)
         for case in () if self._head else cases:
             case.stays = self._takes_room(case)
 
@@ -214,6 +212,22 @@ class Preparation:
         for scan in case.stored.values():
             scan.open()
         case.stays = case.stays or self._takes_room(case)
+
+
+def _read_rows(cases: list[Case], key: str, role: Role) -> None:
+    """Replaces the cases' points or boxes by checked copies, which all have one dtype."""
+    given = [case.others[key] for case in cases]
+    if paths := [own for own in given if isinstance(own, str | os.PathLike)]:
+        raise ArgumentTypeError(
+            f"{key} is the path {paths[0]}; {role.name} are not read from files, so give each case "
+            f"an array (K, {role.width} or more)"
+        )
+    with within(key):
+        rows = rows_batch(
+            [own if isinstance(own, list) else np.asarray(own) for own in given], role
+        ).value
+    for case, own in zip(cases, rows, strict=True):
+        case.others[key] = own[0, 0].copy()
 
 
 def _ops_to_prepare(engine: Engine) -> int:

@@ -1,6 +1,7 @@
-"""Volumes from and to files."""
+"""Reads Volumes from files, and writes them."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from rpp3d.geometry.blocks import box_of
 from rpp3d.geometry.parameters import Ints
 from rpp3d.io import zarr
 from rpp3d.io.formats import PathLike, format_of, local_path, naming
-from rpp3d.io.source import open_source
+from rpp3d.io.source import Integers, open_source
 from rpp3d.io.stored import Array
 from rpp3d.transforms.fields import triple, whole
 
@@ -25,23 +26,35 @@ def read(
     *,
     label: bool = False,
     orient: str | None = None,
-    start: int | Sequence[int] | None = None,
-    size: int | Sequence[int] | None = None,
+    start: Integers | None = None,
+    size: Integers | None = None,
     level: int = 0,
     time: int | None = None,
-    channels: int | Sequence[int] | None = None,
+    channels: Integers | None = None,
 ) -> Volume:
-    """A local file as a Volume with a new NumPy array (C, D, H, W) in the host's byte order.
+    """Reads a local file, or a box of it, as a Volume with a new NumPy array (C, D, H, W).
 
-    `path` may also be a folder of DICOM files or slices, or lead into a file: "a.h5/raw".
-    Scaled values become float32. With `label`, the values are exact integers, and the Volume
-    `is_label`. `orient="RAS"` swaps and reverses axes so that W runs to the right, H to the front
-    and D to the head, and the anatomy stays where it is. Any other order of R or L, A or P, and S
-    or I says likewise where W, H and D point.
+    W is the file's fastest spatial axis, so NIfTI's i, j and k are W, H and D. Where a file names
+    its axes, x, y and z are W, H and D. Time, vectors and colours become channels, in the file's
+    order. Values keep their stored dtype, in the host's byte order, unless the header scales them:
+    then they are float32.
 
-    `start` and `size` give a box along D, H and W of the result, and the affine keeps it in place.
-    `level` chooses among the levels of a pyramid, the finest first, `time` one time point, and
-    `channels` one channel or several.
+    Args:
+        path: A file, a folder of DICOM files or of slices, or a path into a file, such as
+            "a.h5/raw". The suffix picks the format.
+        label: Whether to give exact integers, in a Volume that `is_label`. Scaled values are
+            rounded into uint8, int16 or int32, and floats into int32. A value that is not near an
+            integer is an error.
+        orient: Three letters that say where W, H and D should point: R or L, A or P, and S or I,
+            in any order. With "RAS", W runs to the right, H to the front and D to the head, as
+            nearly as an oblique scan allows. Axes are only swapped and reversed, so nothing is
+            resampled, and the anatomy stays in place.
+        start, size: A box along D, H and W, counted after `orient`. One number serves all three
+            axes. The box must lie within the volume, and the affine keeps it in place.
+        level: A level of the pyramid in an OME-Zarr or a TIFF, where 0 is the finest.
+        time: One time point, of a file that marks an axis as time. That is the fourth axis in
+            NIfTI, Analyze, MGH and MetaImage.
+        channels: One channel or a list of them, counted after `time`.
 
     >>> rpp3d.io.write("ramp.npy", rpp3d.Volume(np.arange(8).reshape(2, 2, 2)))
     >>> rpp3d.io.read("ramp.npy", start=(1, 0, 1)).data.tolist()
@@ -89,10 +102,22 @@ def _reoriented(volume: Volume, codes: str) -> Volume:
 
 
 def write(path: PathLike, volume: Volume) -> None:
-    """Stores a Volume, whole or not at all, in the format that the suffix names.
+    """Stores a Volume in the format that the suffix names, and replaces a file whole or not at all.
 
-    Data on a GPU is copied to the host. A dtype that the format lacks is stored as another that
-    keeps every value.
+    Equal volumes give equal bytes. No header field is carried over but the geometry. A dtype that
+    the format lacks is stored as another that keeps every value, and if there is none, that is an
+    error: MRC, for one, has no float64.
+
+    Args:
+        path: A name that ends in .nii, .nii.gz, .nrrd, .tif, .tiff, .mrc, .mrcs, .map, .rec, .zarr
+            or .npy, in a folder that exists.
+        volume: The Volume. Data on a GPU is copied to the host.
+
+    >>> import nibabel  # which NIfTI needs
+    >>> affine = np.array([[0, 0, 1, 0], [0, 1, 0, 0], [2.5, 0, 0, 0], [0, 0, 0, 1]])
+    >>> rpp3d.io.write("ct.nii.gz", rpp3d.Volume(np.zeros((2, 3, 4), np.int16), affine))
+    >>> rpp3d.io.read("ct.nii.gz")
+    Volume(shape=(1, 2, 3, 4), dtype=int16, spacing=(2.5, 1.0, 1.0))
     """
     target = local_path(path)
     module = format_of(target, to_write=True)
@@ -113,7 +138,7 @@ def write(path: PathLike, volume: Volume) -> None:
 
 
 def _on_host(volume: Volume) -> Array:
-    """C-ordered, in the host's byte order. No format has bfloat16, and float32 holds it."""
+    """Gives the data C-ordered, in the host's byte order. No format has bfloat16, so it widens."""
     data = volume.data
     allocator, _, _, dtype = facts(inspect(data, "volume.data")[1], "volume.data")
     is_bfloat = dtype.name == "bfloat16"

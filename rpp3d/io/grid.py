@@ -1,4 +1,6 @@
-"""Whether two volumes have each voxel in the same place."""
+"""Checks that two volumes have each voxel in the same place."""
+
+from __future__ import annotations
 
 from rpp3d.arrays.volume import Volume
 from rpp3d.errors import ArgumentError
@@ -9,10 +11,20 @@ from rpp3d.io.stored import Array
 
 
 def check_same_grid(a: PathLike | Volume | Source, b: PathLike | Volume | Source) -> None:
-    """Raises unless two files or Volumes have one size, with each voxel in the same place.
+    """Raises an error unless two volumes have one size, with each voxel in the same place.
 
-    Only headers are read. Channels may differ. Of a file that says nothing of space, such as
-    a .npy, only the size is compared.
+    Voxels must agree in place to 0.02 of a voxel, and the numbers of channels may differ. Only
+    headers are read. Of a file without geometry, such as a .npy, only the size is compared.
+
+    Args:
+        a, b: Each is a path, what `open` gives, or a Volume.
+
+    >>> image, label = rpp3d.Volume(np.zeros((2, 3, 4))), rpp3d.Volume(np.zeros((2, 3, 5)))
+    >>> try:
+    ...     rpp3d.io.check_same_grid(image, label)
+    ... except rpp3d.Error as error:
+    ...     print(str(error).partition(": ")[2])
+    its shape (D, H, W) is (2, 3, 5), not (2, 3, 4); resample it to that grid
     """
     (first, size, affine), (second, other_size, other) = _grid(a, "a"), _grid(b, "b")
     fault = f"{second} is on a different grid from {first}"

@@ -1,14 +1,18 @@
 """A volume of which only the header has been read, and from which boxes can be read."""
 
+from __future__ import annotations
+
 import functools
 import itertools
 import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from rpp3d.arrays.volume import Volume
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
@@ -20,6 +24,9 @@ from rpp3d.io.changes import stamp
 from rpp3d.io.formats import PathLike, describe, local_path, naming
 from rpp3d.io.stored import Access, Array, Index, Stored
 from rpp3d.memory import check_memory
+
+Integers = int | Sequence[int] | NDArray[np.integer[Any]]
+IndexPart = int | np.integer[Any] | slice | EllipsisType
 
 WHOLE: Box = (slice(None),) * 3
 
@@ -71,9 +78,9 @@ class Source:
     def __repr__(self) -> str:
         return f"<{self.name}: shape={self.shape}, dtype={self.dtype}>"
 
-    def __getitem__(self, index: Any) -> Array:
+    def __getitem__(self, index: IndexPart | tuple[IndexPart, ...]) -> Array:
         """Takes integers, slices and an ellipsis, as a NumPy array does."""
-        parts = list(index) if type(index) is tuple else [index]
+        parts: list[Any] = list(index) if type(index) is tuple else [index]
         if not all(part is ... or isinstance(part, slice | int | np.integer) for part in parts):
             raise ArgumentTypeError(f"the index is {index!r}; expected integers and slices")
         gap = parts.index(...) if ... in parts else len(parts)
@@ -85,7 +92,7 @@ class Source:
         box, within = zip(*map(_covering, picked[1:]), strict=True)
         return np.asarray(self.read_box(box)[parts[0], *within])
 
-    def as_label(self) -> "Source":
+    def as_label(self) -> Source:
         """The same volume, with exact integers."""
         if self.label:
             return self
@@ -207,13 +214,18 @@ def open_source(
     label: bool = False,
     level: int = 0,
     time: int | None = None,
-    channels: int | Sequence[int] | None = None,
-    affine: Any = None,
+    channels: Integers | None = None,
+    affine: ArrayLike | None = None,
 ) -> Source:
-    """A file of which only the header is read, with the arguments of `read`.
+    """Reads only the header of a file, and gives an object that reads voxels when it is sliced.
 
-    The result has `shape` (C, D, H, W), `dtype` and `affine`, and reads the voxels that a slice
-    asks for. It can stand for a path in the loader's cases. `affine` takes the place of the file's.
+    The result has `shape` (C, D, H, W), `dtype` and `affine`, and takes integers and slices as a
+    NumPy array does. It holds no open file, so it can be pickled, shared by threads and inherited
+    by a fork. Put it in a loader's case to train on one level, time point or choice of channels.
+
+    Args:
+        path, label, level, time, channels: As for `read`.
+        affine: A (4, 4) matrix as a Volume has it, which takes the place of the file's geometry.
 
     >>> rpp3d.io.write("ramp.npy", rpp3d.Volume(np.arange(16).reshape(2, 2, 2, 2)))
     >>> second = rpp3d.io.open("ramp.npy", channels=1)

@@ -267,11 +267,14 @@ def test_errors_name_the_file(tmp_path):
         ([files[0] | {"mask": files[0]["label"]}], "no role"),
         ([files[0], {"image": files[1]["image"]}], r"cases\[1\] has the keys"),
         ([files[0], files[1] | {"image": files[1]["label"]}], "1 channels"),
+        *(([files[0] | {"label": own}], "roles=") for own in (2, [0, 1], [], np.arange(2))),
         ([files[0]["image"]], "expected a mapping"),
         ([], "empty"),
     ]:
         with pytest.raises(rpp3d.Error, match=words):
             PatchLoader(cases, pipe, 1, device="cpu")
+    with pytest.raises(rpp3d.Error, match="boxes are not read from files"):
+        PatchLoader([files[0] | {"b": "b.npy"}], Pipeline(CROP, roles={"b": "boxes"}), 1)
     for options in ({"device": "tpu"}, {"device": "cuda:99"}, {"gpu_bytes": -1}):
         with pytest.raises(rpp3d.Error, match=r"device|gpu_bytes|PyTorch"):
             make(**options)
