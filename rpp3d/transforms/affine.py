@@ -42,7 +42,10 @@ from rpp3d.transforms.types import ImageInterpolation, Size
 
 
 def _turn_parts() -> Floats:
-    """A turn about an axis is linear in its 1, cosine and sine. (27, 9): R from their products."""
+    """Gives the (27, 9) matrix that makes R from the products of each angle's 1, cosine and sine.
+
+    That works because a turn about one axis is linear in those three.
+    """
     parts = np.zeros((3, 3, 3, 3))
     for axis, (fixed, cosine, sine) in enumerate(parts):
         a, b = (axis + 1) % 3, (axis + 2) % 3
@@ -55,7 +58,7 @@ _TURN_PARTS = _turn_parts()
 
 
 def rotation(degrees: Floats) -> Floats:
-    """(N,3,3) matrices R_W · R_H · R_D, from (N,3) angles about D, H and W."""
+    """Gives the (N,3,3) matrices R_W · R_H · R_D, from (N,3) angles about D, H and W."""
     angles, terms = np.radians(degrees), np.ones((len(degrees), 3, 3))
     terms[:, :, 1], terms[:, :, 2] = np.cos(angles), np.sin(angles)
     products = terms[:, 0, :, None, None] * terms[:, 1, None, :, None] * terms[:, 2, None, None]
@@ -68,9 +71,10 @@ class _DegreesReader(RandomByAxisReader):
 
 
 def _uniform_degrees(rng: StepRng, shape: Ints) -> Floats:
-    """Angles under which all rotations are equally likely.
+    """Draws angles under which all rotations are equally likely.
 
-    The middle one has an even sine, unless it is the only one by which a slice can turn.
+    The sine of the angle about H is uniform. For a single slice across H, which can only turn by
+    that angle, the angle itself is.
     """
     degrees = 360 * rng.uniform(3) - 180
     middle = degrees[:, 1]

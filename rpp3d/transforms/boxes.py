@@ -33,7 +33,7 @@ from rpp3d.transforms.resizing import Resize as Resize
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
 from rpp3d.transforms.step import Bordered
-from rpp3d.transforms.types import Region, Size
+from rpp3d.transforms.types import Integers, NumberList, Region, Size
 
 
 class _Crop(Bordered, abc.ABC, internal=True):
@@ -85,7 +85,7 @@ def _group(given: Any, needs_mask: bool) -> ClassGroup:
 
 
 def _located(measure: Any, query: Query, samples: list[int], numbers: Floats) -> dict[int, Floats]:
-    """The answer to a query for each of these samples that has one."""
+    """Gives the answer to a query for each of these samples that has one."""
     answers = measure(query, samples, numbers.take(samples, 0)[:, 1:3]) if samples else ()
     return {n: answer for n, answer in zip(samples, answers, strict=True) if answer is not None}
 
@@ -130,10 +130,10 @@ class RandomCrop(_Crop):
 
     foreground: float = setting(PROBABILITY, default=0)
     components: int | None = setting(optional(whole(1)), default=None, kw_only=True)
-    classes: Sequence[Region | Literal["foreground"]] | None = setting(
+    classes: Sequence[Region | Literal["foreground"]] | Integers | None = setting(
         optional(each(_read_class, MAX_GROUPS)), default=None, kw_only=True
     )
-    weights: Sequence[float] | None = setting(
+    weights: NumberList | None = setting(
         optional(each(NOT_NEGATIVE, MAX_GROUPS)), default=None, kw_only=True
     )
     key: str | None = setting(optional(text), default=None, kw_only=True)
@@ -153,7 +153,7 @@ class RandomCrop(_Crop):
 
     @functools.cached_property
     def _queries(self) -> tuple[Query, ...]:
-        """The query of the aimed crops if there are any, and then that of the mask."""
+        """Lists the query of the aimed crops if there are any, and then that of the mask."""
         within: Any = {"mask": self.mask, "above": self.mask_above}
         aim = {"key": self.key, "components": self.components, **within}
         queries: list[Query] = []
@@ -189,7 +189,7 @@ class RandomCrop(_Crop):
         return {"start": start}
 
     def _start_near(self, location: Floats, room: Ints, numbers: Floats) -> Any:
-        """The start of a crop that is centred on a voxel, or lies around or within a box."""
+        """Gives the start of a crop that is centred on a voxel, or lies around or within a box."""
         if len(location) == 1:
             return location[0] - self._size[0] // 2
         flush = location[0], location[1] + 1 - self._size[0]  # with either end of the box

@@ -39,11 +39,11 @@ class ByContent(Bordered, abc.ABC, internal=True):
 
     @abc.abstractmethod
     def _box(self, start: Ints, end: Ints, shape: Ints) -> tuple[Ints, Ints]:
-        """The start and size of the crop, for the content's box with its margin."""
+        """Gives the crop's start and size, from the content's box with its margin."""
 
     @abc.abstractmethod
     def _pads(self, shape: Ints) -> Flags:
-        """Whether the crop may leave a volume of each size, wherever its content is."""
+        """Tells for each size whether the crop may leave the volume, wherever its content is."""
 
     def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
         shape = np.broadcast_to(grid.shape, (rng.count, 3))
@@ -69,7 +69,7 @@ class ByContent(Bordered, abc.ABC, internal=True):
         return self._bordered_op(self._move, reads_outside=self._pads, cuts=True)
 
     def _rounded(self, start: Ints, end: Ints) -> tuple[Ints, Ints]:
-        """The box that has grown evenly to the multiple, with an odd voxel after."""
+        """Grows a box evenly to the multiple, with an odd voxel after. Gives start and size."""
         size: Ints = -((start - end) // np.array(self.multiple)) * self.multiple
         return start - (size - (end - start)) // 2, size
 

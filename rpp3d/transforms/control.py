@@ -1,4 +1,4 @@
-"""Steps that hold other steps or rearrange keys, and Lambda, which pickles name here."""
+"""Steps that hold other steps or join keys. Lambda is here because released pickles say so."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from rpp3d.transforms.fields import a_function, each, key_names, optional, text
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
 from rpp3d.transforms.step import MAX_STEPS, Occasional, Step
+from rpp3d.transforms.types import NumberList
 
 MAX_DEPTH = 100  # Python's pickle, copy and repr recurse several times for each level
 
@@ -55,7 +56,7 @@ class _Container(Occasional, internal=True):
 
     @functools.cached_property
     def _count(self) -> int:
-        """The number of steps, with itself. One that is used twice counts twice."""
+        """Counts the steps, including this one. A step that is used twice counts twice."""
         return 1 + sum(step._count if isinstance(step, _Container) else 1 for step in self.steps)
 
     @functools.cached_property
@@ -83,7 +84,7 @@ class OneOf(_Container):
     """
 
     steps: Sequence[Step] = setting(each(read_step, 256))
-    weights: Sequence[float] | None = setting(optional(each(NOT_NEGATIVE)), default=None)
+    weights: NumberList | None = setting(optional(each(NOT_NEGATIVE)), default=None)
     _chooses = True
 
     def _check(self) -> None:

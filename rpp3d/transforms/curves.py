@@ -69,7 +69,10 @@ class HistogramShift(Intensity):
 
 
 def _bezier_heights(across: Floats, controls: Floats) -> Floats:
-    """The curve from (0, 0) to (1, 1) at some places. `controls` is (N, x and y, columns, 2)."""
+    """Evaluates a cubic Bézier curve from (0, 0) to (1, 1) at the x values in `across`.
+
+    `controls` holds its two inner control points, as (N, x and y, columns, 2).
+    """
 
     def at(t: Floats, inner: Floats) -> Floats:
         return 3 * t * (1 - t) * ((1 - t) * inner[..., :1] + t * inner[..., 1:]) + t**3

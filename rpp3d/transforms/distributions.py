@@ -18,7 +18,7 @@ from rpp3d.program.domains import FINITE, NOT_NEGATIVE, Domain
 from rpp3d.transforms.fields import each, flag, is_sequence, keyed, optional, whole
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import Settings, setting
-from rpp3d.transforms.types import Numbers
+from rpp3d.transforms.types import NumberList, Numbers
 
 _NORMAL_REACH = 6  # standard deviations
 
@@ -168,7 +168,7 @@ class Choice(Distribution):
     """
 
     values: Sequence[Random] | NDArray[Any] = setting(each(_chosen_value))
-    weights: Sequence[float] | None = setting(optional(each(NOT_NEGATIVE)), default=None)
+    weights: NumberList | None = setting(optional(each(NOT_NEGATIVE)), default=None)
 
     def _check(self) -> None:
         check_weights(self.weights, len(self.values))
@@ -185,12 +185,12 @@ class Choice(Distribution):
         return min(map(lowest, self.values)), max(map(highest, self.values))
 
 
-def check_weights(weights: Sequence[float] | None, count: int) -> None:
+def check_weights(weights: NumberList | None, count: int) -> None:
     if weights is not None and (len(weights) != count or not any(weights)):
         raise ArgumentError(f"weights is {weights}; expected {count} of them, not all zero")
 
 
-def choose(uniform: Floats, weights: Sequence[float] | None, count: int) -> Any:
+def choose(uniform: Floats, weights: NumberList | None, count: int) -> Any:
     edges = np.cumsum(weights or [1] * count)
     return np.searchsorted(edges / edges[-1], uniform, "right")
 
@@ -253,7 +253,7 @@ class RandomWholeReader(RandomReader):
 
 
 def sample_whole(parameter: Any, rng: StepRng, *shape: int) -> Ints:
-    """(N, *shape) whole numbers. All within a range are equally likely, and others are rounded."""
+    """Draws (N, *shape) integers: uniformly from a range, or else by rounding what is drawn."""
     if type(parameter) is Uniform and not parameter.log:
         low = int(parameter.low)
         return low + rng.integers(int(parameter.high) + 1 - low, *shape)
@@ -262,7 +262,7 @@ def sample_whole(parameter: Any, rng: StepRng, *shape: int) -> Ints:
 
 
 def sample(parameter: Any, rng: StepRng, *shape: int) -> Floats:
-    """(N, *shape) values."""
+    """Draws (N, *shape) values of a random parameter."""
     if type(parameter) is float:
         return rng.constant(parameter, *shape)
     values: Floats = parameter._sample(rng, shape)
@@ -272,7 +272,7 @@ def sample(parameter: Any, rng: StepRng, *shape: int) -> Floats:
 def sample_axes(
     parameter: Any, rng: StepRng, neutral: float, per_axis: bool, *shape: int
 ) -> Floats:
-    """(N, *shape, 3) values. One range gives each axis its own only with `per_axis`."""
+    """Draws (N, *shape, 3) values. One range gives each axis its own only with `per_axis`."""
     if isinstance(parameter, dict):
         return np.stack([sample(parameter.get(a, neutral), rng, *shape) for a in SPATIAL], -1)
     if per_axis or type(parameter) is float:

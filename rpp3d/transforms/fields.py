@@ -45,7 +45,7 @@ def one_or_each(reader: Reader) -> Reader:
 
 
 def triple(reader: Reader) -> Reader:
-    """One value for D, H and W, or one for each."""
+    """Reads one value for D, H and W, or one for each."""
 
     def read(value: Any, argument: str) -> tuple[Any, ...]:
         if not is_sequence(value):
@@ -76,7 +76,7 @@ read_size = triple(whole(1))
 
 
 def region(value: Any, argument: str) -> tuple[int, ...]:
-    """A label, or several."""
+    """Reads a label, or several."""
     values = sorted(value) if isinstance(value, set | frozenset) else value
     return tuple(each(label_value)(values if is_sequence(values) else [values], argument))
 
@@ -100,7 +100,7 @@ def a_function(value: Any, argument: str) -> Any:
 
 
 def key_names(value: Any, argument: str) -> tuple[str, ...]:
-    """The names of some keys of a batch, or of one."""
+    """Reads the names of some keys of a batch, or the name of one."""
     return tuple(each(text)([value] if isinstance(value, str) else value, argument))
 
 
@@ -160,7 +160,7 @@ def keyed(names: Iterable[str], reader: Reader) -> Reader:
 
 
 def by_axis(reader: Reader) -> Reader:
-    """As `triple`, or a mapping from some of the letters D, H and W."""
+    """Reads what `triple` does, or a mapping from some of the letters D, H and W."""
     return lambda value, argument: (
         keyed(SPATIAL, reader) if isinstance(value, Mapping) else triple(reader)
     )(value, argument)
@@ -208,7 +208,7 @@ def _fill_or_minimum(value: Any, argument: str) -> float | str:
 
 
 def fills(value: Any, argument: str, reader: Reader = _fill_or_minimum) -> Fill:
-    """One value for all roles, or a mapping in which a missing role gets 0."""
+    """Reads one fill for all roles, or a mapping in which a missing role gets 0."""
     if not isinstance(value, Mapping):
         fill: Fill = reader(value, argument)
         return fill

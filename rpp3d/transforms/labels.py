@@ -23,7 +23,7 @@ from rpp3d.transforms.fields import (
 )
 from rpp3d.transforms.settings import setting
 from rpp3d.transforms.step import Step
-from rpp3d.transforms.types import LabelPairs, Numbers, Region
+from rpp3d.transforms.types import Integers, LabelPairs, Numbers, Region
 
 
 def _mapping(value: Any, argument: str) -> tuple[tuple[int, int], ...]:
@@ -103,7 +103,7 @@ class OneHot(_OnLabels):
     [[[[False, True, False]]], [[[False, False, True]]]]
     """
 
-    classes: int | Sequence[int] = setting(_classes)
+    classes: int | Integers = setting(_classes)
 
     def _lower(self) -> RegionsOp:
         labels = range(self.classes) if isinstance(self.classes, int) else self.classes
@@ -125,7 +125,7 @@ class MaskImage(Step):
     [[[0.0, 6.0, 7.0]]]
     """
 
-    channels: Sequence[int] | None = setting(optional(each(whole(0))), default=None)
+    channels: Integers | None = setting(optional(each(whole(0))), default=None)
     fill: float = setting(FINITE, default=0, kw_only=True)
     key: str = setting(text, default="label", kw_only=True)
 

@@ -108,7 +108,7 @@ class Local(Intensity):
         return params
 
     def _own(self, params: StepParams, number: int) -> StepParams:
-        """What one of the parts drew."""
+        """Picks out the values that one of the inner steps drew."""
         start = f"{number}_"
         return {k.removeprefix(start): v for k, v in params.items() if k.startswith(start)}
 

@@ -19,7 +19,7 @@ from rpp3d.transforms.fields import each, flag, one_of, optional, region, text
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
 from rpp3d.transforms.step import Occasional
-from rpp3d.transforms.types import Morphology
+from rpp3d.transforms.types import Morphology, Region
 
 _RADIUS = Domain(f"from 0 to {MAX_RADIUS}", 0, MAX_RADIUS)
 
@@ -37,12 +37,12 @@ def _operations(value: Any, argument: str) -> Any:
 class _OnMasks(Occasional, internal=True):
     """A step that changes some of the masks in one label."""
 
-    classes: Sequence[int] | None = setting(optional(_classes), default=None, kw_only=True)
+    classes: Region | None = setting(optional(_classes), default=None, kw_only=True)
     key: str = setting(text, default="label", kw_only=True)
     p_mask: float = setting(PROBABILITY, default=1, kw_only=True)
 
     def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
-        count = len(self.classes) if self.classes else grid.channels
+        count = len(self.classes) if isinstance(self.classes, tuple) else grid.channels
         return {"masks": rng.uniform(count) < self.p_mask}
 
     @property

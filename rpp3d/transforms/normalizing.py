@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -26,7 +25,7 @@ from rpp3d.transforms.fields import each, flag, one_or_each, optional, text
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
 from rpp3d.transforms.step import GivenStatistics, Intensity
-from rpp3d.transforms.types import Numbers
+from rpp3d.transforms.types import NumberList, Numbers
 
 
 class _ByChannel(Intensity, internal=True):
@@ -137,10 +136,10 @@ class Rescale(_ByChannel):
 
     low: Numbers = setting(one_or_each(FINITE), default=0)
     high: Numbers = setting(one_or_each(FINITE), default=1)
-    percentiles: Sequence[float] = setting(_percentiles, default=(0, 100), kw_only=True)
+    percentiles: NumberList = setting(_percentiles, default=(0, 100), kw_only=True)
     clip: bool = setting(flag, default=True, kw_only=True)
     nonzero: bool = setting(flag, default=False, kw_only=True)
-    landmarks: Sequence[float] | None = setting(optional(each(FINITE)), default=None, kw_only=True)
+    landmarks: NumberList | None = setting(optional(each(FINITE)), default=None, kw_only=True)
 
     def _check(self) -> None:
         _check_order(self.low, self.high)
@@ -157,10 +156,11 @@ class Rescale(_ByChannel):
         return {"low": self.low, "high": self.high}
 
     def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
+        percentiles = tuple(self.percentiles)
         if self.landmarks:
-            return stages.to_landmarks(self.percentiles, self.landmarks, self.clip, self.nonzero)
+            return stages.to_landmarks(percentiles, tuple(self.landmarks), self.clip, self.nonzero)
         low, high = params["low"], params["high"]
-        return [stages.rescale(low, high, self.percentiles, self.clip, self.nonzero)]
+        return [stages.rescale(low, high, percentiles, self.clip, self.nonzero)]
 
 
 def _check_order(low: Numbers, high: Numbers) -> None:

@@ -1,4 +1,4 @@
-"""What crops ask of the data: a place in the foreground, in a class or a row, or the content."""
+"""The queries that crops ask of the data: where the foreground, a class or the content is."""
 
 import itertools
 from collections.abc import Sequence
@@ -24,6 +24,8 @@ from rpp3d.program.ops import ResampleOp
 from rpp3d.program.positions import rows_batch
 from rpp3d.transforms.distributions import choose
 
+_ROWS = -1  # the one class in a table of points or boxes
+
 
 @dataclass(frozen=True, kw_only=True)
 class _OfLabel(Query):
@@ -47,7 +49,7 @@ class _OfLabel(Query):
 
 @dataclass(frozen=True, kw_only=True)
 class Foreground(_OfLabel):
-    """A place in any class that is present, or any row of points or boxes, all equally likely."""
+    """Asks for a place in any class that is present, or for any row of points or boxes."""
 
     def follows(self, op: ResampleOp, is_preparation: bool) -> bool:
         return not (self.mask or self.is_exact) or super().follows(op, is_preparation)
@@ -108,15 +110,12 @@ class Foreground(_OfLabel):
         return {_ROWS: rows[np.isfinite(rows).all(axis=1)].astype(float)}
 
 
-_ROWS = -1  # the one class in a table of points or boxes
-
-
 def _reader(query: Query, survey: Survey) -> Read:
     return lambda box: query.voxels(survey.seen(box))
 
 
 def _on_host(batch: Batch) -> Any:
-    """A sample that outlives its batch."""
+    """Copies the batch's first sample to the host, so that it outlives the batch."""
     return host_sample(batch, 0).copy()
 
 
@@ -137,7 +136,7 @@ def read_rows(given: Any, key: Any) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Classes(_OfLabel):
-    """A place in one of some groups of classes. Those that are present share all the weight."""
+    """Asks for a place in one of some groups of classes, by the weights of those present."""
 
     groups: tuple[ClassGroup, ...]
     weights: tuple[float, ...]
@@ -183,7 +182,7 @@ class Classes(_OfLabel):
 
 @dataclass(frozen=True, kw_only=True)
 class Masked(Classes):
-    """A place anywhere within the mask."""
+    """Asks for a place anywhere within the mask."""
 
     groups: tuple[ClassGroup, ...] = (ClassGroup((0,), True, True, True),)
     weights: tuple[float, ...] = (1,)
@@ -203,7 +202,7 @@ class Masked(Classes):
 
 @dataclass(frozen=True)
 class Content(Query):
-    """The box around the voxels at which any channel of a volume is above a threshold."""
+    """Asks for the box around the voxels at which any channel is above a threshold."""
 
     key: str
     above: float

@@ -51,7 +51,7 @@ class _Stretching(Spatial, internal=True):
 
 
 def _or_present(wanted: Any, present: NDArray[Any], factor: float = 1) -> Any:
-    """Rows of the values that `by_axis` has read, with the present ones for axes left out."""
+    """Gives rows of what `by_axis` has read, with the present values for axes left out."""
     if not isinstance(wanted, Mapping):
         return np.multiply([wanted], factor)
     given = np.array([wanted.get(axis, 0) for axis in SPATIAL]) * factor

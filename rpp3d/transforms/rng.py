@@ -16,12 +16,12 @@ _CACHED_NUMBERS = 1 << 14  # so many are made at a time, which then stay in the 
 
 
 def counters(steps: NDArray[np.int64], begin: int, end: int) -> Keys:
-    """What is added to a key for each step's numbers from `begin` to `end`."""
+    """Gives what is added to a key for each step's numbers from `begin` to `end`."""
     return ((steps[:, None] << 32) + np.arange(begin, end)).astype(np.uint64) * _GOLDEN
 
 
 def uniforms(keys: Keys, counts: Keys) -> Floats:
-    """(steps, N, numbers), from 0 up to but not including 1."""
+    """Gives (steps, N, numbers) uniform numbers, from 0 up to but not including 1."""
     numbers = np.empty((len(counts), len(keys), counts.shape[1]))
     rows = _CACHED_NUMBERS // (counts.size or 1) or 1
     for first in range(0, len(keys), rows):
@@ -34,7 +34,7 @@ def uniforms(keys: Keys, counts: Keys) -> Floats:
 
 
 class StepRng:
-    """One step's numbers. The first few are given, as they were made for all steps at once."""
+    """Hands out one step's numbers. The first few were made for all steps at once."""
 
     __slots__ = ("_first", "_keys", "_step", "_taken", "count")
 
@@ -47,7 +47,7 @@ class StepRng:
         return self._taken > 0
 
     def uniform(self, *shape: int) -> Floats:
-        """(N, *shape) more numbers."""
+        """Draws the next (N, *shape) numbers."""
         begin = self._taken
         end = self._taken = begin + math.prod(shape)
         if end <= self._first.shape[1]:
@@ -58,7 +58,7 @@ class StepRng:
         return numbers if len(shape) == 1 else numbers.reshape(self.count, *shape)
 
     def constant(self, value: float, *shape: int) -> Floats:
-        """(N, *shape) times a value that is not random."""
+        """Repeats a value that is not random, as (N, *shape)."""
         self._check_room(shape)
         return np.full((self.count, *shape), value)
 
@@ -66,7 +66,7 @@ class StepRng:
         check_memory(24 * max(self.count, 1) * math.prod(shape), "its random numbers")
 
     def integers(self, limit: NDArray[np.int64] | int, *shape: int) -> NDArray[np.int64]:
-        """From 0 up to but not including `limit`."""
+        """Draws (N, *shape) integers from 0 up to but not including `limit`."""
         return (self.uniform(*shape) * limit).astype(np.int64)
 
 
@@ -85,7 +85,7 @@ class SpacedRng(StepRng):
 
 
 def example_rng(count: int) -> StepRng:
-    """Numbers for a draw that is made only to see the forms of its values."""
+    """Gives numbers for a draw that is made only to see the forms of its values."""
     return StepRng(np.zeros(count, np.uint64), 0, np.zeros((count, 0)))
 
 

@@ -46,7 +46,7 @@ class Settings:
         """Checks the fields against each other."""
 
     def _chosen(self) -> dict[str, Any]:
-        """The fields that are not at their defaults."""
+        """Gives the fields that are not at their defaults."""
         return {
             field.name: getattr(self, field.name)
             for field in sorted(dataclasses.fields(self), key=lambda field: bool(field.kw_only))

@@ -46,7 +46,7 @@ class Step(Settings, internal=True):
 
     @property
     def _chance(self) -> float:
-        """How likely the step is to apply to a sample at all."""
+        """Gives the probability that the step applies to a sample at all."""
         return 1.0
 
     @property
@@ -55,27 +55,29 @@ class Step(Settings, internal=True):
 
     @property
     def _queries(self) -> Sequence[Query]:
-        """What the step may ask of the data before it can draw."""
+        """Lists what the step may ask of the data before it can draw."""
         return ()
 
     @property
     def _is_random(self) -> bool:
-        """Whether it may treat the same sample differently from one call to the next."""
+        """Tells whether the step may treat one sample differently from call to call."""
         draws = type(self)._draw is not Step._draw and not self._reads_affine
         return draws or self._chance < 1
 
     def _draw(self, rng: StepRng, grid: GridInfo) -> StepParams:
+        """Draws the step's values by name, each with a row for every sample."""
         return {}
 
     def _lower(self) -> Op | None:
-        """The op that does the step's work. A step that only holds others has none."""
+        """Gives the op that does the step's work. A step that only holds others has none."""
         return None
 
     def _with_given_statistics(self) -> GivenStatistics | None:
+        """Offers a step that can be told a case's statistics, so that a patch is enough."""
         return None
 
     def _domains(self) -> dict[str, Domain]:
-        """What the drawn values of each name may be, by the argument of that name."""
+        """Gives the range that a replayed value must lie in, by the argument of its name."""
         readers = {field.name: field.metadata["reader"] for field in dataclasses.fields(self)}
         return {name: r.domain for name, r in readers.items() if hasattr(r, "domain")}
 
@@ -154,7 +156,7 @@ class Intensity(Occasional, abc.ABC, internal=True):
 
     @functools.cached_property
     def _random(self) -> dict[str, Any]:
-        """The arguments that are random parameters without axes, in the order of their fields."""
+        """Gives the random parameters that have no axes, in the order of their fields."""
         fields = (f for f in dataclasses.fields(self) if type(f.metadata["reader"]) is RandomReader)
         return {field.name: getattr(self, field.name) for field in fields}
 
@@ -163,7 +165,7 @@ class Intensity(Occasional, abc.ABC, internal=True):
 
     @abc.abstractmethod
     def _stages(self, params: StepParams, shape: Ints) -> Sequence[Stage]:
-        """The stages for images of these sizes. Their kinds are the same whatever was drawn."""
+        """Gives the stages for images of these sizes. Their kinds never depend on the draw."""
 
     def _lower(self) -> StageOp:
         example = self._stages(self._parameters(example_rng(1), 1, _ONE_VOXEL), _ONE_VOXEL.shape)

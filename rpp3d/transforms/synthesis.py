@@ -83,7 +83,7 @@ class LabelsToImage(Occasional):
 
     @functools.cached_property
     def _listed(self) -> Ints:
-        """Each label of the tissues, and the number of its own."""
+        """Gives a row for each listed label: the label, and the index of its tissue."""
         tissues: Any = enumerate(self.tissues or ())
         return np.array([(k, n) for n, own in tissues for k in own["labels"]], int).reshape(-1, 2)
 

@@ -231,7 +231,7 @@ class Term(np.lib.mixins.NDArrayOperatorsMixin):
 
 
 def trace(function: Callable[..., Any], parameters: Sequence[str]) -> str:
-    """The source of a stage, which has these keyword parameters of the function in order."""
+    """Gives the source of a stage, whose parameters are these keywords of the function."""
 
     def once() -> str:
         lines: list[str] = []

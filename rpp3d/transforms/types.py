@@ -10,6 +10,7 @@ from rpp3d.arrays.types import Array, Number
 
 # One number or several. An array may be of any framework, such as a tensor's mean.
 Numbers = Number | Array | Sequence[Number | Array]
+NumberList = Sequence[float] | NDArray[Any]
 Integer = int | np.integer[Any]
 Integers = Sequence[int] | NDArray[np.integer[Any]]
 # One integer for D, H and W, or one for each.

@@ -1,4 +1,4 @@
-"""Ordinary calls of steps and presets. This is not run: mypy checks it."""
+"""Ordinary calls of steps and presets. mypy checks this file, and nothing runs it."""
 
 import numpy as np
 import torch
@@ -13,6 +13,9 @@ steps = [
     T.Gamma(T.Choice([1, (2, 3), T.Normal(1, 0.1)], weights=[1, 2, 3])),
     T.Shift((image.min(), np.float32(2))),
     T.Normalize(torch.ones(2).mean(), np.ones(1)),
+    T.Rescale(percentiles=[1, 50, 99], landmarks=np.linspace(0, 1, 3)),
+    T.OneHot(np.unique(image.astype(np.uint8))),
+    T.DropComponent(classes=2),
     T.Clip(None, [1, 2.5]),
     T.RandomFlip(("LR", "SI"), swap_labels={"LR": [(1, 2)]}),
     T.RandomRot90(["HW", "DH"], k=1),
