@@ -13,19 +13,18 @@ the samples that the original gives.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypedDict, Unpack
+from collections.abc import Sequence
+from typing import Any, Literal, Unpack
 
 from rpp3d import transforms as T
 from rpp3d.errors import within
-from rpp3d.geometry.dtypes import DTypeLike
-from rpp3d.geometry.layouts import Layout
 from rpp3d.pipeline.pipeline import Pipeline
+from rpp3d.pipeline.types import PipelineOptions
 from rpp3d.program.domains import POSITIVE
 from rpp3d.transforms.fields import is_sequence, one_of, read_size
 from rpp3d.transforms.step import Step
 from rpp3d.transforms.synthesis import Tissue
-from rpp3d.transforms.types import LabelPairs, Numbers, Region, Size
+from rpp3d.transforms.types import Integers, LabelPairs, Numbers, Region, Size
 
 __all__ = ["brats", "em", "mri", "nnunet", "nnunet_da5", "synthseg", "unet3d"]
 
@@ -37,23 +36,12 @@ _BRATS_REGIONS: dict[str, list[Region]] = {
 }
 
 
-class PipelineOptions(TypedDict, total=False):
-    """The arguments of `Pipeline` beside its steps."""
-
-    seed: int | None
-    roles: Mapping[str, str | None] | None
-    layout: Layout
-    dtype: DTypeLike | Mapping[str, DTypeLike] | None
-    fuse: bool
-    label_interpolation: Literal["label", "nearest"]
-
-
 def nnunet(
     patch_size: Size = (128, 128, 128),
     *,
     crop: Literal["foreground", "center"] = "foreground",
     mirror_axes: str = "DHW",
-    mask_channels: Sequence[int] | None = None,
+    mask_channels: Integers | None = None,
     regions: Sequence[Region] | None = None,
     deep_supervision_scales: Sequence[Numbers] | None = None,
     **options: Unpack[PipelineOptions],
@@ -120,7 +108,7 @@ def nnunet_da5(
     *,
     crop: Literal["foreground", "center"] = "foreground",
     mirror_axes: str = "DHW",
-    mask_channels: Sequence[int] | None = None,
+    mask_channels: Integers | None = None,
     regions: Sequence[Region] | None = None,
     deep_supervision_scales: Sequence[Numbers] | None = None,
     **options: Unpack[PipelineOptions],
@@ -199,7 +187,7 @@ def _nnunet_crop(crop: str, size: Size) -> list[Step]:
 
 
 def _nnunet_ending(
-    mask_channels: Sequence[int] | None,
+    mask_channels: Integers | None,
     regions: Sequence[Region] | None,
     deep_supervision_scales: Sequence[Numbers] | None,
 ) -> list[Step]:
