@@ -119,9 +119,6 @@ class FillByLabelOp(Op):
             planner.write(key, [self.name], None, lambda src, dst, _: mask(src, dst), self.label)
 
 
-MaskOp = FillByLabelOp
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ScalesOp(Op):
     """Resizes every finished label by nearest to each of some scales, finest first."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from rpp3d.arrays.batch import Batch
 from rpp3d.errors import ArgumentError, within
-from rpp3d.geometry.parameters import Flags
+from rpp3d.geometry.parameters import Flags, Ints
 from rpp3d.kernels.elements import fill_pattern
 from rpp3d.kernels.labels.masks import Masks, check_size, drop_components, morph
 from rpp3d.program.drawn import StepParams
@@ -61,7 +61,8 @@ class _MasksOp(Op):
                 f"{self.name} drew for {drawn} channels before outside code ran, and finds "
                 f"{len(values)}; make the channels with OneHot or Regions"
             )
-        samples, columns = np.indices(params["masks"].shape)
+        indices: Ints = np.indices(params["masks"].shape)
+        samples, columns = indices[0], indices[1]
         masks = Masks(samples, columns * (not self.classes), values[columns])
         self._edit(label, masks, params["masks"] & params["on"][:, None], params)
 

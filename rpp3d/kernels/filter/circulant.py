@@ -48,7 +48,7 @@ def _plan(spec: Spec, adds: bool) -> tuple[Launch, Table]:
     """The launch, which has blocks enough for any axis, and the jobs by size and axis."""
     lines = 512 // spec.dtype.size if is_gpu(spec.allocator) else 64
     variant, sizes = kernel("circulant", REAL=ctype(spec.dtype), LINES=lines), spec.shape[:, 1:]
-    table = variant.jobs(sizes.shape)
+    table = np.zeros(sizes.shape, variant.struct("Job"))
     table["size"], table["lines"] = sizes, sizes.prod(axis=1, keepdims=True) // sizes
     table["step"], table["tiles"] = spec.strides[:, 1:] // spec.dtype.size, -(-sizes // _ALONG)
     table["by_step"], table["by_tiles"] = reciprocal(table["step"]), reciprocal(table["tiles"])
