@@ -112,7 +112,7 @@ class Descriptor:
 
 
 def _tuple(values: Any, argument: str, minimum: int | None = None) -> tuple[int, ...]:
-    if not isinstance(values, Iterable):
+    if not np.iterable(values):
         raise ArgumentTypeError(f"{argument} must be a sequence of integers, not {values!r}")
     first = itertools.islice(values, 16)  # enough to show that there are too many
     return tuple(integer(v, f"{argument}[{i}]", minimum) for i, v in enumerate(first))

@@ -59,7 +59,7 @@ def as_dtype(value: Any, argument: str = "dtype") -> DType:
         try:
             dtype = np.dtype(value)
             name, swapped = dtype.name, not dtype.isnative
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, SyntaxError):  # NumPy parses a name with a comma
             pass
     if name not in _SIZES:
         raise ArgumentTypeError(

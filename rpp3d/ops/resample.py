@@ -39,6 +39,11 @@ from rpp3d.ops.resample_plans import (
 
 
 def _stretched(arguments: dict[str, Any], sample: int, before: Ints, after: Ints) -> Matrix:
+    if not (before.all() and after.all()):
+        raise ArgumentError(
+            f"a Volume cannot be resized from {before.tolist()} to {after.tolist()}, since its "
+            "voxels would have no spacing; resize its data"
+        )
     return index_map(before / after, (before / after - 1) / 2)
 
 

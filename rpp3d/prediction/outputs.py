@@ -21,7 +21,7 @@ from rpp3d.geometry.dtypes import DType, as_dtype
 from rpp3d.geometry.layouts import span
 from rpp3d.io import zarr
 from rpp3d.io.formats import local_path, naming
-from rpp3d.io.source import open_source
+from rpp3d.io.source import Source, open_source
 from rpp3d.io.stored import Array
 from rpp3d.kernels.copy.aligned import run_aligned
 from rpp3d.kernels.copy.download import host_sample
@@ -248,7 +248,7 @@ def open_output(out: Any, x: Any, source: Input, stack: contextlib.ExitStack) ->
         )
     _check_size(tuple(out.shape), source.shape)
     _dtype_of(out)
-    if getattr(out, "read_only", False):
+    if getattr(out, "read_only", False) or (_is_hdf5(out) and out.file.mode == "r"):
         raise ArgumentError("out is read-only; open it for writing")
     return ObjectOutput(out)
 
@@ -267,9 +267,17 @@ def _is_stored_as(out: Any, x: Any, source: Input) -> bool:
         return is_same_file and mapping is not other and begin < out_end and out_begin < end
     if out is None or is_array(out) or isinstance(out, str | os.PathLike):
         return False
-    is_same_dataset = type(out).__module__.startswith("h5py") and getattr(x, "id", None) == out.id
+    if _is_hdf5(out):
+        path = x.name if isinstance(x, Source) else x
+        if isinstance(path, str | os.PathLike):  # which names a dataset, or a group with only one
+            return _lie_in((Path(out.file.filename + (out.name or "")),), local_path(path))
+        return bool(getattr(x, "id", None) == out.id)
     folder = zarr.folder_of(out)
-    return out is x or is_same_dataset or bool(folder and _lie_in(source.files, folder))
+    return out is x or bool(folder and _lie_in(source.files, folder))
+
+
+def _is_hdf5(out: Any) -> bool:
+    return type(out).__module__.startswith("h5py")
 
 
 def _place_in_file(view: "np.memmap[Any, Any]") -> tuple[Array, int, int]:

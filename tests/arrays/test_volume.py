@@ -120,3 +120,8 @@ def test_spacing_and_pickling():
 def test_refusals(call, message):
     with pytest.raises(rpp3d.Error, match=message):
         call()
+
+
+def test_a_volume_is_not_resized_to_nothing():
+    with pytest.raises(rpp3d.Error, match="would have no spacing"):
+        rpp3d.resize(Volume(np.zeros((2, 2, 2), "f4")), (2, 0, 2))

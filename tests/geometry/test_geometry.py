@@ -92,3 +92,9 @@ def test_values_keep_their_own_copy_and_pickle():
     roi, descriptor = ROI(start, 2), Descriptor((2, 3, 4), "bfloat16", "NDHWC")
     start[0] = 9
     assert pickle.loads(pickle.dumps((roi, descriptor))) == (ROI((1, 2, 3), 2), descriptor)
+
+
+@pytest.mark.parametrize(("dims", "dtype"), [(np.array(5), "f4"), ((2, 2), "f4,(")])
+def test_what_numpy_stumbles_over_gets_an_error_of_ours(dims, dtype):
+    with pytest.raises(rpp3d.Error, match=r"dims must be a sequence|dtype is f4"):
+        Descriptor(dims, dtype)

@@ -313,10 +313,23 @@ def test_an_out_that_opens_the_store_of_x_again_is_refused(tmp_path):
     np.save(path := tmp_path / "x.npy", x := np.random.default_rng(0).random((1, 6, 6, 6), "f4"))
     with needs.module("h5py").File(tmp_path / "x.h5", "w") as file:
         file["x"], mapped = x, np.load(path, "r+")
-        for source, out in [(file["x"], file["x"]), (path, mapped), (np.load(path, "r"), mapped)]:
+        file.flush()
+        pairs = [(source, file["x"]) for source in (file["x"], file.filename, tmp_path / "x.h5/x")]
+        for source, out in [*pairs, (path, mapped), (np.load(path, "r"), mapped)]:
             with pytest.raises(rpp3d.Error, match="out is x"):
                 rpp3d.predict(np.negative, source, 4, out=out)
             np.testing.assert_array_equal(out[...], x)
+
+
+def test_an_hdf5_out_may_lie_beside_x_but_must_be_writable(tmp_path):
+    h5py, x = needs.module("h5py"), scan(1, 6, 6, 6)
+    with h5py.File(tmp_path / "both.h5", "w") as file:
+        file["x"], file["x2"] = x, np.zeros_like(x)
+    with h5py.File(tmp_path / "both.h5") as file, pytest.raises(rpp3d.Error, match="read-only"):
+        rpp3d.predict(np.negative, x, 4, out=file["x2"])
+    with h5py.File(tmp_path / "both.h5", "r+") as file:
+        rpp3d.predict(np.negative, tmp_path / "both.h5/x", 4, out=file["x2"])
+        np.testing.assert_array_equal(file["x2"], -x)
 
 
 def test_x_and_out_may_be_separate_parts_of_one_mapped_file(tmp_path):
