@@ -92,9 +92,14 @@ def _kernel(real: DType) -> Kernel:
     return kernel("edit_boxes", REAL=ctype(real))
 
 
-def _new_boxes(start: Ints, size: Ints, edit: Any) -> Table:
+def check_box_sizes(size: Ints) -> None:
+    """Refuses boxes or sections whose voxels the kernel cannot number."""
     if (voxels := size.prod(axis=-1).max()) > MAX_BOX_VOXELS:
         raise ArgumentError(f"a box or section has {voxels} voxels; the limit is {MAX_BOX_VOXELS}")
+
+
+def _new_boxes(start: Ints, size: Ints, edit: Any) -> Table:
+    check_box_sizes(size)
     boxes = np.zeros(start.shape[:-1], _kernel(FLOAT32).struct("Box"))
     boxes["start"], boxes["size"], boxes["edit"] = start, size, edit
     boxes["by_height"], boxes["by_width"] = reciprocal(size[..., 1]), reciprocal(size[..., 2])
