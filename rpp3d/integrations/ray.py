@@ -1,4 +1,4 @@
-"""Runs the tasks of `rpp3d augment --ray` on Ray Data."""
+"""Runs the tasks of `rpp3d augment --ray` on Ray Data. It has no public names."""
 
 import contextlib
 import logging
@@ -22,7 +22,7 @@ _PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED":
 
 
 class _Attempts:
-    """An actor. Ray Data would repeat for ever a task that kills its worker."""
+    """An actor that counts starts, as Ray Data would repeat for ever a task that kills workers."""
 
     def __init__(self) -> None:
         self._counts: Counter[int] = Counter()
@@ -39,7 +39,7 @@ def flat_map(
     *,
     needs_gpu: bool,
 ) -> Generator[_Result, None, None]:
-    """The results of all tasks, in any order. `give_up` stands in for one that kills workers."""
+    """Yields the results of all tasks, in any order. One that kills workers goes to `give_up`."""
     if not tasks:
         return
     with _cluster() as ray:
@@ -78,7 +78,7 @@ def flat_map(
 
 @contextlib.contextmanager
 def _cluster() -> Iterator[Any]:
-    """The one at RAY_ADDRESS, or else one of this process's own on 127.0.0.1."""
+    """Joins the cluster at RAY_ADDRESS, or else starts one for this process on 127.0.0.1."""
     address = os.environ.get("RAY_ADDRESS") or "local"
     with mock.patch.dict(os.environ, _PRIVATE if address == "local" else {}):
         need("ray.data", "ray[data]")

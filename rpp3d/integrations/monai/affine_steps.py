@@ -36,7 +36,7 @@ _SIGMA = Domain("above 0 and at most 1000", 1e-30, 1000)
 
 
 class _Resampling(Spatial, abc.ABC, internal=True):
-    """Has an interpolation and a border for each key."""
+    """A step that resamples with an interpolation and a border for each key."""
 
     modes: Mapping[str, str] = setting(as_given, kw_only=True)
     borders: Mapping[str, str] = setting(as_given, kw_only=True)
@@ -116,7 +116,7 @@ def _earlier_wins(axis: int, scale: float, shift: float, old: int, new: int, ali
     matrix[axis, [axis, 3]] = scale, shift
     resample = need("monai.networks.layers").AffineTransform(mode="nearest", align_corners=aligns)
     numbers = 1.0 + np.indices(np.where(line, old, 2).tolist())[axis]
-    on_host = (torch.tensor(own, device="cpu") for own in (numbers[None, None], matrix))
+    on_host = (torch.tensor(array, device="cpu") for array in (numbers[None, None], matrix))
     result = resample(*on_host, np.where(line, new, 2).tolist()).numpy()
     taken = np.moveaxis(result[0, 0], axis, 0)[:, 0, 0]
     losers: Ints = later[is_tie & (taken == later)]
@@ -138,9 +138,9 @@ def _respaced(
     Sizes often lie half-way between two numbers, where only MONAI's arithmetic rounds as it does.
     """
     rules, old = need("monai.data.utils"), np.frombuffer(packed).reshape(4, 4)
-    own = rules.affine_to_spacing(old)
-    stays = (np.subtract(lowest, _SAME_GRID) <= own) & (own <= np.add(highest, _SAME_GRID))
-    new = rules.zoom_affine(old, np.where(stays, own, pixdim), diagonal=diagonal)
+    spacing = rules.affine_to_spacing(old)
+    stays = (np.subtract(lowest, _SAME_GRID) <= spacing) & (spacing <= np.add(highest, _SAME_GRID))
+    new = rules.zoom_affine(old, np.where(stays, spacing, pixdim), diagonal=diagonal)
     size, new[:3, 3] = rules.compute_shape_offset(shape, old, new, scale_extent)
     matrix = np.linalg.solve(old, new)
     pairs = (old, new), (matrix, IDENTITY[0])
@@ -176,7 +176,7 @@ class _Centred(_Resampling, internal=True):
 
 
 class Affine(_Centred):
-    """Goes by one (4,4) `matrix`."""
+    """Resamples by one fixed (4,4) `matrix`."""
 
     matrix: Sequence[Sequence[float]] = setting(each(each(FINITE, 4), 4))
 

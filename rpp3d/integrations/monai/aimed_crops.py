@@ -97,14 +97,18 @@ def _threshold(select_fn: Any, recipe: Recipe) -> Any:
 def _content(transform: Any, recipe: Recipe) -> list[Step]:
     recipe.moves(transform)
     recipe.has(transform.source_key)
-    own = transform.cropper
-    recipe.require(own.channel_indices is None, "channel_indices", own.channel_indices)
-    multiple = [max(k, 1) for k in read_sizes(own.k_divisible, "k_divisible")]
-    options = {"margin": own.margin, "multiple": multiple, "allow_smaller": bool(own.allow_smaller)}
-    step = CropForeground(transform.source_key, _threshold(own.select_fn, recipe), **options)
+    inner = transform.cropper
+    recipe.require(inner.channel_indices is None, "channel_indices", inner.channel_indices)
+    multiple = [max(k, 1) for k in read_sizes(inner.k_divisible, "k_divisible")]
+    options = {
+        "margin": inner.margin,
+        "multiple": multiple,
+        "allow_smaller": bool(inner.allow_smaller),
+    }
+    step = CropForeground(transform.source_key, _threshold(inner.select_fn, recipe), **options)
     if not step._pads(np.ones((1, 3), np.int64))[0]:
         return [step]
-    borders, fill = padding(transform, recipe, "mode", own.padder.kwargs).values()
+    borders, fill = padding(transform, recipe, "mode", inner.padder.kwargs).values()
     border, *others = dict.fromkeys(borders.values())
     is_plain = not others and border in ("constant", "edge")
     recipe.require(is_plain, "mode", transform.mode, "expected 'constant' or 'edge' for all keys")
@@ -125,10 +129,10 @@ def _list_classes(transform: Any, recipe: Recipe) -> list[Step]:
     return []
 
 
-def _aim(key: str, transform: Any, own: Any) -> dict[str, Any]:
+def _aim(key: str, transform: Any, inner: Any) -> dict[str, Any]:
     """Where a transform looks for its classes."""
-    count = getattr(own, "num_classes", None)
-    return {"key": key, "mask": transform.image_key, "above": own.image_threshold, "count": count}
+    count = getattr(inner, "num_classes", None)
+    return {"key": key, "mask": transform.image_key, "above": inner.image_threshold, "count": count}
 
 
 def _aimed(transform: Any, indices_key: Any, recipe: Recipe) -> tuple[dict[str, Any], Any]:
@@ -151,8 +155,8 @@ def _aimed(transform: Any, indices_key: Any, recipe: Recipe) -> tuple[dict[str, 
 
 
 def _crop(transform: Any, query: Query) -> list[Step]:
-    own = transform.cropper
-    return [RandCropByLabel(own.spatial_size, bool(own.allow_smaller), query)]
+    inner = transform.cropper
+    return [RandCropByLabel(inner.spatial_size, bool(inner.allow_smaller), query)]
 
 
 @entry("RandCropByPosNegLabeld")

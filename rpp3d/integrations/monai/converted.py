@@ -3,9 +3,10 @@
 import math
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rpp3d.arrays.volume import Volume, holds_volumes
 from rpp3d.errors import ArgumentError, ArgumentTypeError, within
@@ -16,6 +17,7 @@ from rpp3d.ops.permute import permute
 from rpp3d.optional import need
 from rpp3d.pipeline.draw import Draw
 from rpp3d.pipeline.pipeline import Pipeline
+from rpp3d.pipeline.types import AnyBatch, CallOptions, InvertOptions, Keyed
 
 
 class Intake(NamedTuple):
@@ -27,44 +29,43 @@ class Intake(NamedTuple):
 
 
 class ConvertedPipeline(Pipeline):
-    """Also takes the paths or the MetaTensors of one sample, and then gives MetaTensors.
-
-    `num_samples` is the number of patches that the Compose makes of a case. A call makes one, so it
-    is the loader's `patches_per_case`.
-    """
+    """A Pipeline that also takes the paths or the MetaTensors of one sample; see `convert`."""
 
     num_samples = 1
     _intake = Intake()
 
-    def __call__(self, batch: Any, **options: Any) -> Any:
-        return self._through(lambda own: Pipeline.__call__(self, own, **options), batch)
+    # Unlike other pipelines, this one takes only dictionaries.
+    def __call__(self, batch: Keyed, **options: Unpack[CallOptions]) -> dict[str, Any]:  # type: ignore[override]
+        return self._through(lambda taken: Pipeline.__call__(self, taken, **options), batch)
 
-    def draw(self, batch: Any, **options: Any) -> Draw:
+    def draw(self, batch: AnyBatch, **options: Unpack[CallOptions]) -> Draw:
         return super().draw(self._unwrapped(self._taken(batch, self._intake.device)), **options)
 
-    def apply(self, draw: Draw, batch: Any) -> Any:
-        return self._through(lambda own: Pipeline.apply(self, draw, own), batch)
+    def apply(self, draw: Draw, batch: Keyed) -> dict[str, Any]:  # type: ignore[override]
+        return self._through(lambda taken: Pipeline.apply(self, draw, taken), batch)
 
-    def invert(self, draw: Draw, batch: Any, **options: Any) -> Any:
-        """Volumes come back in the order of `io.read`, and all else in that of LoadImaged."""
+    def invert(self, draw: Draw, batch: Keyed, **options: Unpack[InvertOptions]) -> dict[str, Any]:  # type: ignore[override]
+        """Gives Volumes back with the axes of `io.read`, and all else with those of LoadImaged."""
+        loaded = _as_mapping(batch) if self._intake.loads else {}
         inverted = super().invert(draw, unwrapped := self._unwrapped(batch), **options)
-        for key, value in batch.items() if self._intake.loads else ():
+        for key, value in loaded.items():
             if self._engine.result_roles.get(key) and not holds_volumes(value):
                 inverted[key] = permute(inverted[key], "WHD")
         return inverted if unwrapped is batch else _rewrapped(inverted, batch)
 
-    def as_case(self, sample: Mapping[str, Any]) -> Any:
-        """A sample as the loader takes it: with its files unread, and otherwise as Volumes."""
+    def explain(self, batch: AnyBatch, *, spacing: ArrayLike | None = None) -> str:
+        taken = self._taken(batch, self._intake.device)
+        return super().explain(self._unwrapped(taken), spacing=spacing)
+
+    def _as_case(self, sample: Mapping[str, Any]) -> Any:
+        """Gives a sample as the loader takes it: with its files unread, or else as Volumes."""
         if not self._intake.loads:
             return self._unwrapped(self._taken(sample, None))
         for key in filter(self._options["roles"].get, sample):
             _refuse_npy(_paths(sample[key]))
         return sample
 
-    def explain(self, batch: Any, **options: Any) -> str:
-        return super().explain(self._unwrapped(self._taken(batch, self._intake.device)), **options)
-
-    def _through(self, run: Callable[[Any], Any], batch: Any) -> Any:
+    def _through(self, run: Callable[[Keyed], dict[str, Any]], batch: Keyed) -> dict[str, Any]:
         taken = self._taken(batch, self._intake.device)
         results = run(unwrapped := self._unwrapped(taken))
         if unwrapped is not taken:
@@ -72,16 +73,12 @@ class ConvertedPipeline(Pipeline):
         paths = {key: _paths(batch[key]) for key in batch if self._options["roles"].get(key)}
         if not any(paths.values()):
             return results
-        return {key: as_meta_tensor(own, paths.get(key, [])) for key, own in results.items()}
+        return {key: as_meta_tensor(value, paths.get(key, [])) for key, value in results.items()}
 
-    def _taken(self, batch: Any, device: Any) -> Any:
+    def _taken(self, batch: object, device: Any) -> dict[str, Any]:
         """The batch with its files read, its channels first, and on a device."""
-        if not isinstance(batch, Mapping):
-            raise ArgumentTypeError(
-                f"batch is a {type(batch).__name__}; expected a dictionary, as the Compose took"
-            )
-        taken, (loads, channel_dims, _) = dict(batch), self._intake
-        for key, value in batch.items():
+        taken, (loads, channel_dims, _) = dict(_as_mapping(batch)), self._intake
+        for key, value in taken.items():
             if self._options["roles"].get(key):
                 with within(key):
                     if loads:
@@ -91,7 +88,7 @@ class ConvertedPipeline(Pipeline):
                     taken[key] = value if device is None else _on_device(value, device)
         return taken
 
-    def _unwrapped(self, batch: Any) -> Any:
+    def _unwrapped(self, batch: Keyed) -> Keyed:
         """The batch with Volumes for its MetaTensors, or the batch itself if it has none."""
         roles = self._engine.result_roles
         given = batch.items() if isinstance(batch, Mapping) else ()
@@ -106,6 +103,14 @@ class ConvertedPipeline(Pipeline):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._intake, self.num_samples = state["intake"], state["num_samples"]
+
+
+def _as_mapping(batch: object) -> Mapping[str, Any]:
+    if not isinstance(batch, Mapping):
+        raise ArgumentTypeError(
+            f"batch is a {type(batch).__name__}; expected a dictionary, as the Compose took"
+        )
+    return batch
 
 
 def _rewrapped(results: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -142,11 +147,11 @@ def _loaded(value: Any) -> Any:
         check_same_grid(first, other)
     if not others:
         return first
-    return Volume(np.concatenate([own.data for own in volumes]), first.affine)
+    return Volume(np.concatenate([volume.data for volume in volumes]), first.affine)
 
 
 def _channel_first(value: Any, channel_dim: Any) -> Any:
-    """For the array of one sample, or of a batch with five axes."""
+    """Does what EnsureChannelFirstd does, to one sample or to a batch with five axes."""
     if (rank := len(getattr(value, "shape", ()))) not in (3, 4, 5):
         return value
     if channel_dim is None and isinstance(value, MetaTensor):

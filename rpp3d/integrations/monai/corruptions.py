@@ -107,77 +107,77 @@ class RandCoarseTransform(Cutout):
         return params | {"start": start, "size": sides}
 
     def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
-        (own,) = super()._stages(params, shape)
-        return [stages.pooled(own) if own.kind.statistics else own]
+        (filling,) = super()._stages(params, shape)
+        return [stages.pooled(filling) if filling.kind.statistics else filling]
 
 
-def _as_float32(transform: Any, own: Any, recipe: Recipe) -> dict[str, Any]:
+def _as_float32(transform: Any, inner: Any, recipe: Recipe) -> dict[str, Any]:
     """The `keys` and the chance of a filter, whose results MONAI makes float32."""
-    common = common_arguments(transform, own, recipe)
+    common = common_arguments(transform, inner, recipe)
     recipe.cast(common["keys"], "float32")
     return common
 
 
 @entry("GibbsNoised", "RandGibbsNoised")
 def _gibbs(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.transform if hasattr(transform, "transform") else transform.rand_gibbs_noise
-    common = common_arguments(transform, own, recipe)
+    inner = transform.transform if hasattr(transform, "transform") else transform.rand_gibbs_noise
+    common = common_arguments(transform, inner, recipe)
     # An FFT keeps float64, and makes all else float32.
     narrow = [key for key in common["keys"] if recipe.dtypes.get(key) not in (None, "float64")]
     recipe.cast(narrow, "float32")
-    return [GibbsNoise(own.alpha, **common)]
+    return [GibbsNoise(inner.alpha, **common)]
 
 
 @entry("MedianSmoothd")
 def _median(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.converter
-    radii = by_axis(whole(0, MAX_SIZE // 2))(own.radius, "radius")
+    inner = transform.converter
+    radii = by_axis(whole(0, MAX_SIZE // 2))(inner.radius, "radius")
     size = {axis: 2 * radius + 1 for axis, radius in zip(SPATIAL, radii, strict=True)}
-    return [Median(size, border="edge", **_as_float32(transform, own, recipe))]
+    return [Median(size, border="edge", **_as_float32(transform, inner, recipe))]
 
 
 def _sharpening(
-    transform: Any, own: Any, recipe: Recipe, sigmas: Sequence[Any], alpha: Any, tied: str = ""
+    transform: Any, inner: Any, recipe: Recipe, sigmas: Sequence[Any], alpha: Any, tied: str = ""
 ) -> list[Step]:
-    recipe.require(own.approx.lower() == "erf", "approx", own.approx)
+    recipe.require(inner.approx.lower() == "erf", "approx", inner.approx)
     first, second = (dict(zip(SPATIAL, sigma, strict=True)) for sigma in sigmas)
-    return [GaussianSharpen(first, second, alpha, tied, **_as_float32(transform, own, recipe))]
+    return [GaussianSharpen(first, second, alpha, tied, **_as_float32(transform, inner, recipe))]
 
 
 @entry("GaussianSharpend")
 def _sharpen(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.converter
-    sigmas = [by_axis(BLUR_SIGMA)(getattr(own, name), name) for name in ("sigma1", "sigma2")]
-    return _sharpening(transform, own, recipe, sigmas, own.alpha)
+    inner = transform.converter
+    sigmas = [by_axis(BLUR_SIGMA)(getattr(inner, name), name) for name in ("sigma1", "sigma2")]
+    return _sharpening(transform, inner, recipe, sigmas, inner.alpha)
 
 
 @entry("RandGaussianSharpend")
 def _random_sharpen(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.rand_sharpen
-    first = [sorted(getattr(own, f"sigma1_{axis}")) for axis in "xyz"]
-    given = [getattr(own, f"sigma2_{axis}") for axis in "xyz"]
+    inner = transform.rand_sharpen
+    first = [sorted(getattr(inner, f"sigma1_{axis}")) for axis in "xyz"]
+    given = [getattr(inner, f"sigma2_{axis}") for axis in "xyz"]
     second = [sorted(value) if is_sequence(value) else value for value in given]
     tied = "".join(a for a, value in zip(SPATIAL, given, strict=True) if not is_sequence(value))
-    return _sharpening(transform, own, recipe, [first, second], sorted(own.alpha), tied)
+    return _sharpening(transform, inner, recipe, [first, second], sorted(inner.alpha), tied)
 
 
-def _boxes(transform: Any, own: Any, recipe: Recipe, **filling: Any) -> list[Step]:
-    count = own.holes if own.max_holes is None else (own.holes, own.max_holes)
-    sizes = {"spatial_size": own.spatial_size, "max_spatial_size": own.max_spatial_size}
-    common = common_arguments(transform, own, recipe)
+def _boxes(transform: Any, inner: Any, recipe: Recipe, **filling: Any) -> list[Step]:
+    count = inner.holes if inner.max_holes is None else (inner.holes, inner.max_holes)
+    sizes = {"spatial_size": inner.spatial_size, "max_spatial_size": inner.max_spatial_size}
+    common = common_arguments(transform, inner, recipe)
     return [RandCoarseTransform(1, count, **sizes, **filling, **common)]
 
 
 @entry("RandCoarseDropoutd")
 def _dropout(transform: Any, recipe: Recipe) -> list[Step]:
-    own, fill = transform.dropper, transform.dropper.fill_value
-    name = "holes" if own.max_holes is None else "max_holes"
-    if (most := getattr(own, name)) > MOST_FILLED:
+    inner, fill = transform.dropper, transform.dropper.fill_value
+    name = "holes" if inner.max_holes is None else "max_holes"
+    if (most := getattr(inner, name)) > MOST_FILLED:
         raise ArgumentError(f"{name}={most} has no equivalent; the limit is {MOST_FILLED}")
     ends = sorted(fill) if isinstance(fill, list | tuple) else None
     fill = "noise" if ends or fill is None else FINITE(fill, "fill_value")
     steps = _boxes(
-        transform, own, recipe, fill=fill, noise_range=ends, invert=not own.dropout_holes
+        transform, inner, recipe, fill=fill, noise_range=ends, invert=not inner.dropout_holes
     )
     # MONAI writes into an array of the key's own dtype, which may cut fractions off.
     return steps + casts({key: recipe.dtypes.get(key) for key in recipe.keys(transform)}, recipe)

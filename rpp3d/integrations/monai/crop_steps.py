@@ -22,9 +22,11 @@ from rpp3d.transforms.step import Spatial
 
 
 class Cut(Spatial, abc.ABC, internal=True):
+    """A step that takes a box which lies within the volume."""
+
     @abc.abstractmethod
     def _box(self, params: StepParams, shape: Ints) -> tuple[Ints, Ints]:
-        """The start and the size."""
+        """Gives the start and the size of each sample's box."""
 
     def _move(self, params: StepParams, grid: GridInfo) -> Move:
         start, size = self._box(params, grid.shape)
@@ -45,7 +47,7 @@ class SpatialCrop(Cut):
 
     def _box(self, params: StepParams, shape: Ints) -> tuple[Ints, Ints]:
         ends = [
-            [slice(*own).indices(n)[:2] for own, n in zip(self.slices, row, strict=True)]
+            [slice(*pair).indices(n)[:2] for pair, n in zip(self.slices, row, strict=True)]
             for row in shape.tolist()
         ]
         start, stop = np.array(ends).transpose(2, 0, 1)

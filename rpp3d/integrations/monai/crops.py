@@ -16,7 +16,7 @@ def _crop(transform: Any, recipe: Recipe) -> list[Step]:
     if getattr(transform, "_has_str_roi", False):
         raise ArgumentError("its box must be given as numbers, and not by the names of keys")
     slices = [*transform.cropper.slices, slice(None), slice(None)][:3]
-    return [SpatialCrop(tuple((own.start, own.stop) for own in slices))]
+    return [SpatialCrop(tuple((along.start, along.stop) for along in slices))]
 
 
 @entry("CenterSpatialCropd")
@@ -40,16 +40,16 @@ def _random_box(cropper: Any, **sizes: Any) -> list[Step]:
 def _random_crop(transform: Any, recipe: Recipe) -> list[Step]:
     recipe.moves(transform)
     recipe.num_samples *= getattr(transform.cropper, "num_samples", 1)
-    own = getattr(transform.cropper, "cropper", transform.cropper)
-    return _random_box(own, roi_size=own.roi_size, max_roi_size=own.max_roi_size)
+    inner = getattr(transform.cropper, "cropper", transform.cropper)
+    return _random_box(inner, roi_size=inner.roi_size, max_roi_size=inner.max_roi_size)
 
 
 @entry("RandScaleCropd")
 def _random_share(transform: Any, recipe: Recipe) -> list[Step]:
     recipe.moves(transform)
-    own = transform.cropper
-    largest = 0 if own.max_roi_scale is None else own.max_roi_scale
-    return _random_box(own, roi_scale=own.roi_scale, max_roi_scale=largest)
+    inner = transform.cropper
+    largest = 0 if inner.max_roi_scale is None else inner.max_roi_scale
+    return _random_box(inner, roi_scale=inner.roi_scale, max_roi_scale=largest)
 
 
 def _pad(transform: Any, padder: Any, recipe: Recipe, **sizes: Any) -> Pad:
@@ -60,8 +60,8 @@ def _pad(transform: Any, padder: Any, recipe: Recipe, **sizes: Any) -> Pad:
 
 @entry("SpatialPadd")
 def _pad_to_size(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.padder
-    return [_pad(transform, own, recipe, spatial_size=own.spatial_size)]
+    inner = transform.padder
+    return [_pad(transform, inner, recipe, spatial_size=inner.spatial_size)]
 
 
 @entry("DivisiblePadd")
@@ -79,6 +79,6 @@ def _pad_border(transform: Any, recipe: Recipe) -> list[Step]:
 
 @entry("ResizeWithPadOrCropd")
 def _crop_or_pad(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.padder.padder
-    pad = _pad(transform, own, recipe, spatial_size=own.spatial_size)
-    return [CenterSpatialCrop(own.spatial_size), pad]
+    inner = transform.padder.padder
+    pad = _pad(transform, inner, recipe, spatial_size=inner.spatial_size)
+    return [CenterSpatialCrop(inner.spatial_size), pad]

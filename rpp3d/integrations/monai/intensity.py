@@ -14,49 +14,53 @@ from rpp3d.transforms.own import Pointwise
 from rpp3d.transforms.step import Step
 
 
-def common_arguments(transform: Any, own: Any, recipe: Recipe, *flags: str) -> dict[str, Any]:
+def common_arguments(transform: Any, inner: Any, recipe: Recipe, *flags: str) -> dict[str, Any]:
     """The `keys` and the chance of a step, and the flags that it names as MONAI does."""
-    keys = recipe.images(transform, dtype := getattr(own, "dtype", None))
+    keys = recipe.images(transform, dtype := getattr(inner, "dtype", None))
     is_float = dtype is None or "float" in dtype_name(dtype)
     recipe.require(is_float, "dtype", dtype, "follow it with CastToTyped")
     if not keys:
         raise ArgumentError("none of its keys holds a volume")
-    given = {name: bool(getattr(own, name)) for name in flags}
+    given = {name: bool(getattr(inner, name)) for name in flags}
     return {"keys": keys, "p": getattr(transform, "prob", 1), **given}
 
 
-def _by_channel(transform: Any, own: Any, recipe: Recipe) -> dict[str, Any]:
+def _by_channel(transform: Any, inner: Any, recipe: Recipe) -> dict[str, Any]:
     """The common arguments of a transform whose `channel_wise` draws a value for each channel."""
-    common = common_arguments(transform, own, recipe)
-    is_wanted = bool(getattr(own, "channel_wise", False))
+    common = common_arguments(transform, inner, recipe)
+    is_wanted = bool(getattr(inner, "channel_wise", False))
     recipe.require(len(common["keys"]) < 2 or not is_wanted, "channel_wise", True, "use one key")
     return common | {"per_channel": is_wanted}
 
 
 @entry("NormalizeIntensityd")
 def _normalize(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.normalizer
-    common = common_arguments(transform, own, recipe, "nonzero")
+    inner = transform.normalizer
+    common = common_arguments(transform, inner, recipe, "nonzero")
     for name in ("subtrahend", "divisor"):
-        is_plain = getattr(own, name) is None or np.ndim(getattr(own, name)) == own.channel_wise
+        is_plain = (
+            getattr(inner, name) is None or np.ndim(getattr(inner, name)) == inner.channel_wise
+        )
         if not is_plain:
             raise ArgumentError(f"{name} must be a number, or with channel_wise a list of numbers")
-    mean = None if own.subtrahend is None else np.asarray(own.subtrahend, float).tolist()
-    std = None if own.divisor is None else np.where(own.divisor, own.divisor, 1.0).tolist()
-    if not own.channel_wise:
+    mean = None if inner.subtrahend is None else np.asarray(inner.subtrahend, float).tolist()
+    std = None if inner.divisor is None else np.where(inner.divisor, inner.divisor, 1.0).tolist()
+    if not inner.channel_wise:
         return [steps.NormalizeIntensity(mean, std, **common)]
     return [Normalize(mean, std, **common | {"keys": key}) for key in common["keys"]]
 
 
 @entry("ScaleIntensityd")
 def _scale(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.scaler
-    if own.minv is None and own.maxv is None:
-        return [Brightness(1 + (own.factor or 0), **common_arguments(transform, own, recipe))]
-    common = common_arguments(transform, own, recipe, "channel_wise")
-    if_constant = _or(own.minv, 1), 0
+    inner = transform.scaler
+    if inner.minv is None and inner.maxv is None:
+        return [Brightness(1 + (inner.factor or 0), **common_arguments(transform, inner, recipe))]
+    common = common_arguments(transform, inner, recipe, "channel_wise")
+    if_constant = _or(inner.minv, 1), 0
     return [
-        steps.ScaleIntensity((0, 100), _ends(own.minv, own.maxv), UNBOUNDED, if_constant, **common)
+        steps.ScaleIntensity(
+            (0, 100), _ends(inner.minv, inner.maxv), UNBOUNDED, if_constant, **common
+        )
     ]
 
 
@@ -74,34 +78,34 @@ def _bounds(low: Any, high: Any, clips: bool) -> Bounds:
 
 @entry("ScaleIntensityRanged")
 def _scale_range(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.scaler
-    common, ends = common_arguments(transform, own, recipe), (own.b_min, own.b_max)
-    if own.a_min == own.a_max:
-        return [Shift(_or(own.b_min, 0) - own.a_min, **common)]
-    given = own.a_min, own.a_max
-    return [steps.ScaleIntensityRange(given, _ends(*ends), _bounds(*ends, own.clip), **common)]
+    inner = transform.scaler
+    common, ends = common_arguments(transform, inner, recipe), (inner.b_min, inner.b_max)
+    if inner.a_min == inner.a_max:
+        return [Shift(_or(inner.b_min, 0) - inner.a_min, **common)]
+    given = inner.a_min, inner.a_max
+    return [steps.ScaleIntensityRange(given, _ends(*ends), _bounds(*ends, inner.clip), **common)]
 
 
 @entry("ScaleIntensityRangePercentilesd")
 def _scale_percentiles(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.scaler
-    low, high, percentiles = own.b_min, own.b_max, (own.lower, own.upper)
-    if own.relative:
+    inner = transform.scaler
+    low, high, percentiles = inner.b_min, inner.b_max, (inner.lower, inner.upper)
+    if inner.relative:
         if low is None or high is None:
             raise ArgumentError("relative needs both b_min and b_max")
         low, high = (low + (high - low) * share / 100 for share in percentiles)
-    values = percentiles, _ends(low, high), _bounds(low, high, own.clip), (0, _or(low, 0))
+    values = percentiles, _ends(low, high), _bounds(low, high, inner.clip), (0, _or(low, 0))
     return [
-        steps.ScaleIntensity(*values, **common_arguments(transform, own, recipe, "channel_wise"))
+        steps.ScaleIntensity(*values, **common_arguments(transform, inner, recipe, "channel_wise"))
     ]
 
 
 @entry("ClipIntensityPercentilesd")
 def _clip_percentiles(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.scaler
-    recipe.require(own.sharpness_factor is None, "sharpness_factor", own.sharpness_factor)
-    common = common_arguments(transform, own, recipe, "channel_wise")
-    return [steps.ClipIntensityPercentiles((_or(own.lower, 0), _or(own.upper, 100)), **common)]
+    inner = transform.scaler
+    recipe.require(inner.sharpness_factor is None, "sharpness_factor", inner.sharpness_factor)
+    common = common_arguments(transform, inner, recipe, "channel_wise")
+    return [steps.ClipIntensityPercentiles((_or(inner.lower, 0), _or(inner.upper, 100)), **common)]
 
 
 def _keep_beyond(x: Any, threshold: float, sign: float, cval: float) -> Any:
@@ -110,21 +114,21 @@ def _keep_beyond(x: Any, threshold: float, sign: float, cval: float) -> Any:
 
 @entry("ThresholdIntensityd")
 def _threshold(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.filter
-    values = {"threshold": own.threshold, "sign": 1 if own.above else -1, "cval": own.cval}
-    return [Pointwise(_keep_beyond, **values, **common_arguments(transform, own, recipe))]
+    inner = transform.filter
+    values = {"threshold": inner.threshold, "sign": 1 if inner.above else -1, "cval": inner.cval}
+    return [Pointwise(_keep_beyond, **values, **common_arguments(transform, inner, recipe))]
 
 
 @entry("ShiftIntensityd", "RandShiftIntensityd")
 def _shift(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.shifter
+    inner = transform.shifter
     recipe.require(not any(transform.factor_key), "factor_key", transform.factor_key)
-    offset = own.offsets if hasattr(own, "offsets") else own.offset
-    return [Shift(offset, **_by_channel(transform, own, recipe))]
+    offset = inner.offsets if hasattr(inner, "offsets") else inner.offset
+    return [Shift(offset, **_by_channel(transform, inner, recipe))]
 
 
-def _factor(own: Any) -> Any:
-    return own.factors if hasattr(own, "factors") else own.factor
+def _factor(inner: Any) -> Any:
+    return inner.factors if hasattr(inner, "factors") else inner.factor
 
 
 @entry("StdShiftIntensityd", "RandStdShiftIntensityd")
@@ -135,80 +139,82 @@ def _shift_by_std(transform: Any, recipe: Recipe) -> list[Step]:
 
 @entry("RandScaleIntensityd")
 def _random_scale(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.scaler
-    return [Brightness(np.add(own.factors, 1), **_by_channel(transform, own, recipe))]
+    inner = transform.scaler
+    return [Brightness(np.add(inner.factors, 1), **_by_channel(transform, inner, recipe))]
 
 
 @entry("RandScaleIntensityFixedMeand")
 def _scale_about_mean(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.scaler
-    common = _by_channel(transform, own, recipe)
-    flags = bool(own.fixed_mean), bool(own.preserve_range)
+    inner = transform.scaler
+    common = _by_channel(transform, inner, recipe)
+    flags = bool(inner.fixed_mean), bool(inner.preserve_range)
     common["channel_wise"] = common["per_channel"]
-    return [steps.ScaleIntensityFixedMean(np.add(own.factors, 1), *flags, **common)]
+    return [steps.ScaleIntensityFixedMean(np.add(inner.factors, 1), *flags, **common)]
 
 
 @entry("AdjustContrastd", "RandAdjustContrastd")
 def _contrast(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.adjuster
-    common = common_arguments(transform, own, recipe, "invert_image", "retain_stats")
-    return [steps.AdjustContrast(own.gamma, **common)]
+    inner = transform.adjuster
+    common = common_arguments(transform, inner, recipe, "invert_image", "retain_stats")
+    return [steps.AdjustContrast(inner.gamma, **common)]
 
 
 @entry("RandHistogramShiftd")
 def _histogram_shift(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.shifter
+    inner = transform.shifter
     return [
-        steps.RandHistogramShift(own.num_control_points, **common_arguments(transform, own, recipe))
+        steps.RandHistogramShift(
+            inner.num_control_points, **common_arguments(transform, inner, recipe)
+        )
     ]
 
 
 @entry("RandGaussianNoised")
 def _noise(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.rand_gaussian_noise
-    common = common_arguments(transform, own, recipe)
+    inner = transform.rand_gaussian_noise
+    common = common_arguments(transform, inner, recipe)
     kind = steps.RandGaussianNoise if len(common["keys"]) > 1 else GaussianNoise
-    return [kind((0, own.std) if own.sample_std else own.std, mean=own.mean, **common)]
+    return [kind((0, inner.std) if inner.sample_std else inner.std, mean=inner.mean, **common)]
 
 
 @entry("RandRicianNoised")
 def _rician_noise(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.rand_rician_noise
-    common = _by_channel(transform, own, recipe)
+    inner = transform.rand_rician_noise
+    common = _by_channel(transform, inner, recipe)
     recipe.require(len(common["keys"]) == 1, "keys", common["keys"], "use one key")
-    recipe.require(not own.relative, "relative", True)
-    recipe.require(not np.any(own.mean), "mean", own.mean)
-    if is_sequence(own.std):
-        raise ArgumentError(f"std is {own.std!r}; expected one number for all channels")
-    return [RicianNoise((0, own.std) if own.sample_std else own.std, **common)]
+    recipe.require(not inner.relative, "relative", True)
+    recipe.require(not np.any(inner.mean), "mean", inner.mean)
+    if is_sequence(inner.std):
+        raise ArgumentError(f"std is {inner.std!r}; expected one number for all channels")
+    return [RicianNoise((0, inner.std) if inner.sample_std else inner.std, **common)]
 
 
-def _smoothing(transform: Any, own: Any, recipe: Recipe, sigmas: Any) -> list[Step]:
-    recipe.require(own.approx.lower() == "erf", "approx", own.approx)
+def _smoothing(transform: Any, inner: Any, recipe: Recipe, sigmas: Any) -> list[Step]:
+    recipe.require(inner.approx.lower() == "erf", "approx", inner.approx)
     if len(sigmas) != 3:
         raise ArgumentError(f"sigma is {sigmas!r}; expected one number, or three")
     sigma = dict(zip("DHW", sigmas, strict=True))
-    return [steps.GaussianSmooth(sigma, **common_arguments(transform, own, recipe))]
+    return [steps.GaussianSmooth(sigma, **common_arguments(transform, inner, recipe))]
 
 
 @entry("GaussianSmoothd")
 def _smooth(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.converter
+    inner = transform.converter
     return _smoothing(
-        transform, own, recipe, own.sigma if is_sequence(own.sigma) else [own.sigma] * 3
+        transform, inner, recipe, inner.sigma if is_sequence(inner.sigma) else [inner.sigma] * 3
     )
 
 
 @entry("RandGaussianSmoothd")
 def _random_smooth(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.rand_smooth
+    inner = transform.rand_smooth
     return _smoothing(
-        transform, own, recipe, [*map(sorted, (own.sigma_x, own.sigma_y, own.sigma_z))]
+        transform, inner, recipe, [*map(sorted, (inner.sigma_x, inner.sigma_y, inner.sigma_z))]
     )
 
 
 @entry("RandBiasFieldd")
 def _bias_field(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.rand_bias_field
-    common = common_arguments(transform, own, recipe)
-    return [steps.RandBiasField(own.degree, sorted(own.coeff_range), **common)]
+    inner = transform.rand_bias_field
+    common = common_arguments(transform, inner, recipe)
+    return [steps.RandBiasField(inner.degree, sorted(inner.coeff_range), **common)]

@@ -37,8 +37,8 @@ class _Measuring(Intensity, abc.ABC, internal=True):
     def _of_channel(self, params: StepParams) -> list[Stage]: ...
 
     def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:
-        own = self._of_channel(params)
-        return own if self.channel_wise else list(map(stages.pooled, own))
+        by_channel = self._of_channel(params)
+        return by_channel if self.channel_wise else list(map(stages.pooled, by_channel))
 
 
 class NormalizeIntensity(_Measuring):

@@ -14,8 +14,11 @@ def _whole(value: Any) -> Any:
 
 @entry("MapLabelValued")
 def _map_values(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.mapper
-    keys, mapping = recipe.labels(transform, own.dtype), {_whole(a): _whole(b) for a, b in own.pair}
+    inner = transform.mapper
+    keys, mapping = (
+        recipe.labels(transform, inner.dtype),
+        {_whole(a): _whole(b) for a, b in inner.pair},
+    )
     return [RemapLabels(list(mapping.items()), keys=keys)] if keys and mapping else []
 
 

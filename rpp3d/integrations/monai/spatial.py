@@ -88,27 +88,33 @@ def _as_tuple(value: Any) -> tuple[Any, ...]:
 @entry("Orientationd")
 def _orientation(transform: Any, recipe: Recipe) -> list[Step]:
     recipe.moves(transform)
-    own = transform.ornt_transform
-    if own.as_closest_canonical:
+    inner = transform.ornt_transform
+    if inner.as_closest_canonical:
         return [Orientation(CANONICAL)]
     try:
-        target = need("nibabel.orientations").axcodes2ornt(own.axcodes[:3], own.labels)
+        target = need("nibabel.orientations").axcodes2ornt(inner.axcodes[:3], inner.labels)
     except ValueError:
         target = np.zeros((0, 2))
     if sorted(target[:, 0].tolist()) != [0, 1, 2]:
-        raise ArgumentError(f"axcodes is {own.axcodes!r}; expected a code for each of three axes")
+        raise ArgumentError(f"axcodes is {inner.axcodes!r}; expected a code for each of three axes")
     return [Orientation(tuple(map(tuple, target.astype(int).tolist())))]
 
 
 @entry("Spacingd")
 def _spacing(transform: Any, recipe: Recipe) -> list[Step]:
-    own, extents = transform.spacing_transform, transform.scale_extent
-    recipe.require(not own.recompute_affine, "recompute_affine", True)
+    inner, extents = transform.spacing_transform, transform.scale_extent
+    recipe.require(not inner.recompute_affine, "recompute_affine", True)
     recipe.require(len(set(extents)) == 1, "scale_extent", extents, "all keys need the same")
-    pixdim = np.append(own.pixdim, [own.pixdim[-1]] * 2)[:3]
-    lowest = np.fmin(np.append(own.min_pixdim, [math.nan] * 2)[:3], pixdim)
-    highest = np.fmax(np.append(own.max_pixdim, [math.nan] * 2)[:3], pixdim)
-    rule = pixdim.tolist(), lowest.tolist(), highest.tolist(), bool(own.diagonal), bool(extents[0])
+    pixdim = np.append(inner.pixdim, [inner.pixdim[-1]] * 2)[:3]
+    lowest = np.fmin(np.append(inner.min_pixdim, [math.nan] * 2)[:3], pixdim)
+    highest = np.fmax(np.append(inner.max_pixdim, [math.nan] * 2)[:3], pixdim)
+    rule = (
+        pixdim.tolist(),
+        lowest.tolist(),
+        highest.tolist(),
+        bool(inner.diagonal),
+        bool(extents[0]),
+    )
     sampling = _grid_sampling(transform, recipe)
     nearest = [key for key, mode in sampling["modes"].items() if mode == "nearest"]
     aligns = any(key in _aligned(transform, recipe) for key in nearest[:1])
@@ -156,29 +162,34 @@ def _transpose(transform: Any, recipe: Recipe) -> list[Step]:
 
 @entry("Rotated")
 def _rotate(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.rotator
-    if len(angles := _as_tuple(own.angle) if is_sequence(own.angle) else (own.angle,) * 3) != 3:
-        raise ArgumentError(f"angle is {own.angle!r}; expected one angle, or three")
-    order = {"rotate_order": own.rotate_order} if hasattr(own, "rotate_order") else {}
+    inner = transform.rotator
+    if (
+        len(angles := _as_tuple(inner.angle) if is_sequence(inner.angle) else (inner.angle,) * 3)
+        != 3
+    ):
+        raise ArgumentError(f"angle is {inner.angle!r}; expected one angle, or three")
+    order = {"rotate_order": inner.rotate_order} if hasattr(inner, "rotate_order") else {}
     matrix = need("monai.transforms.utils").create_rotate(3, angles, **order)
     sampling = _grid_sampling(transform, recipe)
-    return [affine.Affine(matrix.tolist(), keep_size=bool(own.keep_size), **sampling)]
+    return [affine.Affine(matrix.tolist(), keep_size=bool(inner.keep_size), **sampling)]
 
 
 @entry("RandRotated")
 def _random_rotate(transform: Any, recipe: Recipe) -> list[Step]:
-    own, sampling = transform.rand_rotate, _grid_sampling(transform, recipe)
-    angles = _ranges([own.range_x, own.range_y, own.range_z], "range_x, range_y and range_z", 3)
-    keep_size = bool(own.keep_size)
+    inner, sampling = transform.rand_rotate, _grid_sampling(transform, recipe)
+    angles = _ranges(
+        [inner.range_x, inner.range_y, inner.range_z], "range_x, range_y and range_z", 3
+    )
+    keep_size = bool(inner.keep_size)
     return [affine.RandAffine(angles, prob=transform.prob, keep_size=keep_size, **sampling)]
 
 
 @entry("Affined")
 def _affine(transform: Any, recipe: Recipe) -> list[Step]:
-    own, sampling = transform.affine, _grid_sampling(transform, recipe)
-    recipe.require(not own.affine_grid.align_corners, "align_corners", True)
-    matrix = own.affine_grid(spatial_size=(2, 2, 2), lazy=True)[1]
-    return [affine.Affine(matrix.tolist(), spatial_size=own.spatial_size, **sampling)]
+    inner, sampling = transform.affine, _grid_sampling(transform, recipe)
+    recipe.require(not inner.affine_grid.align_corners, "align_corners", True)
+    matrix = inner.affine_grid(spatial_size=(2, 2, 2), lazy=True)[1]
+    return [affine.Affine(matrix.tolist(), spatial_size=inner.spatial_size, **sampling)]
 
 
 def _ranges(given: Iterable[Any], argument: str, most: int) -> tuple[affine.Range, ...]:
@@ -191,14 +202,14 @@ def _ranges(given: Iterable[Any], argument: str, most: int) -> tuple[affine.Rang
     return tuple((FINITE(low, argument), FINITE(high, argument)) for low, high in pairs)
 
 
-def _random_grid(transform: Any, own: Any, recipe: Recipe) -> dict[str, Any]:
+def _random_grid(transform: Any, inner: Any, recipe: Recipe) -> dict[str, Any]:
     """The arguments that RandAffined and Rand3DElasticd share."""
     counts = {"rotate": 3, "shear": 6, "translate": 3, "scale": 3}
     ranges = {
-        name: _ranges(getattr(own.rand_affine_grid, f"{name}_range"), f"{name}_range", most)
+        name: _ranges(getattr(inner.rand_affine_grid, f"{name}_range"), f"{name}_range", most)
         for name, most in counts.items()
     }
-    others = {"prob": transform.prob, "spatial_size": own.spatial_size}
+    others = {"prob": transform.prob, "spatial_size": inner.spatial_size}
     return ranges | others | _grid_sampling(transform, recipe)
 
 
@@ -209,40 +220,45 @@ def _random_affine(transform: Any, recipe: Recipe) -> list[Step]:
 
 @entry("Rand3DElasticd")
 def _elastic(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.rand_3d_elastic
-    (sigma,) = _ranges([own.sigma_range], "sigma_range", 1)
-    (magnitude,) = _ranges([own.magnitude_range], "magnitude_range", 1)
-    shared = _random_grid(transform, own, recipe)
+    inner = transform.rand_3d_elastic
+    (sigma,) = _ranges([inner.sigma_range], "sigma_range", 1)
+    (magnitude,) = _ranges([inner.magnitude_range], "magnitude_range", 1)
+    shared = _random_grid(transform, inner, recipe)
     return [affine.Rand3DElastic(sigma=sigma, magnitude=magnitude, **shared)]
 
 
 @entry("Resized")
 def _resize(transform: Any, recipe: Recipe) -> list[Step]:
-    own, modes = transform.resizer, _resizing(transform, recipe)
+    inner, modes = transform.resizer, _resizing(transform, recipe)
     recipe.require(not any(transform.anti_aliasing), "anti_aliasing", True, "use mode='area'")
-    return [Resize(own.spatial_size, own.size_mode == "longest", modes=modes)]
+    return [Resize(inner.spatial_size, inner.size_mode == "longest", modes=modes)]
 
 
-def _zooming(transform: Any, own: Any, recipe: Recipe) -> dict[str, Any]:
+def _zooming(transform: Any, inner: Any, recipe: Recipe) -> dict[str, Any]:
     # MONAI hands further arguments to its padding, which takes no notice of unknown ones unless it
     # has to pad, and then fails. Those are left out, as one of its own bundles has some.
     known = ("value", "constant_values", "stat_length", "end_values", "reflect_type")
-    options = {name: value for name, value in own.kwargs.items() if name in known}
+    options = {name: value for name, value in inner.kwargs.items() if name in known}
     borders = padding(transform, recipe, "padding_mode", options)
-    return {"keep_size": bool(own.keep_size), "modes": _resizing(transform, recipe), **borders}
+    return {"keep_size": bool(inner.keep_size), "modes": _resizing(transform, recipe), **borders}
 
 
 @entry("Zoomd")
 def _zoom(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.zoomer
-    if len(factors := _as_tuple(own.zoom)) == 2:
-        raise ArgumentError(f"zoom is {own.zoom!r}; expected one factor, or three")
-    return [Zoom(factors, factors, **_zooming(transform, own, recipe))]
+    inner = transform.zoomer
+    if len(factors := _as_tuple(inner.zoom)) == 2:
+        raise ArgumentError(f"zoom is {inner.zoom!r}; expected one factor, or three")
+    return [Zoom(factors, factors, **_zooming(transform, inner, recipe))]
 
 
 @entry("RandZoomd")
 def _random_zoom(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.rand_zoom
+    inner = transform.rand_zoom
     return [
-        Zoom(own.min_zoom, own.max_zoom, prob=transform.prob, **_zooming(transform, own, recipe))
+        Zoom(
+            inner.min_zoom,
+            inner.max_zoom,
+            prob=transform.prob,
+            **_zooming(transform, inner, recipe),
+        )
     ]

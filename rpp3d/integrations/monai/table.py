@@ -1,7 +1,8 @@
 """The table from MONAI's transforms to steps, and what its entries know of the whole recipe.
 
 An entry is a function of a transform and the Recipe. It returns the steps that do the same, says
-how it uses each key, and refuses what has no faithful equivalent.
+how it uses each key, and refuses what has no faithful equivalent. In an entry, `inner` is the array
+transform that the dictionary transform wraps, where MONAI keeps most of the arguments.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,13 +15,19 @@ Entry = Callable[[Any, "Recipe"], Sequence[Step]]
 ENTRIES: dict[str, Entry] = {}
 _OF_BATCHES = "it takes a whole batch, where the other transforms take a sample; add rpp3d's {}"
 _OF_SPECTRA = "it sets a bin of the image's own spectrum; rpp3d's Spike adds a wave instead"
-# For the transforms that one of rpp3d's steps resembles, but does not equal.
+_OF_CODE = "it is code; convert the transforms around it, and add rpp3d's Apply or Pointwise"
+_OF_BOXES = "it works on boxes; rpp3d's own steps move those, given roles={key: 'boxes'}"
+# Why a transform is refused, and what comes near it.
 _HINTS = {
     "MixUpd": _OF_BATCHES.format("MixUp"),
     "CutMixd": _OF_BATCHES.format("CutMix"),
     "CutOutd": _OF_BATCHES.format("Cutout"),
     "KSpaceSpikeNoised": _OF_SPECTRA,
     "RandKSpaceSpikeNoised": _OF_SPECTRA,
+    "Lambdad": _OF_CODE,
+    "RandLambdad": _OF_CODE,
+    "Invertd": "results record no operations; convert the preprocessing, and call its invert",
+    "SaveImaged": "a pipeline writes no files; pass its result to rpp3d.io.write",
 }
 
 
@@ -32,6 +39,15 @@ def entry(*names: str) -> Callable[[Entry], Entry]:
         return function
 
     return enter
+
+
+def _advice(kind: type) -> str:
+    """Ends the sentence that refuses a class which the table lacks."""
+    if f"{kind.__name__}d" in ENTRIES:
+        return f"; use {kind.__name__}d"
+    if kind.__module__.startswith("monai.apps.detection."):
+        return f", as {_OF_BOXES}"
+    return f", as {_HINTS[kind.__name__]}" if kind.__name__ in _HINTS else ""
 
 
 def dtype_name(dtype: Any) -> str:
@@ -71,9 +87,7 @@ class Recipe:
             if not kind.__module__.startswith("monai."):
                 raise ArgumentError("it is not one of MONAI's own transforms")
             if kind.__name__ not in ENTRIES:
-                hint = f"; use {kind.__name__}d" * (f"{kind.__name__}d" in ENTRIES)
-                reason = f", as {_HINTS[kind.__name__]}" if kind.__name__ in _HINTS else ""
-                raise ArgumentError(f"it has no equivalent{reason}{hint}")
+                raise ArgumentError(f"it has no equivalent{_advice(kind)}")
             steps = list(ENTRIES[kind.__name__](transform, self))
             self.has_steps |= bool(steps)
             return steps

@@ -114,8 +114,8 @@ _ORDERS = list(itertools.permutations(range(3)))
 def _reorientation(affine: bytes, target: Sequence[Sequence[int]]) -> tuple[int, ...]:
     """Where the input's axes go, as an index of _ORDERS, and whether each is reversed."""
     rules = need("nibabel.orientations")
-    own = rules.io_orientation(np.frombuffer(affine).reshape(4, 4))
-    places, signs = rules.ornt_transform(own, np.array(target)).T
+    current = rules.io_orientation(np.frombuffer(affine).reshape(4, 4))
+    places, signs = rules.ornt_transform(current, np.array(target)).T
     return _ORDERS.index(tuple(places)), *(signs < 0).tolist()
 
 

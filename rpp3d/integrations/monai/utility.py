@@ -32,7 +32,7 @@ class Identity(Step):
 @entry("Compose")
 def _compose(transform: Any, recipe: Recipe) -> list[Step]:
     recipe.require(not transform.overrides, "overrides", transform.overrides)
-    return [step for inner in transform.transforms for step in recipe.steps(inner)]
+    return [step for child in transform.transforms for step in recipe.steps(child)]
 
 
 @entry("OneOf")
@@ -40,9 +40,9 @@ def _one_of(transform: Any, recipe: Recipe) -> list[Step]:
     recipe.require(not transform.overrides, "overrides", transform.overrides)
     choices: list[Step] = []
     before, counts, dtypes = recipe.num_samples, set(), dict(recipe.dtypes)
-    for inner in transform.transforms:
+    for child in transform.transforms:
         recipe.num_samples = before
-        steps = recipe.steps(inner) or [Identity()]
+        steps = recipe.steps(child) or [Identity()]
         choices.append(Compose(steps) if len(steps) > 1 else steps[0])
         counts.add(recipe.num_samples)
     for key, name in recipe.dtypes.items():
@@ -127,8 +127,8 @@ def _cast(transform: Any, recipe: Recipe) -> list[Step]:
 
 @entry("ToTensord", "ToNumpyd", "ToDeviced")
 def _convert(transform: Any, recipe: Recipe) -> list[Step]:
-    own = transform.converter
-    dtype = getattr(own, "kwargs", vars(own)).get("dtype")
+    inner = transform.converter
+    dtype = getattr(inner, "kwargs", vars(inner)).get("dtype")
     return _converting(transform, recipe, [dtype] * len(transform.keys))
 
 

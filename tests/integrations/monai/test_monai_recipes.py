@@ -121,6 +121,10 @@ def test_all_that_cannot_be_converted_is_named_at_once():
             M.CropForegroundd(KEYS, "image", select_fn=lambda x: x != 0),
             M.OneOf([M.GaussianSmoothd("image", 1, approx="sampled"), M.ShiftIntensityd("t2", 1)]),
             lambda sample: sample,
+            needs.module("monai.apps.detection.transforms.dictionary").FlipBoxd(
+                "image", "box", "image"
+            ),
+            M.Invertd("image", M.Compose([])),
         )
     for words in (
         "Lambdad: it has no equivalent",
@@ -131,6 +135,8 @@ def test_all_that_cannot_be_converted_is_named_at_once():
         "GaussianSmoothd: approx='sampled'",
         "ShiftIntensityd: keys holds 't2'",
         "<lambda>: it is not one of MONAI's own",
+        "FlipBoxd: it has no equivalent, as it works on boxes",
+        "convert the preprocessing, and call its invert",
     ):
         assert words in str(refusal.value)
 
@@ -149,6 +155,8 @@ def test_invert_gives_a_tensor_in_the_order_of_its_loading(tmp_path):
     out = pipe.apply(draw := pipe.draw(paths), paths)
     assert out["image"].meta["filename_or_obj"] == paths["image"]
     assert_agree(pipe.invert(draw, out), M.Compose(steps[:2])(paths))
+    with pytest.raises(rpp3d.Error, match="expected a dictionary"):
+        pipe.invert(draw, out["image"].as_tensor())
 
 
 def test_floats_may_be_resampled_by_nearest_and_be_labels(tmp_path):
