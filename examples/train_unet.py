@@ -77,7 +77,7 @@ def train(folder: Path, options: argparse.Namespace) -> None:
     )
     labels = (rpp3d.io.read(case["label"], label=True).data for case in cases)
     network = {
-        "channels": len(rpp3d.io.read(images[0]).data),
+        "channels": rpp3d.io.open(images[0]).shape[0],
         "classes": options.classes or 1 + max(int(label.max()) for label in labels),
         "width": options.width,
     }

@@ -1,4 +1,4 @@
-"""`rpp3d augment`."""
+"""`rpp3d augment` writes augmented copies of files, and resumes a job that was cut short."""
 
 import contextlib
 import os
@@ -24,17 +24,23 @@ _COPIES_A_RAY_TASK = 8  # few enough to spread one file over workers, and enough
 
 
 class Task(NamedTuple):
+    """Some copies of one case, which are made from one read of its files."""
+
     case: Case
     copies: Sequence[int]
 
 
 class Outcome(NamedTuple):
+    """Reports that some copies of a case were written, or why they were not."""
+
     name: str
-    copies: int  # how many it tells of
+    copies: int
     problem: str | None = None
 
 
 class Job(NamedTuple):
+    """All that a worker needs in order to run a task. It pickles, for Ray."""
+
     pipeline: Pipeline
     results: Results
     backend: str
@@ -92,7 +98,7 @@ def augment(
     if results.root in (real(source), labels and real(labels)):
         raise ArgumentError(f"{target} is an input; choose another OUT, which may lie inside it")
     cases = find_cases(source, labels, [target])
-    results.check_spares(cases)
+    results.check_inputs_are_safe(cases)
     job = Job(pipe, results, recipe.choose_backend(backend))
     if not ray:
         recipe.transfer_to(job.backend)

@@ -38,12 +38,12 @@ def suffix_of(path: Path) -> str:
 
 
 def real(path: Path) -> Path:
-    """Unlike Path.resolve, this lets a loop of links through, to fail when it is read."""
+    """Resolves links. Unlike Path.resolve, it lets a loop through, to fail when it is read."""
     return Path(os.path.realpath(path))
 
 
 def has_main_suffix(path: Path) -> bool:
-    """Beside such files, those of other formats are often what they were converted from."""
+    """Whether a search prefers the path's format, to others that may be its unconverted source."""
     return path.name.lower().endswith(_MAIN_SUFFIXES)
 
 
@@ -88,7 +88,7 @@ def _volumes(root: Path, skip: Sequence[Path]) -> dict[str, Path]:
 
 
 def _walk(folder: Path, closed: set[Path], is_volume: Callable[[Path], bool]) -> Iterator[Path]:
-    """Follows links, but not back to a folder above. Other jobs' results are not inputs."""
+    """Yields a folder's volumes, but no job's results. It follows links, except back upwards."""
     closed = closed | {real(folder)}
     for path in sorted(folder.iterdir()):
         if path.name.startswith(".") or real(path) in closed:

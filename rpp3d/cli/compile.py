@@ -1,4 +1,4 @@
-"""`rpp3d compile`."""
+"""`rpp3d compile` fills the kernel cache ahead of time."""
 
 import contextlib
 import functools
@@ -31,7 +31,7 @@ def compile_kernels(arch: str | None) -> None:
 
 
 def _load_pytorchs_rocm() -> None:
-    """Calls on its tensors use the compiler that it brings, and find only that one's kernels."""
+    """Imports a PyTorch for ROCm, as calls on its tensors find only its own compiler's kernels."""
     with contextlib.suppress(ImportError, OSError):
         if "rocm" in importlib.metadata.version("torch"):
             importlib.import_module("torch")

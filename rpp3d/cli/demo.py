@@ -1,4 +1,4 @@
-"""`rpp3d demo`."""
+"""`rpp3d demo` flips a real MRI, checks the result and saves a picture."""
 
 import functools
 import statistics

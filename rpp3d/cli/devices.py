@@ -19,6 +19,8 @@ _PLATFORMS = {"hip": "ROCm", "cuda": "CUDA", "cpu": "the CPU alone"}
 
 
 class Transfer(NamedTuple):
+    """The functions that move NumPy arrays to a back end's device and back."""
+
     description: str
     put: Callable[[Any], Any]
     get: Callable[[Any], Any]
@@ -27,7 +29,7 @@ class Transfer(NamedTuple):
 
 
 def find_backend(kind: str) -> Transfer:
-    """Raises, with every cause that it finds, unless there is a device and arrays on it."""
+    """Finds a back end's device and a framework with arrays on it, or raises with every cause."""
     # The framework goes first: the runtime that it loads is the one to use.
     found, broken, unfit = _find_framework(kind)
     try:
@@ -56,7 +58,7 @@ def _no_arrays(kind: str, unfit: list[str]) -> str:
 
 
 def open_backend(kind: str) -> Transfer:
-    """Raises unless a flip on that back end gives the right answer."""
+    """Finds a back end, and raises unless a flip on it gives the right answer."""
     found = find_backend(kind)
     probe = np.arange(2 * 3 * 37, dtype=np.float32).reshape(2, 3, 37)
     try:
@@ -96,7 +98,7 @@ def first_backend() -> tuple[str, Transfer]:
 
 
 def _find_framework(kind: str) -> tuple[Transfer | None, list[str], list[str]]:
-    """The first that serves, or else the frameworks that are broken and those that do not fit."""
+    """Gives the first framework that serves, or else lists the broken and the unfit ones."""
     if kind == "cpu":
         return Transfer(f"{thread_count()} threads", np.asarray, np.asarray, lambda: None), [], []
     broken, unfit = [], []

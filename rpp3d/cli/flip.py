@@ -1,4 +1,4 @@
-"""`rpp3d flip`."""
+"""`rpp3d flip` mirrors a file."""
 
 from pathlib import Path
 
@@ -6,14 +6,15 @@ import numpy as np
 
 import rpp3d
 from rpp3d.errors import ArgumentError
-from rpp3d.geometry.anatomy import ANATOMICAL, anatomical_names, orientation
+from rpp3d.geometry.anatomy import anatomical_names, resolve_anatomy
+from rpp3d.geometry.layouts import Layout
 from rpp3d.io import nifti, npy, read, write
 from rpp3d.io.formats import format_of, naming, writing
 from rpp3d.io.source import open_source
 
 
-def flip_file(source: Path, target: Path, axes: str, layout: str) -> None:
-    """The affine stays, so the anatomy is mirrored."""
+def flip_file(source: Path, target: Path, axes: str, layout: Layout) -> None:
+    """Mirrors the values of a file and keeps its affine, so that the anatomy is mirrored."""
     kind = format_of(source)
     if format_of(target, to_write=True) is not kind:
         raise ArgumentError(f"{source} is {kind.NAME}, so {target} must be too")
@@ -31,16 +32,15 @@ def flip_file(source: Path, target: Path, axes: str, layout: str) -> None:
 
 
 def _letters(axes: str, source: Path) -> str:
-    if not (names := anatomical_names(axes)):
+    if not anatomical_names(axes):
         return axes
     file = open_source(source)
     if not file.has_affine:
         raise ArgumentError(f"{source} does not say how the body lies; use the axes D, H, W")
-    nearest = orientation(file.affine)
-    return "".join("DHW"[nearest[ANATOMICAL.index(name)]] for name in names)
+    return resolve_anatomy(axes, file.affine)
 
 
-def _flip_npy(source: Path, target: Path, axes: str, layout: str) -> None:
+def _flip_npy(source: Path, target: Path, axes: str, layout: Layout) -> None:
     with naming("read", source):
         array = np.lib.format.open_memmap(source, mode="r")
     flipped = rpp3d.flip(array, axes, layout=layout)

@@ -18,6 +18,8 @@ from rpp3d.cli.selftest.command import selftest
 from rpp3d.cli.tune import tune
 from rpp3d.geometry.layouts import MAX_EXTENT
 
+_SUMMARY = "3D augmentation on AMD GPUs, NVIDIA GPUs and the CPU"
+
 
 def _count(text: str, most: int = MAX_EXTENT) -> int:
     if not text.isdecimal() or not 1 <= int(text) <= most:
@@ -33,7 +35,7 @@ def _size(text: str) -> tuple[int, ...]:
 
 
 def _add_recipe(child: argparse.ArgumentParser, preset: str | None, copies: int, most: int) -> None:
-    """What `augment` and `preview` share. Without a default preset, the user must choose."""
+    """Adds the options of `augment` and `preview`. Without a default preset, one must be chosen."""
     child.add_argument("source", type=Path, metavar="IN", help="a file or a folder")
     child.add_argument("--labels", type=Path, help="a file, or a folder that is paired by name")
     which = child.add_mutually_exclusive_group(required=preset is None)
@@ -54,7 +56,7 @@ def _add_recipe(child: argparse.ArgumentParser, preset: str | None, copies: int,
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="rpp3d", description=rpp3d.__doc__, allow_abbrev=False)
+    parser = argparse.ArgumentParser(prog="rpp3d", description=_SUMMARY, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"rpp3d {rpp3d.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 

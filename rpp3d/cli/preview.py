@@ -1,4 +1,4 @@
-"""`rpp3d preview`."""
+"""`rpp3d preview` draws a scan beside some augmented copies."""
 
 import math
 from collections.abc import Sequence

@@ -57,7 +57,7 @@ def transfer_to(kind: str) -> Transfer:
 
 
 def read_case(case: Case) -> tuple[Sample, list[int]]:
-    """Also gives the number of channels in each image file."""
+    """Reads a case into a sample, and also gives the number of channels in each image file."""
     if case.problem:
         raise ArgumentError(case.problem)
     first = open_source(case.images[0])
@@ -83,7 +83,7 @@ def to_device(sample: Sample, backend: str) -> Sample:
 def make_copy(
     pipeline: Pipeline, sample: Sample, name: str, copy: int, backend: str
 ) -> tuple[Sample, Draw]:
-    """From a sample on the device to one on the host."""
+    """Augments a sample that is on the device, and gives the result on the host, with its draw."""
     locations: Any = None if "label" in sample else {}  # no foreground, so a crop lies anywhere
     draw = pipeline.draw(sample, ids=[name], epoch=copy, locations=locations)
     get = transfer_to(backend).get

@@ -21,12 +21,12 @@ _PARTS = ("images", "labels")
 
 
 def is_result_format(path: Path) -> bool:
-    """Results are single files, and a Zarr is a folder."""
+    """Whether results can have a path's format. They are single files, which rules out Zarr."""
     return can_write(path) and format_of(path) is not zarr
 
 
 class Files(NamedTuple):
-    """Of one copy. The draw is written last, so it marks the copy as finished."""
+    """The files of one copy. The draw is written last, so it marks the copy as finished."""
 
     images: tuple[Path, ...]
     label: Path | None
@@ -58,7 +58,7 @@ class Results(NamedTuple):
     def is_finished(self, case: Case, copy: int) -> bool:
         return not case.problem and all(map(os.path.isfile, self.files(case, copy).paths))
 
-    def check_spares(self, cases: Sequence[Case]) -> None:
+    def check_inputs_are_safe(self, cases: Sequence[Case]) -> None:
         """Raises if a result could land on an input, by whatever links."""
         inputs = [path for case in cases for path in (*case.images, case.label) if path]
         folders = {self.root / part for part in _PARTS}
@@ -80,7 +80,7 @@ class Results(NamedTuple):
         handle = os.open(self.root, os.O_RDONLY)
         try:
             self._lock(handle)
-            self._agree(json.loads(json.dumps(settings)))
+            self._check_or_write_manifest(json.loads(json.dumps(settings)))
             for part in _PARTS:
                 for partial in list((self.root / part).rglob(".partial-*")):
                     shutil.rmtree(partial, ignore_errors=True)
@@ -95,7 +95,7 @@ class Results(NamedTuple):
             if error.errno == errno.EWOULDBLOCK:
                 raise ArgumentError(f"another rpp3d augment is writing to {self.root}") from None
 
-    def _agree(self, settings: dict[str, Any]) -> None:
+    def _check_or_write_manifest(self, settings: dict[str, Any]) -> None:
         path = self.root / MANIFEST
         if path.exists():
             stored = _read_manifest(path)

@@ -1,4 +1,4 @@
-"""`rpp3d tune`."""
+"""`rpp3d tune` times the block sizes of a GPU and stores the best."""
 
 import collections
 import functools
@@ -115,7 +115,7 @@ def _winner(runs: list[dict[int, float]]) -> tuple[int, float]:
 
 
 def _forget_plans() -> None:
-    """A cached plan holds its block size."""
+    """Clears every cache of plans, as a plan holds the block size that it was made with."""
     for name, module in list(sys.modules.items()):
         if name.startswith(("rpp3d.kernels.", "rpp3d.program.", "rpp3d.ops.")):
             for value in vars(module).values():

@@ -105,6 +105,13 @@ def test_bad_input_leaves_nothing(nibabel, tmp_path, capsys, source, target, axe
     assert set(tmp_path.iterdir()) == before
 
 
+def test_help_fits_on_a_screen(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
+    with pytest.raises(SystemExit):
+        main(["--help"])
+    assert len(capsys.readouterr().out.splitlines()) <= 24
+
+
 def test_info_gives_a_fix_for_each_back_end_that_does_not_work():
     lines = needs.python("-m", "rpp3d", "info").stdout.splitlines()[1:]
     assert [line.split()[0] for line in lines] == ["hip", "cuda", "cpu"]

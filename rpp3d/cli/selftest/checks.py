@@ -9,7 +9,6 @@ import numpy as np
 import rpp3d
 from rpp3d.cli.devices import Transfer
 from rpp3d.cli.selftest import references
-from rpp3d.cli.selftest.binary_check import BINARY_CHECK
 from rpp3d.cli.selftest.check import RAGGED, SHAPE, Check, Outcome, data, op_check
 from rpp3d.cli.selftest.pipeline_checks import pipeline_checks
 from rpp3d.cli.selftest.references import Array
@@ -81,6 +80,18 @@ def _groups(device: Transfer) -> Outcome:
     roi = (0, 0, *x.shape[1:])
     rpp3d.rpp.normalize(device.put(x), descriptor, out, descriptor, 1, None, None, 3, 1, 0, roi)
     return out, references.normalize(x, (1,))
+
+
+def _subtract(device: Transfer) -> Outcome:
+    """Saturates bytes in ragged rows, with one source broadcast over three channels."""
+    x, y = data((2, 11, 19, 37, 3), "uint8"), data((2, 11, 19, 37, 1), "uint8")
+    out = device.put(np.zeros_like(x))
+    desc, other = (rpp3d.Descriptor(array.shape, array.dtype) for array in (x, y))
+    rois = ((0, 0, 0, 0, *array.shape[1:]) for array in (x, y))
+    rpp3d.rpp.tensor_subtract_tensor(
+        device.put(x), device.put(y), desc, other, out, desc, True, *rois
+    )
+    return out, np.maximum(x.astype(np.int16) - y, 0).astype(np.uint8)
 
 
 def _stitch(device: Transfer) -> Outcome:
@@ -189,7 +200,7 @@ def checks() -> list[Check]:
         ],
         Check("gaussian_noise", _noise, 5e-5),
         Check("rpp.normalize", _groups, 1e-5),
-        BINARY_CHECK,
+        Check("rpp.tensor_subtract_tensor", _subtract),
         op_check(
             "max_pool", lambda x: rpp3d.max_pool(x, halves), functools.partial(_in_windows, np.max)
         ),

@@ -51,7 +51,7 @@ def selftest(backend: str | None) -> int:
 
 
 def _open(kinds: list[str]) -> Transfer | None:
-    """The first back end that is there. One that gives wrong results is the one to test."""
+    """Opens the first back end that is there, without a probe: a faulty one is the one to test."""
     for kind in kinds:
         try:
             device = find_backend(kind)
@@ -93,7 +93,7 @@ def _show(facts: dict[str, object]) -> None:
 
 
 def _anonymous(text: str) -> str:
-    """Without the home folder, nor the user's name in any other path."""
+    """Takes the home folder out of a text, and the user's name out of any other path."""
     home = os.path.expanduser("~")
     for folder in sorted({home, os.path.realpath(home)} - {"/"}, key=len, reverse=True):
         text = re.sub(rf"(?<![\w/.-]){re.escape(folder)}(?![\w.-])", "~", text)
