@@ -10,7 +10,7 @@ import numpy as np
 
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.parameters import Ints
-from rpp3d.kernels.filter.edit_boxes import Edit, EditedBoxes
+from rpp3d.kernels.filter.edit_boxes import Edit, EditedBoxes, check_box_sizes
 from rpp3d.kernels.pointwise import stages
 from rpp3d.kernels.pointwise.stages import Stage, stencil
 from rpp3d.program.domains import FINITE, NOT_NEGATIVE
@@ -98,6 +98,8 @@ class Cutout(Intensity):
             params["fill"] = sample(self.fill, rng, columns)
         if type(self.count) is not int:  # the other boxes are empty
             sides *= np.arange(self._most)[:, None] < sample_whole(self.count, rng, columns, 1, 1)
+        if type(self.fill) is str and self.fill in _EDITS and sides.size:
+            check_box_sizes(sides)  # before the pipeline allocates anything
         return params
 
     def _stages(self, params: StepParams, shape: Ints) -> list[Stage]:

@@ -10,7 +10,7 @@ from rpp3d.arrays.types import Border
 from rpp3d.errors import ArgumentError
 from rpp3d.geometry.layouts import SPATIAL
 from rpp3d.geometry.parameters import Ints
-from rpp3d.kernels.filter.edit_boxes import Edit, EditedSections
+from rpp3d.kernels.filter.edit_boxes import Edit, EditedSections, check_box_sizes
 from rpp3d.kernels.pointwise.stages import Stage, stencil
 from rpp3d.program.alone_ops import SectionShiftOp
 from rpp3d.program.domains import FINITE, PROBABILITY, Domain
@@ -133,6 +133,9 @@ class SliceDefects(Intensity):
 
     def _domains(self) -> dict[str, Domain]:
         return {"defect": Domain("from 0 to 3", 0, 3), "line": PROBABILITY}
+
+    def _check_grid(self, grid: GridInfo) -> None:
+        check_box_sizes(np.delete(grid.shape, SPATIAL.index(self.axis), 1))
 
     def _parameters(self, rng: StepRng, columns: int, grid: GridInfo) -> StepParams:
         spaced, shape = SpacedRng(rng), (_sections(grid, self.axis), columns)

@@ -79,6 +79,14 @@ def test_a_batch_that_does_not_suit_is_refused(step, shape, message):
         Pipeline([step])(np.zeros(shape, "f4"))
 
 
+@pytest.mark.parametrize("step", [T.Cutout({"D": 1}, fill="mean"), T.SliceDefects()], ids=str)
+def test_a_box_with_too_many_voxels_is_refused_while_drawing(step):
+    pipe = Pipeline([step])
+    pipe.draw(np.broadcast_to(np.int8(1), (2, 2**16, 2**15 - 1)))
+    with refused("has 2147483648 voxels; the limit is 2147483647"):
+        pipe.draw(np.broadcast_to(np.int8(1), (2, 2**16, 2**15)))
+
+
 @pytest.mark.parametrize(
     ("step", "name", "value"),
     [
