@@ -138,7 +138,7 @@ def _moved(offset: Array) -> Floats:
 
 
 def _covering(matrix: Floats, boxes: Ints, size: tuple[int, ...], margin: int) -> Ints:
-    """For (K,2,3) starts and ends, those around where the matrix takes them, within a size."""
+    """Moves (K,2,3) starts and ends by a matrix, and gives the boxes around them within a size."""
     corners = np.where(_CORNERS, boxes[:, 1:] - 1, boxes[:, :1]) @ matrix[:3, :3].T + matrix[:3, 3]
     low, high = np.floor(corners.min(axis=1)) - margin, np.ceil(corners.max(axis=1)) + margin + 1
     return np.stack([low, high], axis=1).clip(0, size).astype(np.int64)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rpp3d.errors import ArgumentTypeError, unknown
-from rpp3d.io.formats import PathLike, local_path, naming, split_suffix
+from rpp3d.io.formats import PathLike, holder_of, local_path, naming, split_suffix
 
 Json = dict[str, Any]
 
@@ -138,8 +138,8 @@ def _within(folder: Path, name: str) -> Path:
 
 
 def _existing(folder: Path, name: str) -> str:
-    """A path may also lead into a file, as "a.h5/raw" does."""
+    """A path may also lead into a file, as "a.h5/raw" does, or name a series in a folder."""
     path = _within(folder, name)
-    if not path.exists() and not any(parent.is_file() for parent in path.parents):
+    if holder_of(path) is None:
         raise ValueError(f"{path} is missing")
     return str(path)

@@ -139,7 +139,7 @@ class PatchLoader:
             progress=optional(flag)(progress, "progress"),
             folder=os.getcwd(),
         )
-        self._order = order.Order(len(cases), patches, flag(shuffle, "shuffle"), weights)
+        self._order = order.EpochOrder(len(cases), patches, flag(shuffle, "shuffle"), weights)
         self._feed: Feed | None = Feed(self._options)
         self._feed.warn_of_whole_volumes()
         if locations is not None:  # a copy of the loader gets them as they were checked

@@ -48,7 +48,7 @@ class WholeCase:
         return held[name]
 
     def batches(self, keys: Collection[str]) -> dict[str, Batch]:
-        """Batches of one sample."""
+        """Gives the volumes under these keys as batches of one sample."""
 
         def read(key: str) -> Any:
             scan = self._scans[key]
@@ -114,7 +114,10 @@ class Measurer:
         drawn: DrawnBatch,
         query: Query,
     ) -> CaseTable:
-        """Its closures leave out the case, which would otherwise hold itself and its files."""
+        """Makes the table that answers a query for a case.
+
+        The closures leave out the case, which would otherwise hold itself and its files.
+        """
         roles, others, name = measurement.inputs(self.roles), [dict(case.others)], case.name
         scans = {key: case.scans[key] for key, _ in roles}
         device, dtypes, progress, shape = self._device, self.dtypes, self._progress, case.shape

@@ -14,7 +14,7 @@ from rpp3d.pipeline.keys import KeySource
 _SHUFFLE_IDS = 2**62  # far from any patch's, so that its place says nothing of its draw
 
 
-class Order:
+class EpochOrder:
     """An epoch has `patches` for each of `cases`, or as many in all, shared out by `weights`.
 
     Patch k of case n has the id n · patches + k. Further patches of a case go on after those of

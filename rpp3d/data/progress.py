@@ -12,7 +12,10 @@ _QUIET_SECONDS = 2  # of work, which is not worth a line unless one was asked fo
 
 
 class Progress:
-    """`is_wanted` None shows it on rank 0, once it has taken a while. Any thread may report."""
+    """Counts the prepared cases on standard error. Any thread may report to it.
+
+    If `is_wanted` is None, only rank 0 shows the count, once the work has taken a while.
+    """
 
     def __init__(self, total: int, is_wanted: bool | None) -> None:
         self._total, self._is_wanted, self._line = total, is_wanted, StatusLine()

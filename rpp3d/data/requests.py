@@ -54,7 +54,7 @@ class Requester:
         return self._have_one_shape
 
     def requests(self, cases: list[Case], keys: Keys, count: int) -> list[BatchRequest]:
-        """For batches of `count` ready cases."""
+        """Draws for ready cases, and gives a request for each batch of `count` of them."""
         preparation, calls = self._preparation, len(cases) // count
         engine, given = preparation.boxes, preparation.given
         batches = [slice(n, n + count) for n in range(0, len(cases), count)]

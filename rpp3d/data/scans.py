@@ -48,7 +48,7 @@ class Scan(abc.ABC):
         """Raises if its files are no longer those whose headers were read."""
 
     def written(self) -> Ints | None:
-        """(K, 2, 3) starts and ends, outside of which all voxels are alike, if that is known."""
+        """Gives (K, 2, 3) starts and ends, outside of which all voxels are alike, if known."""
         return None
 
     @property

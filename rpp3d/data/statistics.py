@@ -26,7 +26,7 @@ def minima(scan: Scan, store: Store, progress: Progress) -> Floats:
 
 
 def moments(scan: Scan, nonzero: bool, store: Store, progress: Progress) -> Floats:
-    """(2, C): the means, and the deviations, with infinity for a constant channel."""
+    """Gives the channels' means and deviations as (2, C). A constant one deviates by infinity."""
 
     def measure() -> Floats:
         count, mean, squares = np.zeros((3, scan.shape[0]))

@@ -48,7 +48,7 @@ def _start(path: Path) -> bytes:
 
 
 def describe(path: Path, member: str = "") -> Stored:
-    """`member` is the UID of a series."""
+    """Describes a file, or a series in a folder. `member` is the UID of that series."""
     if path.is_dir():
         series = _choose(_series_in(path), member, path)
     elif member:

@@ -14,10 +14,10 @@ _AXES_TOLERANCE = 1e-3
 def by_position(names: list[str], affines: Array) -> tuple[list[int], Array]:
     """The slices' order along their normal, and the affine that puts each in its place."""
     in_plane = affines[:, :3, 1:3]
-    apart = abs(in_plane - in_plane[0]).max(axis=(1, 2)) / abs(in_plane[0]).max()
-    if apart.max() > _AXES_TOLERANCE:
+    deviations = abs(in_plane - in_plane[0]).max(axis=(1, 2)) / abs(in_plane[0]).max()
+    if deviations.max() > _AXES_TOLERANCE:
         raise ValueError(
-            f"its slices {names[0]} and {names[apart.argmax()]} differ in direction or pixel "
+            f"its slices {names[0]} and {names[deviations.argmax()]} differ in direction or pixel "
             "spacing; move localizers and other views out of the folder"
         )
     normal = np.cross(in_plane[0, :, 1], in_plane[0, :, 0])

@@ -74,14 +74,20 @@ def format_of(path: Path, *, to_write: bool = False) -> ModuleType:
     return _FORMATS[suffix]
 
 
+def holder_of(path: Path) -> Path | None:
+    """The file or folder that an absolute path names or may lead into, if there is one."""
+    holder = next(own for own in (path, *path.parents) if own.exists())
+    is_series = re.fullmatch(r"[0-9]+(\.[0-9]+)+", path.relative_to(holder).as_posix())  # a UID
+    return holder if holder == path or is_series or not holder.is_dir() else None
+
+
 def describe(path: Path, level: int) -> tuple[Path, Stored]:
     """The file or folder that a path names or leads into, and what is stored there."""
-    holder = next(own for own in (path, *path.parents) if own.exists())
+    if (holder := holder_of(path)) is None:
+        raise ValueError("no such file")
     member = "" if holder == path else path.relative_to(holder).as_posix()
     if not (holder.is_file() or holder.is_dir()):
         raise ValueError("it is not a regular file")
-    if member and holder.is_dir() and not re.fullmatch(r"[0-9]+(\.[0-9]+)+", member):  # a UID
-        raise ValueError("no such file")
     module = _format_of_folder(holder) if holder.is_dir() else _format_of_file(holder)
     if member and module not in _WITH_MEMBERS:
         raise ValueError("no such file")
@@ -135,6 +141,6 @@ def naming(verb: str, path: Path | str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[Path]:
-    """As `replacing`, with errors that name the file."""
+    """Replaces a file as `replacing` does, with errors that name it."""
     with naming("write", path), replacing(path) as partial:
         yield partial

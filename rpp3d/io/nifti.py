@@ -18,14 +18,16 @@ _WIDER = {"bool": "uint8", "float16": "float32"}
 
 
 def _header(path: Path) -> Any:
-    """Leaves out the extensions, whose stated sizes nibabel would allocate."""
     if (header := read_header(path)) is None:
         raise ValueError("it does not begin with a whole NIfTI header")
     return header
 
 
 def read_header(path: Path) -> Any:
-    """The NIfTI header with which a file begins, or None."""
+    """The NIfTI header with which a file begins, or None.
+
+    It leaves out the extensions, whose stated sizes nibabel would allocate.
+    """
     nibabel = need("nibabel")
     with open_bytes(path) as file:
         start = file.read(nibabel.Nifti2Header.sizeof_hdr)

@@ -17,7 +17,7 @@ def is_sliceable(value: Any) -> bool:
 
 
 def describe(value: Any) -> Stored:
-    """Its `affine` and the shape of its `chunks` count too, if it has them."""
+    """Describes an object, with its `affine` and the shape of its `chunks` if it has them."""
     for package, kind, of_kind in (
         ("zarr", "Array", zarr.of_array),
         ("h5py", "Dataset", hdf5.of_dataset),
@@ -38,7 +38,7 @@ def describe(value: Any) -> Stored:
 
 
 def _fetch(value: Any, lock: Any, index: Index) -> Array:
-    """One thread at a time, as nothing says that the object can serve several."""
+    """Slices an object on one thread at a time, as nothing says that it can serve several."""
     with lock:
         voxels = np.array(value[index])
     if voxels.shape != (expected := tuple(part.stop - part.start for part in index)):

@@ -53,7 +53,7 @@ def geometry(attributes: Json, image: Json, level: Json, rank: int) -> tuple[str
 
 
 def _axes(image: Json, steps: list[Json], rank: int) -> list[Json]:
-    """Those of the system to which the steps lead."""
+    """The axes of the coordinate system to which the steps lead."""
     listed = image.get("axes", "tczyx"[-rank:])
     if systems := image.get("coordinateSystems"):
         name = _system(steps[-1]) if steps else None
@@ -71,7 +71,7 @@ def _system(step: Json, end: str = "output") -> Any:
 
 
 def _letters(listed: list[Json]) -> str:
-    """By the names x, y and z, or else by the order of the axes that lie in space."""
+    """Letters the axes by the names x, y and z, or else by the order of those in space."""
     letters = list(named_axes([axis["name"] for axis in listed]))
     spatial = [n for n, axis in enumerate(listed) if axis.get("type") == "space"]
     if any(letters[n] not in "DHW" for n in spatial):
@@ -99,7 +99,7 @@ def _without_directions(affine: Array) -> Array:
 
 
 def attributes_for(affine: Array, level: str) -> Json:
-    """Version 0.5 for an array of C, D, H, W."""
+    """The attributes of an OME-Zarr 0.5 image with the axes C, D, H, W."""
     spacing = np.linalg.norm(affine[:3, :3], axis=0)
     finest = spacing.min()
     unit = "millimeter" if finest > 1e-2 else "micrometer" if finest > 1e-4 else "nanometer"

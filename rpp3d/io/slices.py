@@ -32,7 +32,7 @@ def describe(path: Path) -> Stored:
 
 
 def _in_order(paths: list[Path]) -> list[Path]:
-    """By the one number in which the names differ, which must rise in even steps."""
+    """Sorts files by the one number in which their names differ, which must rise evenly."""
     first, *_ = paths = sorted(paths)
     parts = [re.split(r"([0-9]+)", path.name.lower()) for path in paths]
     for path, own in zip(paths, parts, strict=True):

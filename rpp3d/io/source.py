@@ -175,7 +175,7 @@ class Source:
         return tuple(sizes.get(axis, 1) for axis in "DHW") if sizes else None
 
     def written(self) -> Ints | None:
-        """(K, 2, 3) starts and ends, outside of which all voxels are alike, if that is known."""
+        """Gives (K, 2, 3) starts and ends, outside of which all voxels are alike, if known."""
         with naming("read", self.name):
             boxes = self.stored.written and self.stored.written()
         if boxes is None:

@@ -33,7 +33,7 @@ _RATIOS = {1: 1, 5: 4096, 8: DEFLATE_RATIO, 32946: DEFLATE_RATIO, 32773: 64}
 
 
 def describe(path: Path, member: str = "", level: int = 0) -> Stored:
-    """`member` is the number of a series. Without it, the first is read, with any that go on."""
+    """Describes the series numbered `member`, or else the first with any that continue it."""
     with open_tiff(path) as file:
         _check_chain(file)
         _check_description(file)
@@ -76,7 +76,7 @@ def _parts(file: Any) -> list[Any]:
 
 
 def _channels(file: Any, series: Any) -> int:
-    """How many a series has before its rows and columns."""
+    """The number of channels that a series has before its rows and columns."""
     outer = zip(_axes(file, series)[:-2], series.shape, strict=False)
     return math.prod(n for axis, n in outer if axis == "C")
 

@@ -61,7 +61,7 @@ def from_batch(
 def from_tables(
     measurements: Mapping[int, Measurement], table_of: Callable[[DrawnBatch, Query, int], Any]
 ) -> AnswerSource:
-    """`table_of(drawn, query, sample)` gives what the query's `table` would."""
+    """Answers from tables. `table_of(drawn, query, sample)` gives what `query.table` would."""
 
     def source(drawn: DrawnBatch, query: Query, samples: list[int], numbers: Floats) -> Any:
         tables = (table_of(drawn, query, sample) for sample in samples)

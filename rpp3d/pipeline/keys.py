@@ -30,7 +30,7 @@ class KeySource:
         return KeySource, (self._seed, self._next_call, _rank(0))
 
     def next_call(self, epoch: Any) -> tuple[Stream, int]:
-        """For a call without ids: what its keys follow from, and its number."""
+        """Counts a call without ids, and gives what its keys follow from, and its number."""
         call = next(self._calls)
         self._next_call = call + 1
         worker = worker_seed()

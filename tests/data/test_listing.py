@@ -76,6 +76,11 @@ def test_a_decathlon_list(encoding):
     assert list_cases("set/folds.json", split="validation") == [entry | {"image": images}]
 
 
+def test_a_path_may_name_a_dicom_series_in_a_folder():
+    (file,) = make({"training": ["study/1.2.840.5"]}, "study/first.dcm")
+    assert list_cases("set") == [{"image": file.replace("first.dcm", "1.2.840.5")}]
+
+
 @pytest.mark.parametrize(
     ("record", "names", "reason"),
     [

@@ -116,7 +116,7 @@ def test_a_patchs_affine_leads_back_to_its_voxels():
     st.integers(1, 4),
 )
 def test_weights_share_out_an_epoch_without_repeating_a_patch(weights, patches, ranks):
-    own, total = order.Order(len(weights), patches, True, weights), len(weights) * patches
+    own, total = order.EpochOrder(len(weights), patches, True, weights), len(weights) * patches
     shares, counts = np.divide(weights, sum(weights)) * total, []
     for epoch in range(60):
         counts.append(np.bincount(own.case_numbers(own.ids(0, epoch)), minlength=len(weights)))
