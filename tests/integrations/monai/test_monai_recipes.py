@@ -1,6 +1,8 @@
 """Whole recipes from files, directly and through the loader, and what cannot be converted."""
 
+import json
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -93,6 +95,17 @@ def test_a_training_recipe_through_the_loader_and_a_pickle(tmp_path, where):
             own = batch[key][n].cpu() if hasattr(batch[key], "cpu") else batch[key][n]
             assert np.isclose(own, volume.data, atol=1e-3).mean() > 0.998
             assert volume.data.dtype == np.asarray(own).dtype == "f4"
+
+
+def test_the_manuals_loader_for_a_bundle_gives_monais_scan(tmp_path):
+    page = (needs.ROOT / "docs" / "how-to" / "monai.md").read_text(encoding="utf-8")
+    paths, compose = write(tmp_path, scan((25, 21, 14), 1)), M.Compose(preparation())
+    train = {"dataset": {"data": [paths]}, "preprocessing": compose}
+    bundle = needs.module("monai.bundle").ConfigParser({"device": "cpu", "train": train})
+    bundle.update(json.loads(re.search(r"```json\n(.*?)```", page, re.DOTALL)[1]))
+    (batch,) = bundle.get_parsed_content("train#dataloader")
+    loaded = {key: rpp3d.Volume(batch[key][3].numpy()) for key in KEYS}
+    assert_agree(loaded, compose(paths), has_affine=False, ties=2e-3)
 
 
 def test_preparing_cropping_and_flipping_resample_once(tmp_path):
