@@ -1,13 +1,15 @@
 """Registers, LDS and scratch of each kernel family on AMD GPUs, from the code objects.
 
-    python tests/kernel_resources.py [ARCH ...]
+    python tests/kernel_resources.py            rewrites docs/amd-registers.md
+    python tests/kernel_resources.py ARCH ...   prints the same for other architectures
 
-prints the table in docs/amd.md, and fails if a kernel keeps anything in scratch memory.
+It fails if a kernel keeps anything in scratch memory.
 """
 
 import io
 import itertools
 import sys
+from pathlib import Path
 
 import msgpack
 import numpy as np
@@ -24,6 +26,15 @@ from rpp3d.kernels.pointwise.stages import Kind, Position, Statistic
 from rpp3d.program.chain import plan_chain
 from rpp3d.program.schedule import ChainForm
 
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "amd-registers.md"
+INTRODUCTION = """\
+# Registers, LDS and scratch on AMD GPUs
+
+`python tests/kernel_resources.py` writes this page from the metadata of hiprtc's code objects.
+[AMD GPUs](amd.md#registers-lds-and-scratch) says how to read it. Each row is one kernel, with the
+range over its variants. Those are the variants of `rpp3d compile`, of nnU-Net's recipes, and some
+demanding ones, such as float64 blurs of radius 8 and cubic elastic warps.
+"""
 COLUMNS = {
     "VGPRs": ".vgpr_count",
     "SGPRs": ".sgpr_count",
@@ -103,22 +114,31 @@ def _span(values):
     return str(min(values)) if min(values) == max(values) else f"{min(values)} to {max(values)}"
 
 
+def _section(arch, compiler, found):
+    """The table of one architecture. `found` has each kernel's metadata."""
+    lines = [f"\n## {arch}\n", f"Compiled by `{compiler.identity.split()[0]}`.\n"]
+    lines += [f"| kernel | variants | {' | '.join(COLUMNS)} |", f"{'|---' * (len(COLUMNS) + 2)}|"]
+    for family, group in itertools.groupby(found, lambda kernel: kernel.family):
+        rows = [found[kernel] for kernel in group]
+        cells = [_span([row[key] for row in rows]) for key in COLUMNS.values()]
+        lines.append(f"| `{family}` | {len(rows)} | {' | '.join(cells)} |")
+    return "\n".join(lines) + "\n"
+
+
 def main(archs):
     kernels = sorted(set(usual_kernels() + demanding_kernels()), key=str)
-    in_scratch = []
-    for arch in archs:
+    text, in_scratch = "", []
+    for arch in archs or ["gfx942", "gfx1100"]:
         compiler = registry.compiler(arch)
-        found = {
-            kernel: amd_metadata(cache.binary(compiler, kernel), kernel.entry) for kernel in kernels
-        }
-        print(f"\n| {arch} | variants | {' | '.join(COLUMNS)} |\n{'|---' * (len(COLUMNS) + 2)}|")
-        for family, group in itertools.groupby(kernels, lambda kernel: kernel.family):
-            rows = [found[kernel] for kernel in group]
-            cells = [_span([row[key] for row in rows]) for key in COLUMNS.values()]
-            print(f"| `{family}` | {len(rows)} | {' | '.join(cells)} |")
+        found = {k: amd_metadata(cache.binary(compiler, k), k.entry) for k in kernels}
+        text += _section(arch, compiler, found)
         in_scratch += [f"{arch}: {k}" for k in kernels if found[k][COLUMNS["scratch bytes"]]]
+    if archs:
+        print(text)
+    else:
+        PAGE.write_text(INTRODUCTION + text, encoding="utf-8")
     return "\n".join(["these use scratch memory:", *in_scratch]) if in_scratch else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:] or ["gfx942", "gfx1100"]))
+    sys.exit(main(sys.argv[1:]))
