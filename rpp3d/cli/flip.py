@@ -37,7 +37,7 @@ def _letters(axes: str, source: Path) -> str:
     file = open_source(source)
     if not file.has_affine:
         raise ArgumentError(f"{source} does not say how the body lies; use the axes D, H, W")
-    return resolve_anatomy(axes, file.affine)
+    return str(resolve_anatomy(axes, file.affine))
 
 
 def _flip_npy(source: Path, target: Path, axes: str, layout: Layout) -> None:
