@@ -130,10 +130,10 @@ def intensity(step, v, x, first_channel):
 
 
 def box(x, start, size, border, fill):
-    margin = int(max(np.abs(start).max(), *size)) * 2
+    margins = np.abs(start) + np.maximum(np.subtract(size, x.shape[1:]), 0)
     options = {"constant_values": fill} if border == "constant" else {}
-    padded = np.pad(x, [(0, 0), *[(margin, margin)] * 3], border, **options)
-    return padded[:, *(slice(a + margin, a + margin + n) for a, n in zip(start, size, strict=True))]
+    padded = np.pad(x, [(0, 0), *zip(margins, margins, strict=True)], border, **options)
+    return padded[:, *map(slice, start + margins, start + margins + size)]
 
 
 def affine_matrix(v, source, result, spacing=(1, 1, 1)):
