@@ -36,6 +36,7 @@ def check_step(t, x, make, reference, slack=0):
 
 
 def check_replayed(t, x, make):
+    @np.errstate(invalid="ignore")  # NumPy's FFT warns of an infinite voxel
     def run(layout):
         return Pipeline([make()], seed=0, layout=layout)(x, ids=range(len(t.samples)), epoch=0)
 
