@@ -12,7 +12,6 @@ import pytest
 import rpp3d
 from rpp3d import ROI, Descriptor, Draw, Pipeline, Window, io, memory
 from rpp3d import transforms as T
-from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.cli.main import main
 from rpp3d.data import PatchLoader
 from rpp3d.kernels.labels import host_search
@@ -147,7 +146,7 @@ def test_absurd_arguments_are_refused(name):
     ids=lambda step: type(step).__name__,
 )
 def test_voxels_that_are_numbered_in_32_bits(step):
-    x = MetaAllocator(False).array((1, 1, 1, 2**16, 2**15), "uint8")
+    x = ones(1, 2**16, 2**15)
     with refused(f"{2**31} voxels; the limit.* is {2**31 - 1}"):
         Pipeline([step])({"image": x, "label": x})
 
