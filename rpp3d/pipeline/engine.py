@@ -68,6 +68,7 @@ class Engine:
             for index in self.sampler.measuring
         }
         self._calls_by_sample = bool(calls)
+        self._has_others = bool(calls or self.coordinates.roles)
 
     def after(
         self, count: int, roles: Mapping[str, Role], carried: tuple[Carried, ...]
@@ -82,7 +83,7 @@ class Engine:
         return read_inputs(batch, self.roles, self.layout, self.ops)
 
     def _others(self, inputs: Inputs) -> Others:
-        if not (self._calls_by_sample or self.coordinates.roles):
+        if not self._has_others:
             return ()
         form = inputs.form
         self.coordinates.check(inputs.given, form.samples, form.is_single)
@@ -102,7 +103,10 @@ class Engine:
 
     def run(self, inputs: Inputs, drawn: DrawnBatch | DrawBlock, call: int = 0) -> Any:
         """The result of one call, in the form in which its batch was given."""
-        before, roles = self._others(inputs), inputs.form.roles
+        roles = inputs.form.roles
+        if inputs.is_one_array and type(drawn) is DrawBlock and not self._has_others:
+            return self.runner.run_image(roles, inputs.batches["image"], drawn, call)
+        before = self._others(inputs)
         others = list(map(dict, before))
         if isinstance(drawn, DrawBlock):  # whose batches hold no Volumes
             results, reframe = self.runner.run(roles, inputs.batches, drawn, call, others), None

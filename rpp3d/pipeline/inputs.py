@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rpp3d.arrays.batch import Batch, as_batch
+from rpp3d.arrays.inspection import INSPECTORS
 from rpp3d.arrays.spec import Spec, cached_on_spec
 from rpp3d.arrays.volume import holds_volumes, unwrap
 from rpp3d.errors import ArgumentError, Error, warn
@@ -54,6 +55,7 @@ class Inputs(NamedTuple):
     batches: dict[str, Batch]
     form: InputForm
     frames: Frames | None  # if there were Volumes
+    is_one_array: bool = False  # whether all that was given is an image with all five axes
 
 
 def _rank(value: Any) -> int:
@@ -69,12 +71,12 @@ def _rank(value: Any) -> int:
 def read_inputs(
     given: Any, known: Mapping[str, Role | None], layout: str, ops: tuple[Op, ...]
 ) -> Inputs:
-    values = given if isinstance(given, Mapping) else {"image": given}
     # One bare batch is the commonest input, and is worth a short way.
-    if values is not given and _rank(given) == 5 and (role := known["image"]):
+    if type(given) in INSPECTORS and _rank(given) == 5 and (role := known["image"]):
         batch = as_batch(given, layout, "image")
         form = _form(batch.spec, ops, (("image", role),), (5,), False)
-        return Inputs(given, {"image": batch}, form, None)
+        return Inputs(given, {"image": batch}, form, None, True)
+    values = given if isinstance(given, Mapping) else {"image": given}
     if values is not given and holds_volumes(given) and unwrap(given, "image")[1][0].is_label:
         values, known = {"label": given}, {"label": LABEL}
     values, frames = without_volumes(values, known, layout)

@@ -1,5 +1,6 @@
 """The 64-bit key of each sample, from which all its random numbers follow."""
 
+import ctypes
 import hashlib
 import itertools
 import os
@@ -13,6 +14,8 @@ from rpp3d.geometry.parameters import integer
 from rpp3d.seeds import Keys, as_keys, mix
 
 Stream = tuple[Any, ...]
+# Every call asks for RANK, and os.environ takes four times as long to say that it is not set.
+_getenv = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.c_char_p)(("getenv", ctypes.CDLL(None)))
 
 
 def _digest(*parts: object) -> int:
@@ -56,7 +59,10 @@ class KeySource:
 
 def call_keys(stream: Stream, first: int, calls: int, count: int) -> Keys:
     """The keys of `count` samples in each of some calls."""
-    bases = np.array([_digest(stream, call) for call in range(first, first + calls)], np.uint64)
+    start, numbers = f"({stream!r}, ".encode(), range(first, first + calls)
+    # Each base is `_digest(stream, call)`.
+    digests = [hashlib.blake2b(b"%b%d)" % (start, n), digest_size=8).digest() for n in numbers]
+    bases = np.frombuffer(b"".join(digests), "<u8")
     return mix(np.add.outer(bases, np.arange(count, dtype=np.uint64)).ravel())
 
 
@@ -87,8 +93,8 @@ def _rank(otherwise: int) -> int:
     distributed = sys.modules.get("torch.distributed")
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
         return int(distributed.get_rank())
-    rank = os.environ.get("RANK", "")  # which a spawned worker inherits from torchrun
-    return int(rank) if rank.isdecimal() else otherwise
+    rank = _getenv(b"RANK")  # which a spawned worker inherits from torchrun
+    return int(rank) if rank and rank.isdigit() else otherwise
 
 
 def worker_seed() -> int | None:

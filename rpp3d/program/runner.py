@@ -112,6 +112,14 @@ class Runner:
         scales = {key: [level.value for level in own] for key, own in state.scales.items()}
         return {key: batch.value for key, batch in state.batches.items()}, scales
 
+    def run_image(self, roles: Roles, image: Batch, block: DrawBlock, call: int) -> Any:
+        """Does what `run` does for a lone image, by a shorter way, and gives that image."""
+        state = State({"image": image}, block, call, ())
+        if (program := block.tables.get(image.spec)) is None:
+            program = block.tables[image.spec] = self.program(roles, state.batches, block.outline)
+        program.run(state)
+        return state.batches["image"].value
+
     def run_drawn(
         self, roles: Roles, batches: Mapping[str, Batch], drawn: DrawnBatch, others: Others
     ) -> Results:
