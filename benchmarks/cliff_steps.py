@@ -50,7 +50,10 @@ def _sharpen(x: Tensor) -> Trial:
 
 def _rescale(x: Tensor) -> Trial:
     def twin(v: Tensor, _: dict) -> Tensor:
-        low, high = np.percentile(v.cpu().numpy(), (1, 99))
+        if v.is_cuda:
+            low, high = v.flatten().sort()[0][[round(q * (v.numel() - 1)) for q in (0.01, 0.99)]]
+        else:
+            low, high = np.percentile(v.numpy(), (1, 99))
         return ((v[_CORNER] - low) / (high - low)).clamp(0, 1)
 
     return _step(x, T.Rescale(percentiles=(1, 99)), twin)

@@ -31,6 +31,12 @@ DEVICE void run_block(const Arguments& arguments, u64 block) {
   if (threadIdx.x == 0) guard_end = launch.table;
   __syncthreads();
 #endif
+#ifdef INTERLEAVED
+  // So many jobs at a time take turns with their blocks, as they use the same lines of the cache.
+  u32 rest = (u32)block / INTERLEAVED;
+  const u32 within = peel(rest, launch.blocks_per_job, launch.by_blocks);
+  block = (rest * INTERLEAVED + (u32)block % INTERLEAVED) * launch.blocks_per_job + within;
+#endif
   u32 index = 0;
   if (launch.blocks_per_job) {
     index = divide((u32)block, launch.blocks_per_job, launch.by_blocks);

@@ -67,7 +67,8 @@ class Launch:
     """A kernel and its jobs, ready to run on any buffers that fit them.
 
     `blocks` holds the number of blocks in each job, or one number for all. With `one_by_one`,
-    each job gets a launch of its own.
+    each job gets a launch of its own. On a GPU, each run of `interleaved` jobs advances together,
+    if all jobs have as many blocks; they must then all be launched.
     """
 
     def __init__(
@@ -79,6 +80,7 @@ class Launch:
         blocks: Ints,
         threads: int = MAX_THREADS,
         one_by_one: bool = False,
+        interleaved: int = 1,
     ) -> None:
         self.allocator, self.jobs, self._one_by_one = allocator, jobs, one_by_one
         self._gpu = is_gpu(allocator)
@@ -86,6 +88,9 @@ class Launch:
         self._waits = self._gpu and isinstance(allocator, DLPackAllocator)
         self._threads = threads
         together = 1 if one_by_one else len(jobs)
+        are_even = not one_by_one and (blocks == blocks[0]).all()
+        if self._gpu and interleaved > 1 and are_even and blocks[0] > 1:
+            kernel = kernel._replace(macros=(*kernel.macros, ("INTERLEAVED", interleaved)))
         self.kernel = kernel._replace(
             inline=self._gpu and together <= kernel.capacity, checked=checking.is_on()
         )
@@ -98,7 +103,7 @@ class Launch:
 
         arguments = np.zeros((), self.kernel.arguments)
         arguments["launch"]["jobs"] = together
-        if not one_by_one and (blocks == blocks[0]).all():
+        if are_even:
             arguments["launch"]["blocks_per_job"] = blocks[0]
             arguments["launch"]["by_blocks"] = reciprocal(blocks[0])
         for name, value in shared.items():

@@ -4,12 +4,23 @@ import numpy as np
 
 from rpp3d.arrays.spec import Spec, cached_on_spec
 
+_CACHED_BYTES = 4 << 20  # a smaller sample stays in a GPU's cache from one plane to the next
+
 
 def channels_lie_last(spec: Spec) -> bool:
     """Whether a walk through the memory meets a voxel's channels before its neighbour."""
     steps = abs(spec.strides)
     inner = (steps[:, :1] <= steps[:, 1:]) | (spec.shape[:, 1:] == 1)
     return bool(inner.all() and (spec.shape[:, 0] > 1).all())
+
+
+def interleaved_planes(*specs: Spec) -> int:
+    """How many planes share their cache lines, and so should be worked on at the same time."""
+    for spec in specs:
+        is_large = spec.shape.prod(axis=1).max() * spec.dtype.size >= _CACHED_BYTES
+        if is_large and len(spec.shape) == 1 and channels_lie_last(spec):
+            return int(spec.shape[0, 0])
+    return 1
 
 
 @cached_on_spec

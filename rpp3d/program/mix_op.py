@@ -12,6 +12,7 @@ from rpp3d.geometry.parameters import Floats, Ints
 from rpp3d.kernels.elements import FLOAT32
 from rpp3d.kernels.pointwise.one_stage import blend
 from rpp3d.kernels.pointwise.stages import Kind, Stage, scale_shift, stacked_values
+from rpp3d.kernels.warp.axis_order import axis_order_differs
 from rpp3d.program.buffers import result_like
 from rpp3d.program.drawn import DrawBlock, StepParams
 from rpp3d.program.ops import Op
@@ -72,7 +73,8 @@ class MixOp(Op):
         elif not is_whole:
             is_image = slot.role is IMAGE
             dtype = planner.working_dtype(key) if is_image else slot.role.resampled_dtype(dtype, 0)
-        if len(planner.slots[key].spec.strides) > 1:
+        spec = planner.slots[key].spec
+        if len(spec.strides) > 1 or axis_order_differs(spec, result_like(spec, dtype).spec):
             planner.copy(key, C_ORDER)
         bind = functools.partial(self._bind, is_whole)
 

@@ -6,6 +6,8 @@ from scipy import ndimage
 
 import rpp3d
 from rpp3d import transforms as T
+from rpp3d.backends.launch import Launch
+from rpp3d.kernels import memory_order
 
 from support.data import assert_same_bits
 from support.formulas import normals
@@ -98,3 +100,31 @@ def test_joining_channels_that_lie_last(target, channels):
     for arrays in (parts, [part.copy() for part in parts]):
         got = rpp3d.concat(target.put(arrays), "C", layout="NDHWC")
         assert_same_bits(target.get(got), np.concatenate(arrays, -1))
+
+
+def test_planes_that_share_cache_lines_take_turns(target, monkeypatch):
+    monkeypatch.setattr(memory_order, "_CACHED_BYTES", 0)
+    x, in_turns, launch = stored("five-last", (21, 45, 39)), set(), Launch.__call__
+
+    def record(self, *buffers, **options):
+        if ("INTERLEAVED", 5) in self.kernel.macros:
+            in_turns.add(self.kernel.family)
+        launch(self, *buffers, **options)
+
+    monkeypatch.setattr(Launch, "__call__", record)
+    got = target.get(rpp3d.percentile(target.put(x), 30))
+    np.testing.assert_allclose(got, np.percentile(x, 30, (2, 3, 4)), 1e-6)
+    got = target.get(rpp3d.Pipeline([T.Median(3), T.Normalize()])(target.put(x)))
+    expected = ndimage.median_filter(x, (1, 1, 3, 3, 3))
+    expected -= expected.mean((2, 3, 4), keepdims=True)
+    np.testing.assert_allclose(got, expected / expected.std((2, 3, 4), keepdims=True), atol=1e-4)
+    assert in_turns == ({"percentile", "neighbours", "pointwise"} if target.gpu else set())
+
+
+def test_mixing_fortran_samples(target):
+    x, pipe = stored("fortran"), rpp3d.Pipeline([T.MixUp()], seed=1)
+    drawn = (draw := pipe.draw(x)).steps[0][1]
+    share, partners = drawn["share"].reshape(-1, 1, 1, 1, 1), drawn["order"].argsort()
+    assert partners.tolist() == [1, 0]
+    got = target.get(pipe.apply(draw, target.put(x)))
+    np.testing.assert_allclose(got, share * x + (1 - share) * x[::-1], atol=1e-5)

@@ -12,6 +12,7 @@ from rpp3d.backends.tables import Columns, Table, fill_in, reciprocal
 from rpp3d.geometry.dtypes import DType
 from rpp3d.kernels.elements import FLOAT32, FLOAT64, ctype
 from rpp3d.kernels.filter.boxes import Box, is_ragged
+from rpp3d.kernels.memory_order import interleaved_planes
 from rpp3d.kernels.passes import Epilogue
 from rpp3d.kernels.planes import Planes
 
@@ -67,6 +68,7 @@ class FilterPass:
         # Statistics are summed box by box, and must not depend on how many planes a call has.
         self.launches: list[Launch] = []
         self._blocks: list[int] = []
+        beside = 1 if part or box.members > 1 else interleaved_planes(src, dst)
         for depth in box.depths if moments is None else box.depths[:1]:
             geometry["boxes"] = boxes = -(-deep // depth) * down * across
             blocks = -(-max(int(boxes.max()), 1) // box.members)
@@ -75,7 +77,10 @@ class FilterPass:
             jobs = epilogue.fill_in(self.planes.table(variant, src, dst, {"geometry": geometry}))
             jobs = jobs.take(np.arange(len(jobs) + -len(jobs) % box.members), mode="clip")
             values = {**shared, "geometry": geometry[0], "depth": depth}
-            launch = Launch(dst.allocator, variant, values, jobs, np.array([blocks]), box.threads)
+            each = np.array([blocks])
+            launch = Launch(
+                dst.allocator, variant, values, jobs, each, box.threads, interleaved=beside
+            )
             self.launches.append(launch)
             self._blocks.append(blocks)
         self.blocks = np.full(len(self.planes.sample), self._blocks[0] * box.members)

@@ -69,3 +69,6 @@ def sample_calls(allocator: MetaAllocator) -> None:
     ]
     epilogue = Epilogue(chain_macros([own.kind for own in rare], "f32"), moments=0)
     Pointwise(x.spec, y.spec, epilogue, choose_walk(x.spec, y.spec, True, True)).launches[0].load()
+    last = as_batch(allocator.array((1, 128, 128, 128, 3), "float32"), "NDHWC").spec
+    epilogue = Epilogue(chain_macros([scale_shift(0, 1).kind], "f32"))
+    Pointwise(last, last, epilogue, choose_walk(last, last, True, False, 1)).launches[0].load()

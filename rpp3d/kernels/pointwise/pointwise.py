@@ -11,7 +11,7 @@ from rpp3d.backends.launch import CPU_BLOCK_BYTES, Launch, block_threads, is_gpu
 from rpp3d.backends.tables import Columns, reciprocal
 from rpp3d.geometry.parameters import Ints
 from rpp3d.kernels.elements import ctype
-from rpp3d.kernels.memory_order import voxel_step
+from rpp3d.kernels.memory_order import interleaved_planes, voxel_step
 from rpp3d.kernels.passes import Epilogue
 from rpp3d.kernels.planes import Planes
 
@@ -118,7 +118,8 @@ def _plan(
     shared = {"moments": moments or 0, "src_step": src_step, "dst_step": dst_step}
     shared |= {"block_voxels": block_voxels, "partial": epilogue.partial}
     blocks = -(-jobs["voxels"] // block_voxels)
-    return Launch(dst.allocator, variant, shared, jobs, blocks, threads), blocks
+    beside = interleaved_planes(src, dst) // lanes if planes.most_channels > 1 else 1
+    return Launch(dst.allocator, variant, shared, jobs, blocks, threads, interleaved=beside), blocks
 
 
 def _packed(walk: Walk, src: Spec, dst: Spec | None) -> tuple[int, bool]:

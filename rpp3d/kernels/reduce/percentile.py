@@ -12,7 +12,7 @@ from rpp3d.backends.tables import Columns
 from rpp3d.geometry.dtypes import DType
 from rpp3d.kernels.elements import ctype
 from rpp3d.kernels.labels.voxels import plane_rows
-from rpp3d.kernels.memory_order import memory_order
+from rpp3d.kernels.memory_order import interleaved_planes, memory_order
 from rpp3d.kernels.planes import Planes
 from rpp3d.kernels.pointwise.stages import Kind, Statistic
 from rpp3d.kernels.reduce.statistics import slot_bytes
@@ -52,10 +52,11 @@ class Percentiles:
         jobs["work"] = (np.cumsum(is_large) - is_large) * _WORK_BYTES
         self._work_bytes = int(is_large.sum()) * _WORK_BYTES
         shared = {"channel_step": step, "results": results, "nonzero": nonzero}
+        beside = 1 if pooled else interleaved_planes(src)
 
         def launch(phase: int, digit: int, blocks: Any) -> Launch:
             own = shared | {"phase": phase, "digit": digit}
-            return Launch(src.allocator, variant, own, jobs.copy(), blocks)
+            return Launch(src.allocator, variant, own, jobs.copy(), blocks, interleaved=beside)
 
         self.sweeps = -(-8 * src.dtype.size // _DIGIT_BITS) if self._work_bytes else 1
         self.launches = [launch(_START, 0, np.ones(1, np.int64))]
