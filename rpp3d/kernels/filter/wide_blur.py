@@ -125,6 +125,9 @@ class WideBlur:
             offsets -= position % self._beside * (self._plane_bytes - self._real.size)
         offsets[planes:] = offsets[planes - 1]  # idle members read what has been written
         on = {name: columns[name] for name in columns.keys() & {"lane.on"}}
+        if on and self._beside > 1:  # planes that are left out are read too, so they are written
+            wanted = np.logical_or.reduceat(on["lane.on"], numbers[: planes : self._beside])
+            on["lane.on"] = wanted.repeat(self._beside, 0)[:planes]
         widths = {name: columns[name] for name in ("extent", "sigma")}
         along_d = {name: values[:, :1] for name, values in widths.items()} | on
         along_d |= {name: columns[name] for name in columns.keys() & {"lane.src"}}
