@@ -36,6 +36,10 @@ class Host:
         """As `fetch`, for a whole volume, which is too large to leave pinned memory behind."""
         return array
 
+    def upload(self, array: NDArray[Any]) -> Any:
+        """Uploads on the current stream, so that it is safe to drop the array after a launch."""
+        return self.keep(array)
+
     def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
         return np.empty(shape, dtype)
 
@@ -103,6 +107,10 @@ class TorchGpu(TorchHost):
         self._side.synchronize()
         return tensor
 
+    def upload(self, array: NDArray[Any]) -> Any:
+        self._torch.cuda.set_device(self._device)
+        return self._torch.from_numpy(array).to(self._device)
+
     def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
         return self._torch.empty(shape, dtype=self._dtype(dtype), device=self._device)
 
@@ -141,6 +149,12 @@ class CupyGpu(Host):
             done = cupy.cuda.Event(block=True, disable_timing=True)
             done.record(self._side)
         done.synchronize()
+        return uploaded
+
+    def upload(self, array: NDArray[Any]) -> Any:
+        with self._cupy.cuda.Device(self._number):
+            uploaded = self._cupy.empty(array.shape, array.dtype)
+            uploaded.set(np.ascontiguousarray(array))
         return uploaded
 
     def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Any:

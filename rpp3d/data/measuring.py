@@ -53,7 +53,7 @@ class WholeCase:
         def read(key: str) -> Any:
             scan = self._scans[key]
             voxels = scan.decoded() if self.is_split else scan.copy(scan.whole_box)
-            return self._device.keep(voxels.astype(self._dtypes[key], copy=False))
+            return self._device.upload(voxels.astype(self._dtypes[key], copy=False))
 
         return {k: as_batch(self._once(k, lambda k=k: read(k))[None], "NCDHW") for k in keys}
 
@@ -126,7 +126,7 @@ class Measurer:
         def seen(box: Box) -> Seen:
             if measurement.ops:
                 read = (scan.copy(box).astype(dtypes[k], copy=False) for k, scan in scans.items())
-                arrays = [device.keep(array) for array in read]
+                arrays = [device.upload(array) for array in read]
             else:  # what is only looked at may stay on the host, and even on disk
                 arrays = [scan.view(box) for scan in scans.values()]
             batches = {k: as_batch(a[None], "NCDHW") for k, a in zip(scans, arrays, strict=True)}
