@@ -4,6 +4,7 @@ RPP3D_TEST_CALLS sets another number of calls, and lets those tests run without 
 """
 
 import contextlib
+import faulthandler
 import gc
 import itertools
 import os
@@ -80,6 +81,17 @@ def pool_bytes(target):
     return target.cupy.get_default_memory_pool().total_bytes() if target.name == "cupy" else 0
 
 
+def collect_until_the_threads_end():
+    """`gc.collect` returns at once while another thread collects, so once is not enough."""
+    for _ in range(100):
+        gc.collect()
+        if not (alive := [t for t in threading.enumerate() if t.name == "rpp3d-loader"]):
+            return
+        alive[0].join(0.2)
+    faulthandler.dump_traceback(sys.__stderr__)
+    pytest.fail(f"{len(alive)} threads of the loaders are still alive")
+
+
 def test_a_loader_stays_flat_beside_garbage(target, tmp_path):
     """Each batch ends in a cycle, and so do unfinished passes, for any thread to collect."""
     batches = stress.size(target, "RPP3D_TEST_CALLS", 100_000 if target.name != "cupy" else 10_000)
@@ -105,11 +117,7 @@ def test_a_loader_stays_flat_beside_garbage(target, tmp_path):
         expected = pipe(cases[batch["n"][0]], ids=batch["ids"], epoch=epoch)["image"]
         np.testing.assert_allclose(loading.host(batch["image"][0]), expected, atol=1e-5)
         del garbage
-        gc.collect()
-        for thread in threading.enumerate():
-            if thread.name == "rpp3d-loader":
-                thread.join(60)
-                assert not thread.is_alive()
+        collect_until_the_threads_end()
         descriptors = len(os.listdir("/proc/self/fd"))
         held.append(
             [sys.getallocatedblocks(), stress.resident_bytes(), pool_bytes(target), descriptors]

@@ -13,6 +13,7 @@ from rpp3d.data import PatchLoader
 from rpp3d.errors import ArgumentError
 
 from support import needs
+from support.loading import host
 from support.monai_recipes import (
     KEYS,
     MODES,
@@ -92,9 +93,9 @@ def test_a_training_recipe_through_the_loader_and_a_pickle(tmp_path, where):
     (batch,) = PatchLoader(cases, pipe, 6, **options)
     for n in range(6):
         for key, volume in twin(read(cases[n // 3]), ids=n, epoch=0).items():
-            own = batch[key][n].cpu() if hasattr(batch[key], "cpu") else batch[key][n]
+            own = host(batch[key][n])
             assert np.isclose(own, volume.data, atol=1e-3).mean() > 0.998
-            assert volume.data.dtype == np.asarray(own).dtype == "f4"
+            assert volume.data.dtype == own.dtype == "f4"
 
 
 def test_the_manuals_loader_for_a_bundle_gives_monais_scan(tmp_path):

@@ -25,6 +25,9 @@ def root(lookup, tmp_path, monkeypatch):
     for name, value in settings.items():
         monkeypatch.setenv(f"nnUNet_{name}", str(value))
     needs.module("nnunetv2")
+    # nnU-Net asks every module for its file, and fails if a lazy one then imports more.
+    for module in list(sys.modules.values()):
+        getattr(module, "__file__", None) or getattr(module, "__path__", None)
     monkeypatch.setitem(sys.modules, nnunet.PRIMUS, mock.Mock())
     return tmp_path
 
