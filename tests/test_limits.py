@@ -14,6 +14,7 @@ from rpp3d import ROI, Descriptor, Draw, Pipeline, Window, io, memory
 from rpp3d import transforms as T
 from rpp3d.cli.main import main
 from rpp3d.data import PatchLoader
+from rpp3d.integrations.monai import zoom_steps
 from rpp3d.kernels.labels import host_search
 
 from support import needs
@@ -82,6 +83,7 @@ EDGES = {
     "one-hot": (T.OneHot, 1024, "1024"),
     "edited boxes": (lambda n: T.Cutout(1, n, fill="mean"), 16384, "16384"),
     "slip": (T.SliceShift, 10**6, "1000000|1e.06"),
+    "zoom": (lambda n: zoom_steps.Zoom([1], [n], modes={}, borders={}), 1000, "at most 1000"),
     "tear": (lambda n: T.SliceDefects(tear=n), 10**6, "1000000"),
     "local": (lambda n: T.Local(T.Compose([T.Shift(1)] * n)), 62, "several Local steps"),
 }

@@ -17,13 +17,14 @@ from rpp3d.integrations.monai.base_steps import (
 )
 from rpp3d.kernels.warp.taps import Taps, single_taps
 from rpp3d.program.alone_ops import TapsOp
-from rpp3d.program.domains import FINITE, POSITIVE, Domain
+from rpp3d.program.domains import FINITE, Domain
 from rpp3d.program.drawn import GridInfo, Move, StepParams, axis_map, centre_cut
 from rpp3d.transforms.fields import each, flag
 from rpp3d.transforms.rng import StepRng
 from rpp3d.transforms.settings import setting
 
 CORNERS = "linear, with aligned corners"
+_ZOOM = Domain("above 0 and at most 1000", 1e-30, 1000)
 
 
 def resizing_taps(mode: str, old: int, new: int) -> Taps:
@@ -112,8 +113,8 @@ class Zoom(_Interpolating):
     There is one factor for all axes, one for D and H and another for W, or one for each axis.
     """
 
-    min_zoom: Sequence[float] = setting(each(POSITIVE, 3))
-    max_zoom: Sequence[float] = setting(each(POSITIVE, 3))
+    min_zoom: Sequence[float] = setting(each(_ZOOM, 3))
+    max_zoom: Sequence[float] = setting(each(_ZOOM, 3))
     keep_size: bool = setting(flag, default=True)
     borders: Mapping[str, str] = setting(as_given, kw_only=True)
     fill: float = setting(FINITE, default=0, kw_only=True)
@@ -124,7 +125,7 @@ class Zoom(_Interpolating):
         return {"zoom": zoom[:, [0, (count - 1) // 2, -1]]}
 
     def _domains(self) -> dict[str, Domain]:
-        return {"zoom": Domain("above 0 and at most 1000", 1e-30, 1000)}
+        return {"zoom": _ZOOM}
 
     def _resized(self, params: StepParams, shape: Ints) -> Ints:
         size: Ints = (shape * params["zoom"]).astype(np.int64)
