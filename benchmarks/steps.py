@@ -17,8 +17,6 @@ from rpp3d import transforms as T
 from .harness import Call, Case, random_tensor
 
 SIDE = 128
-# From a volume and what was drawn for it, the right result in float64.
-Reference = Callable[[np.ndarray, dict], np.ndarray]
 
 
 def lazily(make: Callable[[], Call]) -> Call:
@@ -122,7 +120,10 @@ def bias(x: np.ndarray, v: dict) -> np.ndarray:
 
 
 def case(name: str, x: torch.Tensor, steps: list, target=None, reads: int = 1, **more) -> Case:
-    """`steps` has pairs of a step and its Reference. They must read x so many times."""
+    """The steps must read x so many times.
+
+    Each comes with a function that gives the right result, from a volume and what was drawn for it.
+    """
     pipe = rpp3d.Pipeline([step for step, _ in steps], seed=0)
 
     def check() -> None:
