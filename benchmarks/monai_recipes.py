@@ -123,6 +123,8 @@ def theirs(recipe: Recipe, files: list, device: str) -> tuple[dict[str, float], 
     import monai.data as data
     import monai.transforms as M
 
+    data.set_track_meta(True)  # which the peers of other groups switch off
+
     def cached(cases: list, steps: list, workers: int = 1) -> data.CacheDataset:
         options = {"num_workers": workers, "copy_cache": False, "progress": False}
         return data.CacheDataset(cases, M.Compose(steps), **options)
