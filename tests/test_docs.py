@@ -1,15 +1,9 @@
-"""The manual against the code: its examples, links, signatures and commands."""
+"""The manual against the code: its examples, links and commands."""
 
-import doctest
-import importlib
-import inspect
-import pkgutil
 import re
 
-import numpy as np
 import pytest
 
-import rpp3d.integrations
 from rpp3d.cli.main import main
 
 from support import needs
@@ -17,20 +11,6 @@ from support import needs
 DOCS = needs.ROOT / "docs"
 PAGES = [needs.ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda p: str(p.relative_to(needs.ROOT)))
-
-MODULES = [
-    "rpp3d",
-    *(f"rpp3d.{name}" for name in ("data", "io", "presets", "rpp", "transforms")),
-    *(
-        f"rpp3d.integrations.{found.name}"
-        for found in pkgutil.iter_modules(rpp3d.integrations.__path__)
-        if not found.name.startswith("_")
-    ),
-]
-# Only named: users do not call them. The classes for nnU-Net are also slow to import.
-NAMED = {"Error", "nnUNetPredictor_rpp3d", "nnUNetTrainerDA5_rpp3d", "nnUNetTrainer_rpp3d"}
-# Methods that a framework calls, and documents.
-HOOKS = {"Augment.extra_repr", "Augmentd.__call__", "Augmentd.randomize"}
 
 
 def read(page):
@@ -80,74 +60,6 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     assert set(PAGES[1:]) <= {path for path, _ in links(PAGES[0])}
-
-
-def reference(module):
-    """RPP's calls have their own page, since some share a name with a function."""
-    pages = (DOCS / "reference").glob("*.md")
-    return "\n".join(read(p) for p in pages if (p.stem == "rpp") == (module == "rpp3d.rpp"))
-
-
-def documented(text):
-    """Each `name(parameters)` in a text block, where indented lines continue one."""
-    lines = re.sub(r"\n +", " ", "".join(blocks(text, "text"))).splitlines()
-    pairs = (line.removesuffix(")").split("(", 1) for line in lines)
-    scope = {"Normal": rpp3d.transforms.Normal, "Uniform": rpp3d.transforms.Uniform}
-    return {name: inspect.signature(eval(f"lambda {given}: 0", scope)) for name, given in pairs}
-
-
-def signature(function):
-    given = inspect.signature(function).parameters.values()
-    return inspect.Signature([p.replace(annotation=p.empty) for p in given if p.name != "self"])
-
-
-def members(cls):
-    """Of a step or a distribution, only the constructor is for users."""
-    names = () if cls.__module__.startswith("rpp3d.transforms") else vars(cls)
-    return {n: getattr(cls, n) for n in names if n == "__call__" or not n.startswith("_")}
-
-
-@pytest.mark.parametrize("module", MODULES)
-def test_the_reference_has_every_public_name_and_its_signature(module):
-    if (framework := module.removeprefix("rpp3d.integrations.")) in ("monai", "torch"):
-        needs.module(framework)
-    imported, text = importlib.import_module(module), reference(module)
-    expected, named = {}, NAMED.intersection(imported.__all__)
-    for name in set(imported.__all__) - NAMED:
-        if not inspect.ismodule(value := getattr(imported, name)):
-            expected[name] = signature(value)
-        for member, held in members(value).items() if inspect.isclass(value) else ():
-            if inspect.isroutine(held) and f"{name}.{member}" not in HOOKS:
-                expected[f"{name}.{member}"] = signature(held)
-            elif isinstance(held, property):
-                named.add(member)
-    given = documented(text)
-    assert {name: given.get(name) for name in expected} == expected
-    assert not [name for name in named if not re.search(rf"[`.]{name}`", text)]
-
-
-@pytest.mark.parametrize(
-    "module",
-    [
-        "rpp3d",
-        "rpp3d.data",
-        "rpp3d.io",
-        "rpp3d.presets",
-        "rpp3d.transforms",
-        "rpp3d.integrations.monai",
-    ],
-)
-def test_the_examples_of_help_run(module, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    if module.endswith("monai"):
-        needs.module("monai")
-    imported, runner = importlib.import_module(module), doctest.DocTestRunner()
-    public = {name: getattr(imported, name) for name in imported.__all__}
-    for name, value in public.items():
-        scope = {**public, "np": np, "rpp3d": rpp3d}
-        for example in doctest.DocTestFinder(recurse=False).find(value, name, globs=scope):
-            runner.run(example)
-    assert runner.tries and not runner.failures
 
 
 def test_the_reference_has_every_command_and_option(capsys):

@@ -1,6 +1,5 @@
 """Plans masked_moments.hip, which measures planes where a mask is above 0."""
 
-
 from rpp3d.arrays.batch import Batch, as_batch
 from rpp3d.arrays.meta import MetaAllocator
 from rpp3d.arrays.spec import Spec
