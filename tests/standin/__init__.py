@@ -78,7 +78,7 @@ class Array:
         self.host *= other.host
         return self
 
-    def set(self, host, stream):
+    def set(self, host, stream=None):
         assert host.flags.c_contiguous and (host.shape, host.dtype) == (self.shape, self.dtype)
         self.host[...] = host
 
