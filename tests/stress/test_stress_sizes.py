@@ -218,6 +218,9 @@ CASES = {
         14.5,
         forms=ONE,
     ),
+    "spectrum": Case(
+        on_image(T.Gibbs(0.5)), saturated(each_plane(artefacts.gibbs, 0.5)), 0.51, 12, forms=MANY
+    ),
     "edit_boxes-sections": Case(
         on_image(T.SliceDefects(0, 1, contrast=0.5, axis="H")),
         about_the_mean(0.5, (1, 3)),

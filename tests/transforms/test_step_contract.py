@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import scipy.ndimage
 from rpp3d import Draw, Pipeline
 from rpp3d import transforms as T
 from rpp3d.data import PatchLoader
+from rpp3d.kernels.filter import fourier
 
 from support import loading
 from support.data import ARRANGEMENTS, arranged, assert_same_bits, in_layout
@@ -162,6 +164,26 @@ def test_a_second_image_has_channels_of_its_own(name):
     batch = {"image": images(*SHAPE), "t2": images(3, 3, *SHAPE[2:])}
     got = pipe.apply(draw := pipe.draw(batch), batch)
     np.testing.assert_allclose(got["t2"], replay(pipe, draw, batch["t2"], "image", 2), atol=2e-3)
+
+
+@pytest.mark.parametrize("most", [1, 4 * 7 * 10 * 10])
+@pytest.mark.parametrize("name", ["gibbs", "wedge-along-h"])
+def test_a_large_batch_goes_through_the_fft_in_parts(target, name, most, monkeypatch):
+    monkeypatch.setattr(fourier, "_MOST_VOXELS", most)
+    x, pipe = images(5, *SHAPE[1:]), Pipeline([STEPS[name]], seed=0)
+    check(target, pipe, x)
+    check(target, pipe, [*x, images(2, 5, 8, 9)])
+
+
+def test_the_memory_of_an_fft_does_not_follow_the_batch(monkeypatch):
+    x, pipe = images(64, 1, 32, 32, 32), Pipeline([T.Gibbs(0.5)])
+    monkeypatch.setattr(fourier, "_MOST_VOXELS", x[:2].size)
+    pipe(x)
+    tracemalloc.start()
+    pipe(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert x.nbytes < peak < 1.5 * x.nbytes
 
 
 def test_local_holds_filters_that_follow_other_steps(target):

@@ -1,5 +1,6 @@
 """The stencil that keeps a part of the spectrum, through the FFT of the array's own framework."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,9 @@ from rpp3d.kernels.pointwise.artefact_stages import spectrum_mask
 from rpp3d.kernels.pointwise.one_stage import apply_stage
 from rpp3d.kernels.pointwise.stages import stacked_values
 
+# An FFT takes several times the memory of its input, so a large batch goes through it in parts.
+_MOST_VOXELS = 1 << 27
+
 
 class SpectrumMask(DenseFilter):
     """Takes each plane's three weights and its bound, as `spectrum_mask` in artefact_stages.h does.
@@ -29,12 +33,15 @@ class SpectrumMask(DenseFilter):
         self._axes = axes
 
     def filter(self, src: Batch, dst: Batch, channels: Ints, *values: Floats) -> None:
-        if len(shapes := dst.spec.shape) == 1:
+        shapes, count = dst.spec.shape, dst.spec.count
+        if len(shapes) == 1 and count * math.prod(shapes[0].tolist()) <= _MOST_VOXELS:
             self._filter_alike(src, dst, values[0])
             return
         for shape in np.unique(shapes, axis=0):
-            rows = np.flatnonzero((shapes == shape).all(axis=1))
-            self._filter_alike(src.take(rows), dst.take(rows), values[0][rows])
+            alike = np.flatnonzero(np.broadcast_to((shapes == shape).all(axis=1), count))
+            most = max(_MOST_VOXELS // int(shape.prod()), 1)
+            for rows in np.split(alike, range(most, len(alike), most)):
+                self._filter_alike(src.take(rows), dst.take(rows), values[0][rows])
 
     def _filter_alike(self, src: Batch, dst: Batch, values: Floats) -> None:
         allocator, dtype = src.spec.allocator, src.spec.dtype
