@@ -1,4 +1,4 @@
-"""3D augmentation at the speed of a memory copy, on AMD GPUs, NVIDIA GPUs and the CPU.
+"""3D augmentation with HIP kernels, for AMD GPUs, NVIDIA GPUs and the CPU.
 
 The functions of this module draw no random parameters. For random augmentation, put the steps of
 `rpp3d.transforms` in a `Pipeline`, or take one from `rpp3d.presets`.
