@@ -16,9 +16,10 @@ from rpp3d.geometry.blocks import box_of
 from rpp3d.geometry.parameters import Ints
 from rpp3d.io import zarr
 from rpp3d.io.formats import PathLike, format_of, local_path, naming
-from rpp3d.io.source import Integers, open_source
+from rpp3d.io.source import open_source
 from rpp3d.io.stored import Array
 from rpp3d.transforms.fields import triple, whole
+from rpp3d.transforms.types import Integers
 
 
 def read(
@@ -26,11 +27,11 @@ def read(
     *,
     label: bool = False,
     orient: str | None = None,
-    start: Integers | None = None,
-    size: Integers | None = None,
+    start: int | Integers | None = None,
+    size: int | Integers | None = None,
     level: int = 0,
     time: int | None = None,
-    channels: Integers | None = None,
+    channels: int | Integers | None = None,
 ) -> Volume:
     """Reads a local file, or a box of it, as a Volume with a new NumPy array (C, D, H, W).
 

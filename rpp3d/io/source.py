@@ -12,7 +12,7 @@ from types import EllipsisType
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from rpp3d.arrays.volume import Volume
 from rpp3d.errors import ArgumentError, ArgumentTypeError, BoundsError
@@ -24,8 +24,8 @@ from rpp3d.io.changes import stamp
 from rpp3d.io.formats import PathLike, describe, local_path, naming
 from rpp3d.io.stored import Access, Array, Index, Stored
 from rpp3d.memory import check_memory
+from rpp3d.transforms.types import Integers
 
-Integers = int | Sequence[int] | NDArray[np.integer[Any]]
 IndexPart = int | np.integer[Any] | slice | EllipsisType
 
 WHOLE: Box = (slice(None),) * 3
@@ -214,7 +214,7 @@ def open_source(
     label: bool = False,
     level: int = 0,
     time: int | None = None,
-    channels: Integers | None = None,
+    channels: int | Integers | None = None,
     affine: ArrayLike | None = None,
 ) -> Source:
     """Reads only the header of a file, and gives an object that reads voxels when it is sliced.

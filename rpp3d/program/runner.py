@@ -115,8 +115,7 @@ class Runner:
     def run_image(self, roles: Roles, image: Batch, block: DrawBlock, call: int) -> Any:
         """Does what `run` does for a lone image, by a shorter way, and gives that image."""
         state = State({"image": image}, block, call, ())
-        if (program := block.tables.get(image.spec)) is None:
-            program = block.tables[image.spec] = self.program(roles, state.batches, block.outline)
+        program = block.once(image.spec, lambda b: self.program(roles, state.batches, b.outline))
         program.run(state)
         return state.batches["image"].value
 

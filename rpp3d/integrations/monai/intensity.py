@@ -38,10 +38,8 @@ def _normalize(transform: Any, recipe: Recipe) -> list[Step]:
     inner = transform.normalizer
     common = common_arguments(transform, inner, recipe, "nonzero")
     for name in ("subtrahend", "divisor"):
-        is_plain = (
-            getattr(inner, name) is None or np.ndim(getattr(inner, name)) == inner.channel_wise
-        )
-        if not is_plain:
+        value = getattr(inner, name)
+        if value is not None and np.ndim(value) != inner.channel_wise:
             raise ArgumentError(f"{name} must be a number, or with channel_wise a list of numbers")
     mean = None if inner.subtrahend is None else np.asarray(inner.subtrahend, float).tolist()
     std = None if inner.divisor is None else np.where(inner.divisor, inner.divisor, 1.0).tolist()

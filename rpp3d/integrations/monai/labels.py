@@ -15,10 +15,8 @@ def _whole(value: Any) -> Any:
 @entry("MapLabelValued")
 def _map_values(transform: Any, recipe: Recipe) -> list[Step]:
     inner = transform.mapper
-    keys, mapping = (
-        recipe.labels(transform, inner.dtype),
-        {_whole(a): _whole(b) for a, b in inner.pair},
-    )
+    keys = recipe.labels(transform, inner.dtype)
+    mapping = {_whole(a): _whole(b) for a, b in inner.pair}
     return [RemapLabels(list(mapping.items()), keys=keys)] if keys and mapping else []
 
 

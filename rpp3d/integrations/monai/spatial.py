@@ -163,10 +163,8 @@ def _transpose(transform: Any, recipe: Recipe) -> list[Step]:
 @entry("Rotated")
 def _rotate(transform: Any, recipe: Recipe) -> list[Step]:
     inner = transform.rotator
-    if (
-        len(angles := _as_tuple(inner.angle) if is_sequence(inner.angle) else (inner.angle,) * 3)
-        != 3
-    ):
+    angles = _as_tuple(inner.angle) if is_sequence(inner.angle) else (inner.angle,) * 3
+    if len(angles) != 3:
         raise ArgumentError(f"angle is {inner.angle!r}; expected one angle, or three")
     order = {"rotate_order": inner.rotate_order} if hasattr(inner, "rotate_order") else {}
     matrix = need("monai.transforms.utils").create_rotate(3, angles, **order)

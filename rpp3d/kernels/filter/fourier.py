@@ -1,6 +1,5 @@
 """The stencil that keeps a part of the spectrum, through the FFT of the array's own framework."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -34,7 +33,7 @@ class SpectrumMask(DenseFilter):
 
     def filter(self, src: Batch, dst: Batch, channels: Ints, *values: Floats) -> None:
         shapes, count = dst.spec.shape, dst.spec.count
-        if len(shapes) == 1 and count * math.prod(shapes[0].tolist()) <= _MOST_VOXELS:
+        if len(shapes) == 1 and count * int(shapes.prod()) <= _MOST_VOXELS:
             self._filter_alike(src, dst, values[0])
             return
         for shape in np.unique(shapes, axis=0):
