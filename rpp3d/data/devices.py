@@ -103,7 +103,7 @@ class TorchGpu(TorchHost):
     def keep(self, array: NDArray[Any]) -> Any:
         self._torch.cuda.set_device(self._device)
         with self._torch.cuda.stream(self._side):
-            tensor = self._torch.from_numpy(array).to(self._device)
+            tensor = self.upload(array)
         self._side.synchronize()
         return tensor
 
@@ -144,8 +144,7 @@ class CupyGpu(Host):
     def keep(self, array: NDArray[Any]) -> Any:
         cupy = self._cupy
         with cupy.cuda.Device(self._number), self._side:
-            uploaded = cupy.empty(array.shape, array.dtype)
-            uploaded.set(np.ascontiguousarray(array), self._side)
+            uploaded = self.upload(array)
             done = cupy.cuda.Event(block=True, disable_timing=True)
             done.record(self._side)
         done.synchronize()
@@ -154,7 +153,7 @@ class CupyGpu(Host):
     def upload(self, array: NDArray[Any]) -> Any:
         with self._cupy.cuda.Device(self._number):
             uploaded = self._cupy.empty(array.shape, array.dtype)
-            uploaded.set(np.ascontiguousarray(array))
+            uploaded.set(np.ascontiguousarray(array), self._cupy.cuda.get_current_stream())
         return uploaded
 
     def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
