@@ -38,7 +38,7 @@ def draw(rows: list[Row], device: str, path: Path) -> None:
             bar = axes.barh(n + shift, time / row.copy, 0.38, color=colour)
             axes.bar_label(bar, [f"{name} {time / row.copy:,.2f}"], padding=3, fontsize=7)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_yticks(range(len(rows)), [row.name for row in rows], fontsize=8)
+    axes.set_yticks(range(len(rows)), [row.name.replace("`", "") for row in rows], fontsize=8)
     axes.set_xscale("log")
     axes.set(xlim=(0.5, 4 * axes.get_xlim()[1]), ylim=(len(rows) - 0.4, -0.6), title=device)
     axes.set_xlabel("time, in plain copies of as many bytes; beside it, the quickest peer")
