@@ -19,8 +19,7 @@ RECORD = Path(__file__).parent / "stored" / "surface.json"
 MODULES = [
     "rpp3d",
     *(f"rpp3d.{name}" for name in ("transforms", "presets", "io", "data", "rpp")),
-    "rpp3d.integrations.torch",
-    "rpp3d.integrations.monai",
+    *(f"rpp3d.integrations.{name}" for name in ("torch", "monai", "nnunet")),
 ]
 PROTOCOLS = ("__call__", "__iter__", "__len__")
 
@@ -99,7 +98,7 @@ def check(part, now):
 @pytest.mark.parametrize("name", MODULES)
 def test_a_module_keeps_its_names_and_signatures(name):
     if name.startswith("rpp3d.integrations."):
-        needs.module(name.rpartition(".")[2])
+        needs.module(name.rpartition(".")[2].replace("nnunet", "nnunetv2"))
     check(name, module_surface(importlib.import_module(name)))
 
 
