@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import rpp3d
 from rpp3d import ROI
 
+from support import stress
 from support.contract import Contract, Op
 from support.data import ARRANGEMENTS, arranged, assert_same_bits, guarded, in_layout, noise
 from support.targets import DTYPES
@@ -266,7 +267,7 @@ def test_threads_on_streams_of_their_own(target):
                 x, flags = noise((count, 1, 2, 2, 19), "f4", seed), noise((count, 3), bool, seed)
                 assert_same_bits(target.get(rpp3d.flip(target.put(x), flags)), reference(x, flags))
 
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(1 if stress.threads_take_turns() else 4) as pool:
         list(pool.map(work, range(4)))
 
 

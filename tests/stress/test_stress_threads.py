@@ -14,6 +14,7 @@ from rpp3d import transforms as T
 from rpp3d.arrays.batch import as_batch
 from rpp3d.backends import gpu, registry
 
+from support import stress
 from support.data import assert_same_bits, noise
 
 THREADS = 8
@@ -23,7 +24,7 @@ THREADS = 8
 def together(target):
     """Runs `work(number, rounds)` in each thread, and has Python switch among them often."""
     rounds, start = 40 if target.name in ("torch-gpu", "cupy") else 3, threading.Barrier(THREADS)
-    turn = threading.Lock() if "support.initcheck" in sys.modules else contextlib.nullcontext()
+    turn = threading.Lock() if stress.threads_take_turns() else contextlib.nullcontext()
 
     def run(work):
         def on_a_stream(number):

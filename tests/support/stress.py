@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 
 import pytest
 
@@ -52,3 +53,7 @@ def resident_bytes():
 def _kilobytes(path, field):
     with open(path) as lines:
         return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))
+
+
+def threads_take_turns():
+    return "support.turns" in sys.modules

@@ -1,7 +1,8 @@
-"""The pytest plugin under which compute-sanitizer's initcheck can judge threads and loaders.
+"""The pytest plugin under which threads take turns, for two of compute-sanitizer's tools.
 
 While several threads use the device, initcheck reports written memory as unwritten, in plain CuPy
-programs too. So here the threads take turns; memcheck and racecheck see them run together.
+programs too, and racecheck loses track of launches. The latter looks only within a block of one
+launch, so the turns hide nothing from it. memcheck sees the threads run together.
 """
 
 from concurrent import futures
