@@ -153,7 +153,8 @@ class CupyGpu(Host):
     def upload(self, array: NDArray[Any]) -> Any:
         with self._cupy.cuda.Device(self._number):
             uploaded = self._cupy.empty(array.shape, array.dtype)
-            uploaded.set(np.ascontiguousarray(array), self._cupy.cuda.get_current_stream())
+            stream = self._cupy.cuda.get_current_stream(self._number)
+            uploaded.set(np.ascontiguousarray(array), stream)
         return uploaded
 
     def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
