@@ -56,4 +56,5 @@ def _kilobytes(path, field):
 
 
 def threads_take_turns():
+    """Says whether only one thread may use the GPU at a time, as under `-p support.turns`."""
     return "support.turns" in sys.modules

@@ -1,8 +1,8 @@
-"""The pytest plugin under which threads take turns, for two of compute-sanitizer's tools.
+"""The pytest plugin under which threads take turns, for initcheck and racecheck.
 
-While several threads use the device, initcheck reports written memory as unwritten, in plain CuPy
-programs too, and racecheck loses track of launches. The latter looks only within a block of one
-launch, so the turns hide nothing from it. memcheck sees the threads run together.
+While several threads use the device, compute-sanitizer's initcheck reports written memory as
+unwritten, in plain CuPy programs too, and its racecheck loses track of launches. The turns hide
+nothing from racecheck, which looks only within a block. memcheck sees the threads run together.
 """
 
 from concurrent import futures
